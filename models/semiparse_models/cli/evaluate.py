@@ -1,0 +1,60 @@
+"""`semiparse evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from semiparse_models import evaluation
+from semiparse_models.errors import InputError
+from semiparse_models.treebank.conll import read_treebank
+
+
+def evaluate(
+    gold: Annotated[Path, typer.Argument(metavar="GOLD", help="The right trees.")],
+    predicted: Annotated[Path, typer.Argument(metavar="PREDICTED", help="The same words, parsed.")],
+    convention: Annotated[
+        str, typer.Option(metavar="|".join(evaluation.CONVENTIONS), help="Which words and labels count.")
+    ] = "conll18",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    against: Annotated[
+        Path | None, typer.Option(metavar="OTHER", help="Test the difference from another system's output.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The encoding of GOLD. Parsed files are UTF-8.")
+    ] = None,
+) -> None:
+    """Score parsed sentences against gold ones."""
+    if convention not in evaluation.CONVENTIONS:
+        raise InputError(f"the convention {convention!r} is not one of {', '.join(evaluation.CONVENTIONS)}")
+    truth = read_treebank(gold, encoding)
+    if not truth:
+        raise InputError(f"{gold}: there are no sentences")
+    scores = evaluation.evaluate(truth, read_treebank(predicted), convention)
+    report: dict[str, Any] = scores.summary()
+    if against:
+        other = evaluation.evaluate(truth, read_treebank(against), convention)
+        report["against"] = {
+            metric: {"other": other.percent(metric), **evaluation.paired_bootstrap(scores, other, metric)}
+            for metric in ("uas", "las")
+        }
+    typer.echo(json.dumps(report) if as_json else _describe(report))
+
+
+def _describe(report: dict[str, Any]) -> str:
+    convention = report["convention"]
+    subtypes = evaluation.CONVENTIONS[convention].subtypes
+    main, other = ("with", "without") if subtypes else ("without", "with")
+    lines = [
+        f"UAS {report['uas']:6.2f}  ({convention}, {report['words']} words)",
+        f"LAS {report['las']:6.2f}  ({convention}, {main} subtypes)",
+    ]
+    if convention == "ud-nopunct":
+        lines.append(f"LAS {report[f'las_{other}_subtypes']:6.2f}  ({convention}, {other} subtypes)")
+    for metric, test in report.get("against", {}).items():
+        lines.append(
+            f"{metric.upper()} {test['difference']:+6.2f}  against {test['other']:.2f} ({convention}, paired "
+            f"bootstrap: 95% interval {test['low']:+.2f} to {test['high']:+.2f}, p = {test['p_value']:.4f})"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,10 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The input's encoding, if not UTF-8 or UTF-16 with a byte-order mark."),
+]

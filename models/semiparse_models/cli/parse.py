@@ -1,0 +1,98 @@
+"""`semiparse parse`."""
+
+import io
+import logging
+import os
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+from semiparse_models.cli.options import Encoding
+from semiparse_models.console import progress_bar
+from semiparse_models.errors import InputError
+from semiparse_models.files import STANDARD_STREAM, decode_lines, display_name, open_output, read_lines
+from semiparse_models.parsing.decoding import Options
+from semiparse_models.parsing.streaming import MAX_WORDS, parse_stream, with_pauses
+from semiparse_models.storage import DEFAULT_MODEL, load_model
+from semiparse_models.treebank.conll import read_conll
+from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.text import read_text, read_tokens
+
+logger = logging.getLogger(__name__)
+
+SOME_SENTENCES_SKIPPED = 3
+
+
+class Format(StrEnum):
+    conllu = "conllu"
+    tokens = "tokens"
+    text = "text"
+
+
+_READERS = {Format.conllu: read_conll, Format.tokens: read_tokens, Format.text: read_text}
+
+
+def parse(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A file, a .gz file, or - for standard input.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="Parse this text in place of a file.")] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A model folder, in place of the built-in English model."),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write. It may be the input file.")
+    ] = STANDARD_STREAM,
+    format: Annotated[
+        Format | None,
+        typer.Option(help="The input's format: conllu for a file and text for --text, if not given."),
+    ] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add the probability of each head, label and tree.")
+    ] = False,
+    keep_heads: Annotated[
+        bool, typer.Option("--keep-heads", help="Keep the heads and labels that are filled in.")
+    ] = False,
+    kbest: Annotated[int | None, typer.Option(metavar="K", min=1, help="Write the K best trees.")] = None,
+    mbr: Annotated[
+        bool, typer.Option("--mbr", help="Choose the tree with most expected correct heads.")
+    ] = False,
+    max_words: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Leave longer sentences unparsed, and exit with status 3.")
+    ] = MAX_WORDS,
+    encoding: Encoding = None,
+) -> None:
+    """Parse sentences and write CoNLL-U. Only HEAD and DEPREL change, and MISC with --confidence."""
+    options = Options(confidence=confidence, keep_heads=keep_heads, kbest=kbest, mbr=mbr)
+    sentences = _read(file, text, format, encoding)
+    loaded = load_model(model or DEFAULT_MODEL).to("cuda" if torch.cuda.is_available() else "cpu")
+    if (confidence or mbr) and loaded.recipe.loss == "margin":
+        logger.warning("this model was trained with the margin loss, so its probabilities are not calibrated")
+    skipped = 0
+    with open_output(output) as stream, progress_bar("sentences", show=not stream.isatty()) as bar:
+        task = bar.add_task("parsing", total=None)
+        for results in parse_stream(loaded, sentences, options, max_words):
+            stream.writelines(str(parse) for result in results for parse in result.parses)
+            stream.flush()
+            skipped += sum(result.skipped for result in results)
+            bar.advance(task, len(results))
+    if skipped:
+        raise typer.Exit(SOME_SENTENCES_SKIPPED)
+
+
+def _read(
+    file: Path | None, text: str | None, format: Format | None, encoding: str | None
+) -> Iterable[Sentence | None]:
+    if text is not None:
+        if file is not None:
+            raise InputError("give a file or --text, not both")
+        lines = decode_lines(io.BytesIO(os.fsencode(text)), "--text", encoding or "UTF-8")
+        return _READERS[format or Format.text](lines, "--text")
+    file = file or STANDARD_STREAM
+    sentences = _READERS[format or Format.conllu](read_lines(file, encoding), display_name(file))
+    return sentences if file != STANDARD_STREAM and file.is_file() else with_pauses(sentences)

@@ -1,0 +1,130 @@
+"""Attachment scores under the field's conventions, and a significance test."""
+
+import logging
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+from numpy.typing import NDArray
+
+from semiparse_models.errors import InputError
+from semiparse_models.treebank.heads import read_heads, read_tree
+from semiparse_models.treebank.sentence import BLANK, UPOS, XPOS, Sentence
+
+logger = logging.getLogger(__name__)
+
+BOOTSTRAP_SAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class Convention:
+    subtypes: bool
+    """Whether its LAS tells `nmod:poss` from `nmod`."""
+    leaves_out: Callable[[str, set[str]], bool] | None = None
+    """Whether a word with this form and these gold tags goes unscored."""
+
+
+def _is_punctuation(word: str) -> bool:
+    return all(unicodedata.category(character).startswith("P") for character in word)
+
+
+CONVENTIONS = {
+    "conll18": Convention(subtypes=False),
+    "ud-nopunct": Convention(True, lambda word, tags: _is_punctuation(word)),
+    "ptb": Convention(True, lambda word, tags: not tags.isdisjoint({"``", "''", ":", ",", "."})),
+    "ctb": Convention(True, lambda word, tags: "PU" in tags),
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    convention: str
+    words: NDArray[np.int64]
+    """For each sentence, the number of words scored."""
+    correct: dict[str, NDArray[np.int64]]
+    """For each metric and sentence, the number of words that are right."""
+
+    def percent(self, metric: str) -> float:
+        return 100 * int(self.correct[metric].sum()) / int(self.words.sum())
+
+    def summary(self) -> dict[str, str | int | float]:
+        counts = {"sentences": len(self.words), "words": int(self.words.sum())}
+        return {
+            "convention": self.convention,
+            **counts,
+            **{name: self.percent(name) for name in self.correct},
+        }
+
+
+def evaluate(
+    gold: Sequence[Sentence],
+    predicted: Sequence[Sentence],
+    convention: str = "conll18",
+    partial: bool = False,
+) -> Evaluation:
+    """Score `predicted`. With `partial`, words without a gold head are left out instead of refused."""
+    rules = CONVENTIONS[convention]
+    trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
+    _check_same_words(gold, predicted)
+    counts = np.zeros((len(gold), 4), dtype=np.int64)
+    for row, truth, tree, guess in zip(counts, gold, trees, predicted, strict=True):
+        tags = zip(truth.column(UPOS), truth.column(XPOS), strict=True)
+        columns = truth.words, tags, tree[1:], read_heads(guess)[1:], truth.labels, guess.labels
+        for word, word_tags, head, guessed_head, label, guessed_label in zip(*columns, strict=True):
+            if head < 0 or (rules.leaves_out and rules.leaves_out(word, set(word_tags))):
+                continue
+            attached = head == guessed_head
+            same_type = label.split(":")[0] == guessed_label.split(":")[0]
+            row += (1, attached, attached and label == guessed_label, attached and same_type)
+    words, attached_words, with_subtypes, without_subtypes = counts.T
+    if not words.any():
+        raise InputError(f"the {convention} convention leaves no words to score")
+    if rules.leaves_out and words.sum() == sum(map(len, gold)):
+        logger.warning("the %s convention left no word out: is it the right one for this file?", convention)
+    if unparsed := sum(BLANK in sentence.labels for sentence in predicted):
+        logger.warning("%d predicted sentences have words with no label, which count as errors", unparsed)
+    correct = {
+        "uas": attached_words,
+        "las": with_subtypes if rules.subtypes else without_subtypes,
+        "las_with_subtypes": with_subtypes,
+        "las_without_subtypes": without_subtypes,
+    }
+    return Evaluation(convention, words, correct)
+
+
+def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict[str, float]:
+    """The difference in points, its 95% interval and its two-sided p-value, by resampling sentences.
+
+    The p-value is the share of samples whose difference lies at least as far from the observed one as
+    that lies from zero. The samples are seeded, so the answer is the same on each run.
+    """
+    gains, words = first.correct[metric] - second.correct[metric], first.words
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(len(words), size=len(words)) for _ in range(BOOTSTRAP_SAMPLES))
+    samples = np.array([100 * gains[draw].sum() / max(words[draw].sum(), 1) for draw in draws])
+    observed = 100 * gains.sum() / words.sum()
+    extreme = np.count_nonzero(abs(samples - observed) >= abs(observed))
+    low, high = np.percentile(samples, [2.5, 97.5])
+    p_value = (extreme + 1) / (BOOTSTRAP_SAMPLES + 1)
+    return {"difference": float(observed), "low": float(low), "high": float(high), "p_value": float(p_value)}
+
+
+def _check_same_words(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
+    for truth, guess in zip(gold, predicted, strict=False):
+        for word, pair in enumerate(zip_longest(truth.words, guess.words), 1):
+            if None in pair or len({unicodedata.normalize("NFC", form) for form in pair}) > 1:
+                raise InputError(f"the words differ: {_word_at(truth, word)}, but {_word_at(guess, word)}")
+    if len(gold) != len(predicted):
+        extra = max(gold, predicted, key=len)[min(len(gold), len(predicted))]
+        raise extra.error(
+            "the other file ends before this sentence "
+            f"({len(gold)} gold sentences, {len(predicted)} predicted)"
+        )
+
+
+def _word_at(sentence: Sentence, word: int) -> str:
+    if word > len(sentence):
+        return f"{sentence.place(len(sentence))} ends the sentence"
+    return f"{sentence.place(word)} has {sentence.words[word - 1][:40]!r}"

@@ -1,0 +1,64 @@
+"""From sentences to the contextual states that the scorers read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from semiparse_models.network.embedder import Embedder
+from semiparse_models.network.layers import BiLSTMLayer, SharedDropout
+from semiparse_models.network.vocabulary import Vocabulary
+from semiparse_models.recipes import Recipe
+from semiparse_models.treebank.sentence import Sentence
+
+
+class Encoding(NamedTuple):
+    words: Tensor
+    """B, N, size: the paper's c. Position 0, the start marker, stands for the root."""
+    boundaries: Tensor
+    """B, N, size: the paper's h. Boundary k lies between words k and k + 1."""
+    first_layer: Tensor
+    """B, N, size: the lowest BiLSTM layer, which the tagging loss reads."""
+    lengths: Tensor
+
+
+class Encoder(nn.Module):
+    def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        settings = recipe.network
+        self.size = 2 * settings.lstm_size
+        self.embedder = embedder
+        self.tag_ids = vocabulary.tag_ids
+        self.tags = nn.Embedding(len(self.tag_ids) + 1, settings.tag_size, 0) if recipe.tags else None
+        input_size = embedder.size + (settings.tag_size if recipe.tags else 0)
+        self.markers = nn.Parameter(torch.randn(2, input_size))  # The start and the end of a sentence.
+        sizes = [input_size] + [self.size] * (settings.lstm_layers - 1)
+        self.layers = nn.ModuleList(BiLSTMLayer(size, settings.lstm_size) for size in sizes)
+        self.dropout = SharedDropout(settings.dropout)
+
+    def forward(self, sentences: Sequence[Sentence]) -> Encoding:
+        lengths = torch.tensor([len(sentence) for sentence in sentences], device=self.markers.device)
+        states = self._between_markers(self._embed(sentences), lengths)
+        outputs = []
+        for layer in self.layers:
+            states = layer(self.dropout(states), lengths + 2).float()
+            outputs.append(states)
+        states = self.dropout(states)
+        rightward, leftward = states.chunk(2, dim=-1)
+        boundaries = torch.cat([rightward[:, :-1], leftward[:, 1:]], dim=-1)
+        return Encoding(states[:, :-1].contiguous(), boundaries, outputs[0][:, :-1], lengths)
+
+    def _embed(self, sentences: Sequence[Sentence]) -> Tensor:
+        vectors = self.embedder([sentence.words for sentence in sentences]).float()
+        if self.tags is None:
+            return vectors
+        tags = [self.tag_ids.get(tag, 0) for sentence in sentences for tag in sentence.tags]
+        return torch.cat([vectors, self.tags(torch.tensor(tags, device=vectors.device))], dim=-1)
+
+    def _between_markers(self, vectors: Tensor, lengths: Tensor) -> Tensor:
+        """From (words, size) to (B, N + 1, size). The end marker also serves as padding."""
+        positions = torch.arange(int(lengths.max()) + 2, device=lengths.device)
+        is_word = (positions > 0) & (positions <= lengths[:, None])
+        rows = torch.where(is_word, is_word.flatten().cumsum(0).view_as(is_word) + 1, positions.clamp(max=1))
+        return nn.functional.embedding(rows, torch.cat([self.markers, vectors]))

@@ -1,0 +1,53 @@
+"""The whole network."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from semiparse import DependencyStructure
+from semiparse_models.network.embedder import Embedder
+from semiparse_models.network.encoder import Encoder, Encoding
+from semiparse_models.network.scorers import LabelBiaffine, PartScores, part_scorer
+from semiparse_models.network.vocabulary import Vocabulary
+from semiparse_models.recipes import Recipe
+from semiparse_models.systems import SYSTEMS
+
+
+class Model(nn.Module):
+    """An encoder, a scorer for each part that the recipe's system has, and one for labels."""
+
+    def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.recipe, self.vocabulary = recipe, vocabulary
+        self.structure = SYSTEMS[recipe.system]
+        self.encoder = Encoder(embedder, recipe, vocabulary)
+        size, settings = self.encoder.size, recipe.network
+        parts = sorted(self.structure.part_names)
+        self.scorers = nn.ModuleDict({part: part_scorer(part, size, settings) for part in parts})
+        self._classes = [len(vocabulary.labels), len(vocabulary.marks) + 1]
+        self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self._classes))
+
+    @property
+    def device(self) -> torch.device:
+        return self.labeller.weight.device
+
+    def chart_cells(self, words: int) -> int:
+        """The size of the largest score tensor or chart of one sentence."""
+        return (words + 1) ** (3 if "sib" in self.scorers or "span" in self.scorers else 2)
+
+    def part_scores(self, encoding: Encoding) -> dict[str, PartScores]:
+        return {part: scorer(encoding) for part, scorer in self.scorers.items()}
+
+    def distribution(self, scores: Mapping[str, PartScores], lengths: Tensor) -> DependencyStructure:
+        return self.structure({part: factors.dense() for part, factors in scores.items()}, lengths)
+
+    def label_scores(self, encoding: Encoding, arcs: Tensor) -> tuple[Tensor, Tensor]:
+        """For arcs given as rows `[b, h, d]`, the scores of each label and of each mark of lifting."""
+        return self.labeller(encoding, arcs).split(self._classes, dim=1)
+
+
+def labelled_arcs(heads: Tensor) -> Tensor:
+    """Rows `[b, h, d]` for the known arcs between words. The root's label needs no scoring."""
+    b, d = (heads > 0).nonzero().unbind(1)
+    return torch.stack([b, heads[b, d], d], dim=1)

@@ -1,0 +1,102 @@
+"""Every recipe key, with its type and range. `docs/training.md` says what each means."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from semiparse_models.systems import SYSTEMS
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class HashedSettings(Table):
+    buckets: PositiveInt
+    size: PositiveInt
+    dropout: Share
+
+
+class TransformerSettings(Table):
+    name: str
+    learning_rate: PositiveFloat
+    freeze: list[str]
+
+
+class NetworkSettings(Table):
+    tag_size: PositiveInt
+    lstm_layers: PositiveInt
+    lstm_size: PositiveInt
+    arc_size: PositiveInt
+    span_size: PositiveInt
+    boundary_size: PositiveInt
+    sibling_size: PositiveInt
+    label_size: PositiveInt
+    dropout: Share
+
+
+class TrainingSettings(Table):
+    learning_rate: PositiveFloat
+    betas: Annotated[list[Share], Field(min_length=2, max_length=2)]
+    weight_decay: NonNegativeFloat
+    warmup: Share
+    clip: PositiveFloat
+    update_words: PositiveInt
+    cost: NonNegativeFloat
+    span_cost: NonNegativeFloat
+    tagging_weight: NonNegativeFloat
+    batch_words: PositiveInt = 2000
+    batch_cells: PositiveInt = 16_000_000
+    max_words: PositiveInt = 500
+    checkpoint_minutes: NonNegativeFloat = 10
+
+
+class Recipe(Table):
+    version: Literal[1] = 1
+    system: str
+    loss: Literal["margin", "crf"]
+    epochs: PositiveInt
+    seed: NonNegativeInt = 1
+    tags: bool
+    save_as: Literal["float32", "float16"] = "float32"
+    hashed: HashedSettings | None = None
+    transformer: TransformerSettings | None = None
+    network: NetworkSettings
+    training: TrainingSettings
+
+    @field_validator("system")
+    @classmethod
+    def _is_a_system(cls, system: str) -> str:
+        if system not in SYSTEMS:
+            raise ValueError(f"{system!r} is not one of {', '.join(SYSTEMS)}")
+        return system
+
+    @model_validator(mode="after")
+    def _has_one_embedder(self) -> Self:
+        if (self.hashed is None) == (self.transformer is None):
+            raise ValueError("exactly one of the tables [hashed] and [transformer] is needed")
+        return self
+
+
+def describe(error: ValidationError) -> str:
+    """Each fault with its dotted key, unknown keys first: a misspelt key is also a missing one."""
+    wording = {"extra_forbidden": "unknown key", "missing": "missing key"}
+    faults = []
+    for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"):
+        key = ".".join(map(str, fault["loc"]))
+        message = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        faults.append(f"{key}: {message}" if key else message)
+    return "; ".join(faults)

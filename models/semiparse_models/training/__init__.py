@@ -1,0 +1,1 @@
+"""Training: examples, the loss, checkpoints and the loop."""

@@ -1,0 +1,1 @@
+"""Sentences, their file formats and their trees. Nothing here knows the network."""
