@@ -1,0 +1,1 @@
+"""Two ways to run a program. Neither names a structure."""

@@ -1,0 +1,150 @@
+"""Which table rows each step reads and writes at each width. A plan knows no scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.deduction.indices import LENGTH, ORIGIN
+from semiparse.deduction.language import Atom, Symbol
+from semiparse.deduction.schedule import Program, Step
+from semiparse.deduction.zones import Zone
+from semiparse.trees import Array
+
+LARGEST_KEPT_PLAN = 2**22  # In size ** time_degree. A larger plan is made as it is used, and not kept.
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """For each of some entries, the sentence lengths at which it counts."""
+
+    least: Tensor
+    most: Tensor | None
+
+    def admit(self, lengths: Tensor) -> Tensor:
+        """(..., B) bool."""
+        admitted = self.least[..., None] <= lengths
+        return admitted if self.most is None else admitted & (lengths <= self.most[..., None])
+
+
+@dataclass(frozen=True)
+class Move:
+    """One step at one width: K terms are summed into each of C cells."""
+
+    step: Step
+    conclusion: Tensor  # C
+    inner: tuple[Tensor, ...]  # K, C for each premise under the sum
+    outer: tuple[Tensor, ...]  # C for each of the others
+    terms: Lengths | None  # K, C; None if every term counts wherever its cell does
+    cells: Lengths  # C
+    always: bool  # Every cell counts in a sentence of full length.
+
+
+def moves(program: Program, size: int, device: torch.device) -> Iterable[Move]:
+    small = size**program.time_degree <= LARGEST_KEPT_PLAN
+    return _kept_moves(program, size, device) if small else _moves(program, size, device)
+
+
+@lru_cache(maxsize=64)
+def _kept_moves(program: Program, size: int, device: torch.device) -> tuple[Move, ...]:
+    with torch.inference_mode(False):  # Autograd will save these tensors.
+        return tuple(_moves(program, size, device))
+
+
+def readable(program: Program, part: Symbol, size: int, device: torch.device) -> Iterator[Lengths]:
+    """For each place where the rules read a part, the lengths at which they read each of its entries."""
+    for step in program.all_steps:
+        for atom in step.premises:
+            if atom.symbol is part:
+                zone = step.zone.project(atom.indices)
+                values, inside = _grid(zone, zone.variables, size)
+                yield _lengths(zone, values, inside, device)
+
+
+def _moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
+    cells = {step: _cells_by_width(step, size) for step in program.all_steps}
+    schedule = [(step, width) for width in range(size) for step in program.steps]
+    for step, width in schedule + [(step, 0) for step in program.goal_steps]:
+        if width in cells[step]:
+            yield _move(step, cells[step][width], size, device)
+
+
+def _grid(zone: Zone, variables: tuple[str, ...], size: int) -> tuple[dict[str, Array], Array]:
+    """Every value of the variables, and whether it lies in the zone for some length below `size`."""
+    values = dict(zip(variables, np.indices((size,) * len(variables), sparse=True), strict=True))
+    named = {ORIGIN: np.array(0)} | values
+    tests = [named[x] - named[y] <= zone.bounds[x, y] for x in named for y in named if x != y]
+    tests += [named[x] - (size - 1) <= zone.bounds[x, LENGTH] for x in named]
+    return values, reduce(np.logical_and, sorted(tests, key=np.size))
+
+
+def _cells_by_width(step: Step, size: int) -> dict[int, dict[str, Array]]:
+    variables = step.conclusion.variables
+    cells = dict(zip(variables, np.nonzero(_grid(step.zone, variables, size)[1]), strict=True))
+    start, end = step.conclusion.span
+    widths = cells[end.name] + end.offset - cells[start.name] - start.offset
+    order = np.argsort(widths, kind="stable")
+    present, firsts = np.unique(widths[order], return_index=True)
+    groups = zip(present.tolist(), np.split(order, firsts[1:]), strict=False)
+    return {width: {name: values[rows] for name, values in cells.items()} for width, rows in groups}
+
+
+def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) -> Move:
+    bounds = step.zone.bounds
+    terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
+    inside = np.ones_like(next(iter(terms.values())), dtype=bool)
+    for x in step.summed:
+        known = {ORIGIN: np.zeros(inside.shape, dtype=int)} | terms
+        lowest = reduce(
+            np.maximum, [v - int(bounds[y, x]) for y, v in known.items() if bounds[y, x] < math.inf]
+        )
+        known[LENGTH] = np.array(size - 1)
+        highest = reduce(
+            np.minimum, [v + int(bounds[x, y]) for y, v in known.items() if bounds[x, y] < math.inf]
+        )
+        choices = int((highest - lowest).max()) + 1
+        wanted = (lowest + np.arange(choices)[:, None, None]).reshape(-1, inside.shape[1])
+        if len(inside) > 1:
+            terms = {name: np.tile(v, (choices, 1)) if len(v) > 1 else v for name, v in terms.items()}
+            inside, highest = (
+                np.tile(np.broadcast_to(a, inside.shape), (choices, 1)) for a in (inside, highest)
+            )
+        # A cell with fewer terms than the others repeats its last one, which is then masked.
+        inside, terms[x] = inside & (wanted <= highest), np.minimum(wanted, highest)
+
+    def rows(atom: Atom, values: dict[str, Array], shape: tuple[int, ...]) -> Tensor:
+        flat = reduce(
+            lambda flat, index: flat * size + values[index.name] + index.offset, atom.indices, np.array(0)
+        )
+        return torch.tensor(np.broadcast_to(flat, shape), device=device)
+
+    tied_to_length = any(
+        limit.name == LENGTH for x in step.summed for side in step.limits(x) for limit in side
+    )
+    count = inside.shape[1:]
+    return Move(
+        step,
+        conclusion=rows(step.conclusion, cells, count),
+        inner=tuple(rows(atom, terms, inside.shape) for atom in step.inner),
+        outer=tuple(rows(atom, cells, count) for atom in step.outer),
+        terms=_lengths(step.zone, terms, inside, device) if tied_to_length or not inside.all() else None,
+        cells=_lengths(step.zone, cells, np.ones(count, dtype=bool), device),
+        always=all(bounds[LENGTH, x] == math.inf for x in (ORIGIN, *cells)),
+    )
+
+
+def _lengths(zone: Zone, values: dict[str, Array], inside: Array, device: torch.device) -> Lengths:
+    def tensor(array: Array) -> Tensor:
+        return torch.tensor(np.broadcast_to(array, inside.shape).astype(np.int32), device=device)
+
+    bounds, named = zone.bounds, {ORIGIN: np.array(0)} | values
+    least = reduce(np.maximum, [value - int(bounds[x, LENGTH]) for x, value in named.items()])
+    most = [value + int(bounds[LENGTH, x]) for x, value in named.items() if bounds[LENGTH, x] < math.inf]
+    never = np.iinfo(np.int32).max
+    return Lengths(tensor(np.where(inside, least, never)), tensor(reduce(np.minimum, most)) if most else None)

@@ -1,0 +1,210 @@
+"""From rules to a program: where each rule applies, and in what order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality
+from semiparse.deduction.language import GOAL, Atom, Item, Part, Rule, RuleError, Symbol
+from semiparse.deduction.reading import parts_of, rule_error, rules_of
+from semiparse.deduction.zones import ENDS, Zone
+
+# A constant or n in an atom becomes a variable tied to it, so that back ends meet only variables.
+PINNED = {ORIGIN: "_origin", LENGTH: "_length"}
+WIDEST_BOUND = 2  # Reachability forgets looser bounds. That costs dead work, never correctness.
+
+Regions = dict[Symbol, Zone]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A rule, with the values that its variables take in derivations of the goal."""
+
+    name: str
+    conclusion: Atom
+    premises: tuple[Atom, ...]
+    zone: Zone
+    accumulates: bool = False  # An earlier step may have written the same entries.
+
+    @cached_property
+    def summed(self) -> tuple[str, ...]:
+        return tuple(name for name in self.zone.variables if name not in self.conclusion.variables)
+
+    @cached_property
+    def inner(self) -> tuple[Atom, ...]:
+        """The premises under the sum."""
+        return tuple(atom for atom in self.premises if set(atom.variables) & set(self.summed))
+
+    @cached_property
+    def outer(self) -> tuple[Atom, ...]:
+        """The premises that distribute out of the sum."""
+        return tuple(atom for atom in self.premises if atom not in self.inner)
+
+    @property
+    def widths(self) -> tuple[int, float]:
+        """The least and the greatest width of the conclusion."""
+        start, end = self.conclusion.span
+        return -int(self.zone.gap(start, end)), self.zone.gap(end, start)
+
+    def limits(self, variable: str) -> tuple[list[Index], list[Index]]:
+        """The range of a summed variable, given the conclusion and the summed variables before it."""
+        earlier = self.summed[: self.summed.index(variable)]
+        return self.zone.limits(variable, (*ENDS, *self.conclusion.variables, *earlier))
+
+    def within(self, regions: Mapping[Symbol, Zone], atoms: Iterable[Atom]) -> Step | None:
+        """The step confined so that the items among `atoms` lie in their regions."""
+        constraints = list(self.zone.constraints_on([Index(name) for name in self.zone.variables]))
+        for atom in atoms:
+            if isinstance(atom.symbol, Item):
+                if atom.symbol not in regions:
+                    return None
+                constraints += regions[atom.symbol].constraints_on(atom.indices)
+        zone = Zone.of(self.zone.variables, constraints)
+        return None if zone is None else replace(self, zone=zone)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What a back end runs: `steps` for each width in turn, then `goal_steps` once."""
+
+    rules: dict[str, Rule]
+    parts: dict[str, Part]
+    regions: Regions  # The entries of each item that may take part in a tree.
+    steps: tuple[Step, ...]
+    goal_steps: tuple[Step, ...]
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.steps + self.goal_steps
+
+    @cached_property
+    def time_degree(self) -> int:
+        """The d of O(n^d) time."""
+        return max(degree(step.zone) for step in self.all_steps)
+
+    @cached_property
+    def space_degree(self) -> int:
+        """The d of O(n^d) chart entries."""
+        return max(map(degree, self.regions.values()))
+
+
+def degree(zone: Zone) -> int:
+    """How many variables can grow with n independently of each other."""
+    free = list(ENDS)
+    for x in zone.variables:
+        if all(zone.bounds[x, y] + zone.bounds[y, x] == math.inf for y in free):
+            free.append(x)
+    return len(free) - len(ENDS)
+
+
+@cache
+def program_of(owner: type, multiroot: bool) -> Program:
+    """Check and schedule the rules of a class, for one root mode."""
+    parts, rules = parts_of(owner), rules_of(owner, multiroot)
+    if not any(rule.conclusion == GOAL for rule in rules.values()):
+        raise RuleError(f"{owner.__name__} has no rule that concludes GOAL with multiroot={multiroot}")
+    steps = [_step(owner, name, rule) for name, rule in rules.items()]
+    derivable = _reach({}, steps, upward=True)
+    steps = _confine_to_derivable(owner, steps, derivable)
+    regions = _reach({GOAL.symbol: derivable[GOAL.symbol]}, steps, upward=False)
+    steps = [live for step in steps if (live := step.within(regions, (step.conclusion, *step.premises)))]
+    steps = list(_mark_overlaps(_in_dependency_order(owner, steps)))
+    return Program(
+        rules,
+        parts,
+        regions,
+        steps=tuple(step for step in steps if step.conclusion.symbol is not GOAL.symbol),
+        goal_steps=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
+    )
+
+
+def _step(owner: type, name: str, rule: Rule) -> Step:
+    conclusion, *premises = atoms = [
+        Atom(atom.symbol, tuple(Index(PINNED.get(i.name, i.name), i.offset) for i in atom.indices))
+        for atom in (rule.conclusion, *rule.premises)
+    ]
+    variables = dict.fromkeys(variable for atom in atoms for variable in atom.variables)
+    constraints = list(rule.condition.links)
+    for end, variable in PINNED.items():
+        if variable in variables:
+            constraints += [Inequality(Index(end), Index(variable)), Inequality(Index(variable), Index(end))]
+    for atom in atoms:
+        constraints += [Inequality(Index(ORIGIN), index) for index in atom.indices]
+        constraints += [Inequality(index, Index(LENGTH)) for index in atom.indices]
+        if isinstance(atom.symbol, Item):
+            constraints.append(Inequality(*atom.span))
+    if any(atom.symbol is GOAL.symbol for atom in premises):
+        raise rule_error(owner, name, "GOAL cannot be a premise")
+    zone = Zone.of(variables, constraints)
+    if zone is None:
+        raise rule_error(owner, name, f"no indices meet its conditions: {rule}")
+    return Step(name, conclusion, tuple(premises), zone)
+
+
+def _reach(regions: Regions, steps: list[Step], upward: bool) -> Regions:
+    """Grow the items' regions to a fixed point: from premises to conclusions, or the other way."""
+    while True:
+        before = dict(regions)
+        for step in steps:
+            sources, targets = step.premises, (step.conclusion,)
+            live = step.within(regions, sources if upward else targets)
+            for atom in targets if upward else sources:
+                if live and isinstance(atom.symbol, Item):
+                    reached = live.zone.project(atom.indices).widened(WIDEST_BOUND)
+                    regions[atom.symbol] = reached.hull(regions.get(atom.symbol, reached))
+        if regions == before:
+            return regions
+
+
+def _confine_to_derivable(owner: type, steps: list[Step], derivable: Regions) -> list[Step]:
+    concluded = {step.conclusion.symbol for step in steps}
+    for available in (concluded, derivable):  # Blame an item with no rule before those that wait for it.
+        for step in steps:
+            for atom in step.premises:
+                if isinstance(atom.symbol, Item) and atom.symbol not in available:
+                    raise rule_error(owner, step.name, f"the item {atom.symbol.name} is never derived")
+    confined = [step.within(derivable, step.premises) for step in steps]
+    if None in confined:
+        name = steps[confined.index(None)].name
+        raise rule_error(owner, name, "the entries that it reads are never derived")
+    return [step for step in confined if step]
+
+
+def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
+    """Sort so that an item follows those that it reads at its own width."""
+    order: TopologicalSorter[Symbol] = TopologicalSorter()
+    culprits = {}
+    for step in steps:
+        item, (start, end), gap = step.conclusion.symbol, step.conclusion.span, step.zone.gap
+        order.add(item)
+        for atom in step.premises:
+            if isinstance(atom.symbol, Item) and item is not GOAL.symbol:
+                first, last = atom.span
+                excess = min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
+                if excess > 0:
+                    raise rule_error(owner, step.name, f"{atom.symbol.name} may be wider than the conclusion")
+                if excess == 0:
+                    order.add(item, atom.symbol)
+                    culprits[atom.symbol, item] = step.name
+    try:
+        items = list(order.static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        names = " and ".join(culprits[edge] for edge in pairwise(cycle))
+        path = " → ".join(item.name for item in cycle)
+        raise rule_error(owner, names, f"a cycle within one width: {path}") from None
+    return sorted(steps, key=lambda step: items.index(step.conclusion.symbol))
+
+
+def _mark_overlaps(steps: list[Step]) -> Iterator[Step]:
+    for position, step in enumerate(steps):
+        item = step.conclusion.symbol
+        written = [
+            s.zone.project(s.conclusion.indices) for s in steps[:position] if s.conclusion.symbol is item
+        ]
+        yield replace(step, accumulates=any(step.within({item: zone}, [step.conclusion]) for zone in written))

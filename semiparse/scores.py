@@ -1,0 +1,38 @@
+"""Tensors by part name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor
+
+
+class Scores(Mapping[str, Tensor]):
+    """A read-only mapping from part names to tensors, in which `scores.arc` is `scores["arc"]`."""
+
+    def __init__(self, tensors: Mapping[str, Tensor] | None = None, /, **named: Tensor) -> None:
+        self._tensors = {**(tensors or {}), **named}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __getattr__(self, name: str) -> Tensor:
+        tensors = vars(self).get("_tensors", {})  # Unpickling asks for attributes before there are any.
+        if name not in tensors:
+            raise AttributeError(f"there is no part {name!r} among {list(tensors)}")
+        return tensors[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "_tensors":
+            raise AttributeError(f"Scores is read-only: make a new one with Scores(scores, {name}=...)")
+        super().__setattr__(name, value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        shapes = (f"{name}={tuple(getattr(tensor, 'shape', ()))}" for name, tensor in self.items())
+        return f"Scores({', '.join(shapes)})"

@@ -1,0 +1,47 @@
+"""Accepting a semiring in any of its forms, torch-struct's classes among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from semiparse.semirings.base import Semiring
+
+
+def as_semiring(given: Any) -> Semiring:
+    if isinstance(given, Semiring):
+        return given
+    if isinstance(given, type) and issubclass(given, Semiring):
+        return given()
+    if all(
+        hasattr(given, method) for method in ("size", "convert", "unconvert", "zero_", "one_", "mul", "sum")
+    ):
+        return TorchStructSemiring(given)
+    raise TypeError(f"expected a semiparse.semirings.Semiring or one of torch-struct's, not {given!r}")
+
+
+class TorchStructSemiring(Semiring):
+    """A semiring of torch-struct 0.5, whose values have their components first and are summed over the last axis."""
+
+    def __init__(self, foreign: Any) -> None:
+        self.foreign = foreign
+        # Its `zero` attribute does not always agree with `zero_`.
+        self.zero = foreign.zero_(torch.empty(foreign.size(), dtype=torch.float64)).tolist()
+        self.one = foreign.one_(torch.empty(foreign.size(), dtype=torch.float64)).tolist()
+
+    def lift(self, scores: Tensor, part: str) -> Tensor:
+        # Its arithmetic expects its own finite zero, and turns -inf into NaN.
+        forbidden = scores == -torch.inf
+        values = self.foreign.convert(scores.masked_fill(forbidden, 0)).movedim(0, -1)
+        return values.where(~forbidden[..., None], values.new_tensor(self.zero))
+
+    def times(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.foreign.mul(a.movedim(-1, 0), b.movedim(-1, 0)).movedim(0, -1)
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self.foreign.sum(values.transpose(0, -1).contiguous(), dim=-1).movedim(0, -1)
+
+    def lower(self, values: Tensor) -> Tensor:
+        return self.foreign.unconvert(values.movedim(-1, 0))

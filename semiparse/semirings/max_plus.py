@@ -1,0 +1,58 @@
+"""Max-plus semirings, which find the best tree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+
+from torch import Tensor
+
+from semiparse.semirings.base import Semiring
+
+Cost = float | Mapping[str, float]
+
+
+class MaxSemiring(Semiring):
+    """(max, +, -inf, 0). The value is the best score, and its gradient marks the parts of one best tree."""
+
+    zero = -math.inf
+    one = 0.0
+
+    def times(self, a: Tensor, b: Tensor) -> Tensor:
+        return a + b
+
+    def sum(self, values: Tensor) -> Tensor:
+        # `amax` is the faster, but its gradient would share a tie among trees.
+        return values.max(dim=0).values if values.requires_grad else values.amax(dim=0)
+
+
+class LossAugmentedMaxSemiring(MaxSemiring):
+    """(max, +, -inf, 0), with a cost added to each part that the gold tree lacks.
+
+    The value is the maximum over trees y of s(y) + Δ(y, gold).
+
+    Args:
+        gold: Indicators of the gold parts, as from `Structure.parts`.
+        cost: The cost of a wrong part, or a mapping from part name to cost, in which the default is 1.
+    """
+
+    def __init__(self, gold: Mapping[str, Tensor], cost: Cost = 1.0) -> None:
+        self.gold = gold
+        self.cost = cost_by_part(cost, gold)
+
+    def lift(self, scores: Tensor, part: str) -> Tensor:
+        if part not in self.gold:
+            return scores
+        return scores.where(self.gold[part] != 0, scores + self.cost[part])
+
+
+def cost_by_part(cost: Cost, parts: Collection[str]) -> dict[str, float]:
+    given = cost if isinstance(cost, Mapping) else dict.fromkeys(parts, cost)
+    for name, weight in given.items():
+        if name not in parts:
+            raise ValueError(f"cost names the part {name!r}, but the parts are {list(parts)}")
+        if isinstance(weight, Tensor) and weight.requires_grad:
+            raise ValueError(f"the cost of {name!r} must be a constant, but it requires a gradient")
+        if not math.isfinite(weight):
+            raise ValueError(f"the cost of {name!r} must be finite, not {weight}")
+    return {name: float(given.get(name, 1.0)) for name in parts}

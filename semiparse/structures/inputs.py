@@ -1,0 +1,87 @@
+"""Checking what users pass in, with errors that name the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.deduction import Part
+from semiparse.trees import Array
+
+
+def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
+    """One tensor for each part and no other, in the order of `parts`."""
+    if isinstance(given, Tensor) and len(parts) == 1:
+        return dict.fromkeys(parts, given)
+    if not isinstance(given, Mapping):
+        raise ValueError(
+            f"{owner} takes a mapping with the parts {_describe(parts)}, not a {type(given).__name__}"
+        )
+    for name in given.keys() - parts.keys():
+        raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts)}")
+    for name, part in parts.items():
+        if name not in given:
+            raise ValueError(f"missing part {name!r}: {owner} needs it, of shape {_shape(part)}")
+        if not isinstance(given[name], Tensor):
+            raise ValueError(
+                f"part {name!r} must be a tensor of shape {_shape(part)}, not a {type(given[name]).__name__}"
+            )
+    return {name: given[name] for name in parts}
+
+
+def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
+    scores = by_part(owner, parts, given)
+    first_name, first = next(iter(scores.items()))
+    for name, tensor in scores.items():
+        part, shape = parts[name], tuple(tensor.shape)
+        if len(shape) != part.rank + 1 or len(set(shape[1:])) != 1:
+            raise ValueError(f"part {name!r} has shape {shape}, but must be {_shape(part)}")
+        if shape[:2] != first.shape[:2]:
+            wanted = (len(first), *[first.shape[1]] * part.rank)
+            raise ValueError(
+                f"part {name!r} has shape {shape}, but must be {_shape(part)} = {wanted} to match {first_name!r}"
+            )
+        if tensor.device != first.device:
+            raise ValueError(f"part {name!r} is on {tensor.device}, but {first_name!r} is on {first.device}")
+        if tensor.is_complex():
+            raise ValueError(f"part {name!r} must be real, not {tensor.dtype}")
+    return scores
+
+
+def checked_lengths(given: Tensor | Sequence[int] | None, batch_size: int, size: int) -> Array:
+    lengths = np.full(batch_size, size - 1) if given is None else integers(given, "lengths")
+    if lengths.shape != (batch_size,):
+        raise ValueError(
+            f"lengths has shape {lengths.shape}, but must be ({batch_size},), one for each sentence"
+        )
+    if batch_size and not 1 <= lengths.min() <= lengths.max() < size:
+        sentence = int(np.argmax((lengths < 1) | (lengths >= size)))
+        raise ValueError(
+            f"sentence {sentence} has length {lengths[sentence]}, but lengths count words and must lie in "
+            f"1..{size - 1} when N is {size}, as position 0 is the root"
+        )
+    return lengths
+
+
+def integers(given: Any, name: str) -> Array:
+    """A private copy, on the CPU."""
+    array = given.numpy(force=True) if isinstance(given, Tensor) else np.asarray(given)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integers, not {array.dtype}")
+    return array.astype(np.int64)
+
+
+def working_dtype(scores: Mapping[str, Tensor]) -> torch.dtype:
+    return torch.float64 if any(part.dtype == torch.float64 for part in scores.values()) else torch.float32
+
+
+def _shape(part: Part) -> str:
+    return f"(B{', N' * part.rank})"
+
+
+def _describe(parts: Mapping[str, Part]) -> str:
+    return ", ".join(f"{name} {_shape(part)}" for name, part in parts.items())
