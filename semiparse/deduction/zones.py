@@ -63,26 +63,31 @@ class Zone:
         return Zone(self.variables, {pair: b if b <= limit else math.inf for pair, b in self.bounds.items()})
 
     def limits(self, variable: str, known: Sequence[str]) -> tuple[list[Index], list[Index]]:
-        """The lower and the upper limits of a variable, given values in the zone for `known`.
-
-        A limit that follows from another is left out, and of two equal limits the later stays.
-        """
-        bounds = self.bounds
-        lower = [x for x in known if bounds[x, variable] < math.inf]
-        upper = [x for x in known if bounds[variable, x] < math.inf]
-        for x in known:
-            if x in lower and any(
-                y != x and bounds[x, y] + bounds[y, variable] <= bounds[x, variable] for y in lower
-            ):
-                lower.remove(x)
-            if x in upper and any(
-                y != x and bounds[variable, y] + bounds[y, x] <= bounds[variable, x] for y in upper
-            ):
-                upper.remove(x)
+        """The lower and the upper limits of a variable, given values in the zone for `known`."""
+        lower = self._essential([(x, variable) for x in known])
+        upper = self._essential([(variable, x) for x in known])
         return (
-            [Index(x, -int(bounds[x, variable])) for x in lower],
-            [Index(x, int(bounds[variable, x])) for x in upper],
+            [Index(x, -int(self.bounds[x, variable])) for x, _ in lower],
+            [Index(x, int(self.bounds[variable, x])) for _, x in upper],
         )
+
+    def outer_limits(self, variables: Sequence[str]) -> tuple[list[tuple[str, Index]], list[tuple[str, Index]]]:
+        """The limits that 0 and n set on some variables, given that these are right among themselves."""
+        lower = self._essential([(end, x) for end in ENDS for x in variables])
+        upper = self._essential([(x, end) for end in ENDS for x in variables])
+        return (
+            [(x, Index(end, -int(self.bounds[end, x]))) for end, x in lower],
+            [(x, Index(end, int(self.bounds[x, end]))) for x, end in upper],
+        )
+
+    def _essential(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Without the bounds that follow from another of them. Of two that are equivalent, the later stays."""
+        bounds = self.bounds
+        kept = [pair for pair in pairs if bounds[pair] < math.inf]
+        for x, y in list(kept):
+            if any((a, b) != (x, y) and bounds[x, a] + bounds[a, b] + bounds[b, y] <= bounds[x, y] for a, b in kept):
+                kept.remove((x, y))
+        return kept
 
     def points(self, given: dict[str, int]) -> Iterator[dict[str, int]]:
         """Every way to complete `given`, which holds n, to a point of the zone."""

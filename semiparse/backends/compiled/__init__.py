@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends import pytorch
-from semiparse.backends.compiled import launch
+from semiparse.backends.compiled import launch, sweeps
 from semiparse.backends.problem import Derivations, Problem
 from semiparse.semirings import (
     CountingSemiring,
@@ -60,13 +60,13 @@ def sample(problem: Problem, count: int, generator: torch.Generator | None) -> D
 
 def count(problem: Problem) -> Tensor:
     weights = {name: CountingSemiring().lift(part, name) for name, part in problem.scores.items()}
-    return launch.totals(problem.with_scores(weights), "count")[0]
+    return launch.totals(problem.with_scores(weights), sweeps.REAL)[0]
 
 
 def log_partition(problem: Problem) -> Tensor:
     if problem.needs_gradient:
         return marginals(problem)[0]
-    return launch.totals(problem.with_cost_added(), "log_partition")[0]
+    return launch.totals(problem.with_cost_added(), sweeps.LOG)[0]
 
 
 def marginals(problem: Problem) -> tuple[Tensor, dict[str, Tensor]]:
@@ -80,7 +80,7 @@ class _InsideOutside(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, problem: Problem, *scores: Tensor) -> tuple[Tensor, ...]:
-        value, parts = launch.totals(problem, "marginals")
+        value, parts = launch.totals(problem, sweeps.LOG, with_gradient=True)
         ctx.problem = problem.with_scores({})
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*scores, *parts)

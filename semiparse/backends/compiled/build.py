@@ -1,55 +1,48 @@
-"""From a layout to a callable kernel."""
+"""From generated source to machine code."""
 
 from __future__ import annotations
 
 import math
-from types import FunctionType
-from typing import Any, Literal
+from typing import Any
 
 import numba
+from numba import types
+from numba.core.compiler import CompileResult
 
-from semiparse.backends.compiled import cache, drivers, lanes, sweeps
-from semiparse.backends.compiled.drivers import Function
-from semiparse.backends.compiled.layout import Layout
-from semiparse.backends.compiled.options import options
+from semiparse.backends.compiled import cache, drivers, lanes, scalars
+from semiparse.backends.compiled.source import Source
 
-Task = Literal["best", "sample", "count", "log_partition", "marginals"]
-ALGEBRAS = {"best": sweeps.MAX, "count": sweeps.REAL}
-
-
-def sources(layout: Layout, task: Task) -> dict[str, str]:
-    """The generated functions that a task needs, by name."""
-    functions = {"inside": sweeps.inside(layout, ALGEBRAS.get(task, sweeps.LOG))}
-    if task == "marginals":
-        functions["outside"] = sweeps.outside(layout)
-    if task in ("best", "sample"):
-        functions["options"] = options(layout)
-    return functions
+_loaded: dict[str, CompileResult] = {}  # Keeps alive the code whose addresses are handed out.
 
 
-def build(layout: Layout, task: Task, arguments: tuple[Any, ...]) -> Function:
-    """The kernel for arguments of these types, from the cache if it is there."""
-    texts, signature = sources(layout, task), tuple(map(numba.typeof, arguments))
-    ranks = tuple(part.rank for part in layout.parts)
-    key = cache.key_of(task, str(signature), str(ranks), *texts.values())
+def function_address(source: Source, dtype: Any) -> int:
+    """Compile a generated function for charts of this dtype."""
+    floats, integers = types.CPointer(numba.from_dtype(dtype)), types.CPointer(types.int64)
+    kinds = {"record": integers, "children": integers, "node": types.int64, "size": types.int64}
+    kinds |= {"bits": types.CPointer(types.uint8), "terms": types.CPointer(types.float64)}
+    namespace = vars(scalars) | vars(lanes) | {"inf": math.inf}
+    exec(str(source), namespace)
+    signature = tuple(kinds.get(name, floats) for name in source.parameters)
+    result = _compile(namespace[source.name], signature, str(source), types.int64, no_cpython_wrapper=True)
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
-    def jit(function: Any, **flags: Any) -> Function:
-        # Machine code is linked by name, and kernels compiled in different processes meet in one.
-        twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-        twin.__qualname__ = f"{function.__name__}_{key}"
-        internal = {"no_cpython_wrapper": True, "_nrt": False}
-        return numba.njit(twin, error_model="numpy", no_cfunc_wrapper=True, **(flags or internal))
 
-    namespace = vars(lanes) | {"inf": math.inf}
-    exec("\n".join(texts.values()), namespace)
-    generated = {name: jit(namespace[name]) for name in texts}
-    if "options" in generated:
-        run = drivers.trees(jit, generated["inside"], generated["options"], ranks, sampling=task == "sample")
-    else:
-        run = drivers.totals(
-            jit, generated["inside"], generated.get("outside"), ALGEBRAS.get(task, sweeps.LOG).zero
-        )
-    kernel = jit(run, nogil=True)
-    with numba.core.compiler_lock.global_compiler_lock:
-        cache.load_or_compile(kernel, signature, key)
-    return kernel
+def driver(name: str, options: tuple[bool, ...], arguments: tuple[Any, ...]) -> drivers.Driver:
+    """Compile a driver for arguments of these types."""
+    signature = tuple(map(numba.typeof, arguments))
+    return _compile(getattr(drivers, name)(*options), signature, f"{name}{options}", types.boolean, nogil=True).entry_point
+
+
+def _compile(function: Any, signature: tuple[Any, ...], text: str, returns: Any, **flags: bool) -> CompileResult:
+    key = cache.key_of(text, str(signature))
+    # Machine code is linked by name, and functions compiled in different processes meet in one.
+    function.__qualname__ = f"{function.__name__}_{key}"
+
+    def compile_now() -> CompileResult:
+        dispatcher = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, **flags)
+        dispatcher.compile(returns(*signature))
+        return dispatcher.overloads[signature]
+
+    if key not in _loaded:
+        _loaded.setdefault(key, cache.load_or_compile(key, compile_now))
+    return _loaded[key]

@@ -11,13 +11,14 @@ import os
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numba
 from numba.core import serialize
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from platformdirs import user_cache_path
@@ -26,22 +27,22 @@ CHECKSUM_BYTES = 32
 
 
 def key_of(*texts: str) -> str:
-    """A name for everything that the machine code depends on."""
+    """A name for everything that a function's machine code depends on."""
     own_code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     platform = sys.version, numba.__version__, cpu_target.target_context.codegen().magic_tuple()
     return hashlib.sha256(repr((texts, own_code, platform)).encode()).hexdigest()[:32]
 
 
-def load_or_compile(kernel: Any, signature: tuple[Any, ...], key: str) -> None:
-    """Give the Numba dispatcher `kernel` its one overload."""
+def load_or_compile(key: str, compile_now: Callable[[], CompileResult]) -> CompileResult:
     path = Path(os.environ.get("SEMIPARSE_CACHE") or user_cache_path("semiparse")) / f"{key}.kernel"
     if payload := _read(path):
-        rtsys.initialize(kernel.targetctx)
-        kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(payload)))
-    else:
-        kernel.compile(signature)
-        _write(path, serialize.dumps(kernel.overloads[signature]._reduce()))
-    kernel.disable_compile()
+        with global_compiler_lock:
+            rtsys.initialize(cpu_target.target_context)
+            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+    result = compile_now()
+    with global_compiler_lock:
+        _write(path, serialize.dumps(result._reduce()))
+    return result
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:

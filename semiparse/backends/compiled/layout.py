@@ -8,141 +8,97 @@ neighbouring spans then reads neighbouring numbers, and fills the lanes of a SIM
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache, lru_cache, reduce
 
-from semiparse.deduction.indices import ORIGIN, Index
-from semiparse.deduction.language import GOAL, Atom, Item, Part, Symbol
+import numpy as np
+
+from semiparse.deduction.indices import Index
+from semiparse.deduction.language import Atom, Item, Part, Symbol
 from semiparse.deduction.schedule import Program, Step
 from semiparse.deduction.zones import Zone
+from semiparse.trees import Array
 
 LANES = 8
 MARGIN = LANES  # Idle lanes may touch this much on either side of the chart. The goal comes first.
-
-
-def code(index: Index) -> str:
-    """An index as source text. The suffix keeps a rule's variables apart from the kernel's own."""
-    if index.name == ORIGIN:
-        return str(index.offset)
-    name = f"{index.name}_" if index.is_variable else index.name
-    return f"({name} {'+' if index.offset > 0 else '-'} {abs(index.offset)})" if index.offset else name
-
-
-@dataclass(frozen=True)
-class Table:
-    """The storage of one item. Each axis but `start` holds distances from low to high; None is ∓n."""
-
-    start: int
-    distances: dict[int, tuple[int | None, int | None]]
-
-    @staticmethod
-    def of(region: Zone, start: int) -> Table:
-        def bound(x: str, y: str, sign: int) -> int | None:
-            return None if region.bounds[x, y] == math.inf else sign * int(region.bounds[x, y])
-
-        anchor = region.variables[start]
-        others = {axis: x for axis, x in enumerate(region.variables) if axis != start}
-        return Table(start, {axis: (bound(anchor, x, -1), bound(x, anchor, 1)) for axis, x in others.items()})
-
-    def size(self, n: int) -> int:
-        ranges = (
-            (-n if low is None else low, n if high is None else high) for low, high in self.distances.values()
-        )
-        return (n + 1) * math.prod(max(high - low + 1, 0) for low, high in ranges)
-
-    def size_code(self) -> str:
-        return " * ".join(["(n + 1)", *(f"max({self._range(axis)[1]}, 0)" for axis in self.distances)])
-
-    def offset_code(self, indices: Sequence[Index]) -> str:
-        start, row = code(indices[self.start]), ""
-        for axis in self.distances:
-            low, extent = self._range(axis)
-            row = f"({row and f'{row} * ({extent}) + '}{code(indices[axis])} - {start} - {low})"
-        return f"{row or 0} * (n + 1) + {start}"
-
-    def _range(self, axis: int) -> tuple[str, str]:
-        low, high = self.distances[axis]
-        low_code = "(-n)" if low is None else f"({low})"
-        return low_code, f"{'n' if high is None else high} - {low_code} + 1"
+GOLD, VALUE, FLOW = range(3)  # A part has three tables: its gold bits, its scores and their gradient.
 
 
 class Layout:
-    """A program as kernels run it, with a table for each item."""
+    """A program as kernels run it."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.parts = list(program.parts.values())
-        regions = dict(program.regions)
+        self.parts: list[Symbol] = list(program.parts.values())
+        self.regions = dict(program.regions)
+        # Scores are read with a stride, so those that are read many times are worth a copy in the chart.
         self.staging: list[Step] = []
         copies: dict[Symbol, Item] = {}
         for part in self.parts:
-            # A score is read with a stride. One that is read many times is worth a copy in the chart.
-            if zones := [
-                s.zone.project(a.indices) for s in program.steps for a in _reread(s) if a.symbol is part
-            ]:
-                region = zones[0]
-                for zone in zones[1:]:
-                    region = region.hull(zone)
-                copies[part] = copy = Item(f"{part.name}__copy", " ".join(region.variables))
-                regions[copy] = region
-                everywhere = tuple(map(Index, region.variables))
-                self.staging.append(
-                    Step(copy.name, Atom(copy, everywhere), (Atom(part, everywhere),), region)
-                )
+            reread = [(step, atom) for step in program.steps for atom in _reread(step) if atom.symbol is part]
+            if reread:
+                region = reduce(Zone.hull, (step.zone.project(atom.indices) for step, atom in reread))
+                copy = copies[part] = Item(f"{part.name}__copy", " ".join(region.variables))
+                axes = tuple(map(Index, region.variables))
+                self.regions[copy] = region
+                self.staging.append(Step(copy.name, Atom(copy, axes), (Atom(part, axes),), region))
 
         def from_copies(step: Step) -> Step:
             staged = {atom: Atom(copies[atom.symbol], atom.indices) for atom in _reread(step)}
             return replace(step, premises=tuple(staged.get(atom, atom) for atom in step.premises))
 
         self.steps = [from_copies(step) for step in program.steps]
-        self.tables = {
-            item: Table.of(region, item.start) for item, region in regions.items() if isinstance(item, Item)
-        }
-        assert next(iter(self.tables)) is GOAL.symbol
+        self.items = list(self.regions)
+        self.columns = 1 + max(symbol.rank for symbol in (*self.items, *self.parts))
 
-    def chart_size(self, n: int) -> int:
-        return sum(table.size(n) for table in self.tables.values()) + 2 * MARGIN
+    def row(self, symbol: Symbol, role: int = VALUE) -> int:
+        """Which row of a sentence's record describes this table."""
+        if isinstance(symbol, Part):
+            return 1 + len(self.items) + role * len(self.parts) + self.parts.index(symbol)
+        return 1 + self.items.index(symbol)
 
-    def bases_code(self) -> Iterator[str]:
-        base = str(MARGIN)
-        for item, table in self.tables.items():
-            yield f"at_{item.name} = {base}"
-            base = f"at_{item.name} + {table.size_code()}"
 
-    def address_code(self, atom: Atom) -> str:
-        assert isinstance(atom.symbol, Item)
-        return f"at_{atom.symbol.name} + {self.tables[atom.symbol].offset_code(atom.indices)}"
+layout_of = cache(Layout)
 
-    def score_code(self, atom: Atom) -> str:
-        """The position of a part's entry in the user's tensor."""
-        flat = code(atom.indices[0])
-        for index in atom.indices[1:]:
-            flat = f"({flat} * size + {code(index)})"
-        return flat
 
-    def stride_code(self, atom: Atom) -> str:
-        """How far that position moves when every index grows by 1."""
-        return self.score_code(Atom(atom.symbol, (Index(ORIGIN, 1),) * atom.symbol.rank))
+@lru_cache(maxsize=256)
+def records(layout: Layout, longest: int) -> Array:
+    """(longest + 1, rows, columns): what a kernel knows of a sentence of each length.
 
-    def mark_code(self, atom: Atom) -> str:
-        """The bit that says whether a part's entry is gold. `drivers.flip_marks` sets it."""
-        table = Table(0, dict.fromkeys(range(1, atom.symbol.rank), (None, None)))
-        return f"{MARGIN} + {self.part_number(atom)} * marks_per_part + {table.offset_code(atom.indices)}"
+    Row 0 holds n, the size of the chart and the number of gold bits. Each other row is a table: a
+    base and a stride for each index. The rows for the user's tensors are left to be filled in.
+    """
+    n = np.arange(longest + 1)
+    record = np.zeros((len(n), 1 + len(layout.items) + 3 * len(layout.parts), layout.columns), np.int64)
+    record[:, 0, 0] = n
+    for column, symbols in enumerate([layout.items, layout.parts], start=1):
+        end = np.full_like(n, MARGIN)
+        for symbol in symbols:
+            start = symbol.start if isinstance(symbol, Item) else 0
+            table = record[:, layout.row(symbol, GOLD)]
+            base, strides, size = table[:, 0], table[:, 1:], n + 1
+            base[:], strides[:, start] = end, 1
+            for axis in set(range(symbol.rank)) - {start}:
+                low, high = _distances(layout.regions.get(symbol), start, axis, n)
+                base -= low * size
+                strides[:, axis] = size
+                strides[:, start] -= size
+                size = size * np.maximum(high - low + 1, 0)
+            end += size
+        record[:, 0, column] = end + MARGIN
+    return record
 
-    def marks_per_part(self, n: int) -> int:
-        return (n + 1) * (2 * n + 1) ** (max(part.rank for part in self.parts) - 1)
 
-    def part_number(self, atom: Atom) -> int:
-        assert isinstance(atom.symbol, Part)
-        return self.parts.index(atom.symbol)
+def _distances(region: Zone | None, start: int, axis: int, n: Array) -> tuple[Array | int, Array | int]:
+    """The least and the most by which an index may exceed the start."""
+    if region is None:
+        return -n, n
+    anchor, other = region.variables[start], region.variables[axis]
+    below, above = region.bounds[anchor, other], region.bounds[other, anchor]
+    return -n if below == math.inf else -int(below), n if above == math.inf else int(above)
 
 
 def _reread(step: Step) -> list[Atom]:
     """The parts under a step's sum of which each entry serves several cells."""
-    return [
-        atom
-        for atom in step.inner
-        if isinstance(atom.symbol, Part)
-        and atom.symbol.rank > 1
-        and len(atom.variables) < len(step.zone.variables)
-    ]
+    parts = (atom for atom in step.inner if isinstance(atom.symbol, Part) and atom.symbol.rank > 1)
+    return [atom for atom in parts if len(atom.variables) < len(step.zone.variables)]

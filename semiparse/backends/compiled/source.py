@@ -6,20 +6,20 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from semiparse.backends.compiled.layout import Layout
-from semiparse.deduction.indices import LENGTH, ORIGIN
+from semiparse.backends.compiled.layout import FLOW, GOLD, VALUE, Layout
+from semiparse.deduction.indices import LENGTH, ORIGIN, Index
+from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.zones import Zone
 
 
 class Source:
-    """One function of a `sentence`, and of further parameters."""
+    """One generated function. Its names carry a suffix or a prefix, so that a user's cannot clash."""
 
     def __init__(self, layout: Layout, name: str, *parameters: str) -> None:
-        self._lines = [f"def {name}({', '.join(['sentence', *parameters])}):"]
+        self.layout, self.name, self.parameters = layout, name, ("record", "chart", *parameters)
+        self._tables = {"n": self.field(0, 0)}
+        self._lines: list[str] = []
         self._depth = 1
-        self.add(
-            "n, size, scores, chart, charged, costs, marks, marks_per_part = sentence", *layout.bases_code()
-        )
 
     def add(self, *lines: str) -> None:
         self._lines += ["    " * self._depth + line for line in lines]
@@ -30,8 +30,11 @@ class Source:
         self._depth += 1
 
     def guard(self, conditions: Iterable[str]) -> None:
-        if condition := " and ".join(conditions):
+        if condition := " & ".join(f"({each})" for each in conditions):
             self.open(f"if {condition}")
+
+    def loop(self, variable: str, lower: Iterable[str], upper: Iterable[str]) -> None:
+        self.open(f"for {variable} in range({extreme('larger', lower)}, {extreme('smaller', upper)} + 1)")
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -39,8 +42,52 @@ class Source:
         yield
         self._depth = depth
 
+    def value(self, atom: Atom) -> str:
+        """The arguments `table, indices` that locate an atom's value."""
+        return self._entry(atom, VALUE, "value", "advance(chart, {})")
+
+    def flow(self, atom: Atom) -> str:
+        """The same for its probability."""
+        return self._entry(atom, FLOW, "flow", "advance(flow, {})")
+
+    def cost(self, atom: Atom) -> str:
+        """The arguments `cost, bits, table, indices` that say what an entry of a part is charged."""
+        return f"costs[{self.layout.parts.index(atom.symbol)}], bits, {self._entry(atom, GOLD, 'gold', '{}')}"
+
+    def field(self, row: int, column: int) -> str:
+        return f"record[{row * self.layout.columns + column}]"
+
+    def _entry(self, atom: Atom, role: int, prefix: str, start: str) -> str:
+        symbol, name = atom.symbol, f"{prefix}_of_{atom.symbol.name}"
+        if isinstance(symbol, Part) and role != GOLD:
+            start = "reinterpret(chart, {})"  # The base is an address.
+        base, *strides = (self.field(self.layout.row(symbol, role), column) for column in range(symbol.rank + 1))
+        self._tables[name] = ", ".join([start.format(base), *strides])
+        return f"{name}, {indices(atom)}"
+
     def __str__(self) -> str:
-        return "\n".join(self._lines) + "\n"
+        prologue = [f"    {name} = {table}" for name, table in self._tables.items()]
+        return "\n".join([f"def {self.name}({', '.join(self.parameters)}):", *prologue, *self._lines, ""])
+
+
+def code(index: Index) -> str:
+    if index.name == ORIGIN:
+        return str(index.offset)
+    return plus(f"{index.name}_" if index.is_variable else index.name, index.offset)
+
+
+def indices(atom: Atom) -> str:
+    return f"({', '.join(map(code, atom.indices))},)"
+
+
+def plus(term: str, offset: int) -> str:
+    if term == "0":
+        return str(offset)
+    return f"({term} {'+' if offset > 0 else '-'} {abs(offset)})" if offset else term
+
+
+def minus(term: str, other: str) -> str:
+    return term if other == "0" else f"{term} - {other}"
 
 
 def extreme(function: str, values: Iterable[str]) -> str:

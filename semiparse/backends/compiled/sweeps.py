@@ -8,20 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
-from semiparse.backends.compiled.layout import LANES, Layout, code
-from semiparse.backends.compiled.source import Source, extreme, length_conditions
+from semiparse.backends.compiled.layout import FLOW, LANES, MARGIN, Layout
+from semiparse.backends.compiled.source import Source, code, extreme, length_conditions, minus, plus
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.schedule import Step
-from semiparse.deduction.zones import ENDS
 
 
 @dataclass(frozen=True)
 class Algebra:
-    """A semiring, as the names of its operations in `lanes`. A sum is started, included in and finished."""
+    """A semiring, as the names of its operations in `lanes`. A sum is started, added to and finished."""
 
     zero: float
     one: float
@@ -29,167 +28,138 @@ class Algebra:
     include: str
     start: str = "zero"
     finish: str = "{}"
+    charged: bool = False  # Parts that are not gold have a cost.
 
     def product(self, factors: list[str]) -> str:
         return reduce(lambda a, b: f"{self.times}({a}, {b})", factors or ["one"])
 
 
 MAX = Algebra(-math.inf, 0.0, times="add", include="maximum")
-LOG = Algebra(
-    -math.inf, 0.0, times="add", include="log_include", start="log_start(one)", finish="log_finish({})"
-)
+CHARGED_MAX = replace(MAX, charged=True)
+LOG = replace(MAX, include="log_include", start="log_start(one)", finish="log_finish({})")
 REAL = Algebra(0.0, 1.0, times="multiply", include="add")
 
-ActiveLanes = tuple[str, str]  # first, last
+Active = tuple[str, str]  # The first and the last lane at work.
 
 
-def inside(layout: Layout, algebra: Algebra) -> str:
-    """`inside(sentence)` fills a chart that holds the semiring's zero."""
-    sweep = Sweep(layout, algebra, Source(layout, "inside"))
+def inside(layout: Layout, algebra: Algebra) -> Source:
+    """A function that fills the chart."""
+    source = Source(layout, "inside", "costs", "bits")
+    source.add(f"fill(chart, {source.field(0, 1)}, {algebra.zero})")
+    sweep = Sweep(source, algebra)
     sweep.over_chart(sweep.derive, backward=False)
-    return str(sweep.source)
+    return source
 
 
-def outside(layout: Layout) -> str:
-    """`outside(sentence, flow, gradients)` passes the goal's probability in `flow` down to the parts."""
-    sweep = Sweep(layout, LOG, Source(layout, "outside", "flow", "gradients"))
+def outside(layout: Layout) -> Source:
+    """A function that passes the goal's probability down a filled log chart, to the items and the parts."""
+    source = Source(layout, "outside", "flow", "size")
+    source.add(f"fill(flow, {source.field(0, 1)}, 0.0)", f"flow[{MARGIN}] = chart[{MARGIN}] != -inf")
+    for row in (layout.row(part, FLOW) for part in layout.parts):
+        source.add(f"fill(reinterpret(chart, {source.field(row, 0)}), size * {source.field(row, 1)}, 0.0)")
+    sweep = Sweep(source, LOG)
     sweep.over_chart(sweep.distribute, backward=True)
-    return str(sweep.source)
+    return source
 
 
 class Sweep:
-    def __init__(self, layout: Layout, algebra: Algebra, source: Source) -> None:
-        self.layout, self.algebra, self.source = layout, algebra, source
+    def __init__(self, source: Source, algebra: Algebra) -> None:
+        self.source, self.algebra, self.layout = source, algebra, source.layout
         source.add(f"zero, one = splat(chart, {algebra.zero}), splat(chart, {algebra.one})")
 
-    def over_chart(self, visit: Callable[[Step, ActiveLanes], None], backward: bool) -> None:
-        widths = "range(n, -1, -1)" if backward else "range(n + 1)"
-        phases = [
-            (self.layout.staging, False),
-            (self.layout.steps, True),
-            (list(self.layout.program.goal_steps), False),
-        ]
-        order = slice(None, None, -1 if backward else 1)
+    def over_chart(self, visit: Callable[[Step, Active], None], backward: bool) -> None:
+        layout, order = self.layout, slice(None, None, -1 if backward else 1)
+        phases = [(layout.staging, False), (layout.steps, True), (list(layout.program.goal_steps), False)]
         for steps, by_width in phases[order]:
             with self.source.scope():
                 if by_width and steps:
-                    self.source.open(f"for width in {widths}")
+                    self.source.open(f"for width in {'range(n, -1, -1)' if backward else 'range(n + 1)'}")
                 for step in steps[order]:
                     with self.source.scope():
                         self.source.add(f"# {step.name}")
                         visit(step, self._open_cells(step, by_width))
+        self.source.add("return 0")
 
-    def derive(self, step: Step, lanes: ActiveLanes) -> None:
-        source, algebra, cell = self.source, self.algebra, self.layout.address_code(step.conclusion)
+    def derive(self, step: Step, lanes: Active) -> None:
+        source, algebra, cell = self.source, self.algebra, self.source.value(step.conclusion)
         factors = [self._read(atom, lanes) for atom in step.outer]
         if step.inner:
-            source.add(f"total = {algebra.start}")
+            source.add(f"running = {algebra.start}")
             with source.scope():
                 inner_lanes = self._open_terms(step, lanes)
                 term = algebra.product([self._read(atom, inner_lanes) for atom in step.inner])
                 if inner_lanes != lanes:
-                    term = f"where({term}, between({', '.join(inner_lanes)}), zero)"
-                source.add(f"total = {algebra.include}(total, {term})")
-            factors = [algebra.finish.format("total"), *([algebra.product(factors)] if factors else [])]
+                    term = f"only({term}, {', '.join(inner_lanes)}, zero)"
+                source.add(f"running = {algebra.include}(running, {term})")
+            factors = [algebra.finish.format("running"), *([algebra.product(factors)] if factors else [])]
         value = algebra.product(factors)
         if step.accumulates:
-            so_far = f"{algebra.include}({algebra.start}, load(chart, {cell}))"
+            so_far = f"{algebra.include}({algebra.start}, load({cell}))"
             value = algebra.finish.format(f"{algebra.include}({so_far}, {value})")
-        source.add(f"store(chart, {cell}, {value}, between({', '.join(lanes)}))")
+        source.add(f"store({cell}, {', '.join(lanes)}, {value})")
 
-    def distribute(self, step: Step, lanes: ActiveLanes) -> None:
-        source, cell = self.source, self.layout.address_code(step.conclusion)
-        source.add(
-            f"weight = where(load(flow, {cell}), between({', '.join(lanes)}), one)"
-        )  # The log one is 0.
-        if not step.inner and not step.accumulates and not self._is_overwritten(step):
+    def distribute(self, step: Step, lanes: Active) -> None:
+        source, nothing = self.source, "one"  # The log semiring's one is the number 0.
+        source.add(f"weight = only(load({source.flow(step.conclusion)}), {', '.join(lanes)}, {nothing})")
+        rivals = [other for other in self.layout.program.all_steps if other.conclusion.symbol is step.conclusion.symbol]
+        if not step.inner and not any(other.accumulates for other in rivals):
             source.add("passed = weight")
         else:
             source.add(
-                f"total = load(chart, {cell})",
+                f"total = load({source.value(step.conclusion)})",
                 f"outer = {LOG.product([self._read(atom, lanes) for atom in step.outer])}",
-                "passed = one",
+                f"passed = {nothing}",
             )
             with source.scope():
                 inner_lanes = self._open_terms(step, lanes)
-                weight = (
-                    "weight"
-                    if inner_lanes == lanes
-                    else f"where(weight, between({', '.join(inner_lanes)}), one)"
-                )
+                weight = "weight" if inner_lanes == lanes else f"only(weight, {', '.join(inner_lanes)}, {nothing})"
                 term = LOG.product([*(self._read(atom, inner_lanes) for atom in step.inner), "outer"])
                 source.add(f"portion = share({weight}, {term}, total)", "passed = add(passed, portion)")
                 source.add(*(self._credit(atom, "portion", inner_lanes) for atom in step.inner))
         source.add(*(self._credit(atom, "passed", lanes) for atom in step.outer))
 
-    def _is_overwritten(self, step: Step) -> bool:
-        item = step.conclusion.symbol
-        return any(
-            other.accumulates and other.conclusion.symbol is item for other in self.layout.program.all_steps
-        )
-
-    def _open_cells(self, step: Step, by_width: bool) -> ActiveLanes:
+    def _open_cells(self, step: Step, by_width: bool) -> Active:
         """Loop over the shapes of the conclusion, then over blocks of its start."""
         source, zone, (start, end) = self.source, step.zone, step.conclusion.span
         source.guard([*length_conditions(zone), *(_width_conditions(step) if by_width else [])])
         distance = {start.name: "0"}  # From the start's variable.
         if by_width and end.name != start.name:
-            distance[end.name] = f"(width + {start.offset - end.offset})"
+            distance[end.name] = plus("width", start.offset - end.offset)
         for x in step.conclusion.variables:
             if x not in distance:
-                lower, upper = (
-                    [f"{distance[limit.name]} + {limit.offset}" for limit in side]
-                    for side in zone.limits(x, list(distance))
-                )
-                source.open(
-                    f"for to_{x} in range({extreme('max', lower or ['-n'])}, {extreme('min', upper or ['n'])} + 1)"
-                )
+                lower, upper = ([plus(distance[i.name], i.offset) for i in side] for side in zone.limits(x, list(distance)))
+                source.loop(f"to_{x}", lower or ["-n"], upper or ["n"])
                 distance[x] = f"to_{x}"
-        sides = [
-            [f"{code(limit)} - {distance[x]}" for x in distance for limit in zone.limits(x, ENDS)[side]]
-            for side in (0, 1)
-        ]
-        source.add(f"stop = {extreme('min', sides[1])}")
-        source.open(f"for start in range({extreme('max', sides[0])}, stop + 1, {LANES})")
-        source.add(
-            *(f"{x}_ = start + {distance[x]}" for x in distance), f"last = min({LANES - 1}, stop - start)"
-        )
+        lower, upper = ([minus(code(i), distance[x]) for x, i in side] for side in zone.outer_limits(list(distance)))
+        source.add(f"stop = {extreme('smaller', upper)}")
+        source.open(f"for {start.name}_ in range({extreme('larger', lower)}, stop + 1, {LANES})")
+        source.add(*(f"{x}_ = {start.name}_ + {distance[x]}" for x in distance if x != start.name))
+        source.add(f"last = stop - {start.name}_")
         return "0", "last"
 
-    def _open_terms(self, step: Step, lanes: ActiveLanes) -> ActiveLanes:
+    def _open_terms(self, step: Step, lanes: Active) -> Active:
         """Loop over the summed variables. A limit at 0 or n does not slide, so it narrows the lanes."""
         for x in step.summed:
-            (first, last), (lower, upper) = lanes, step.limits(x)
-            lowest = [code(limit) if limit.is_variable else f"{code(limit)} - {last}" for limit in lower]
-            highest = [code(limit) if limit.is_variable else f"{code(limit)} - {first}" for limit in upper]
-            self.source.open(
-                f"for {code(Index(x))} in range({extreme('max', lowest)}, {extreme('min', highest)} + 1)"
+            (first, last), (lower, upper), variable = lanes, step.limits(x), code(Index(x))
+            self.source.loop(
+                variable,
+                [code(i) if i.is_variable else minus(code(i), f"smaller({last}, {LANES - 1})") for i in lower],
+                [code(i) if i.is_variable else minus(code(i), first) for i in upper],
             )
-            fixed = [
-                [f"{code(limit)} - {x}_" for limit in side if not limit.is_variable]
-                for side in (lower, upper)
-            ]
-            lanes = extreme("max", [first, *fixed[0]]), extreme("min", [last, *fixed[1]])
+            below, above = ([minus(code(i), variable) for i in side if not i.is_variable] for side in (lower, upper))
+            lanes = extreme("larger", [first, *below]), extreme("smaller", [last, *above])
         return lanes
 
-    def _read(self, atom: Atom, lanes: ActiveLanes) -> str:
+    def _read(self, atom: Atom, lanes: Active) -> str:
         if not isinstance(atom.symbol, Part):
-            return f"load(chart, {self.layout.address_code(atom)})"
-        number = self.layout.part_number(atom)
-        score = f"gather(scores[{number}], {self._strided(atom, lanes)})"
-        if self.algebra is MAX:
-            return f"charge({score}, charged, costs[{number}], marks, {self.layout.mark_code(atom)})"
-        return score
+            return f"load({self.source.value(atom)})"
+        scores = f"gather({self.source.value(atom)}, {', '.join(lanes)})"
+        return f"charge({scores}, {self.source.cost(atom)})" if self.algebra.charged else scores
 
-    def _credit(self, atom: Atom, amount: str, lanes: ActiveLanes) -> str:
+    def _credit(self, atom: Atom, amount: str, lanes: Active) -> str:
         if isinstance(atom.symbol, Part):
-            return (
-                f"scatter(gradients[{self.layout.part_number(atom)}], {self._strided(atom, lanes)}, {amount})"
-            )
-        return f"increase(flow, {self.layout.address_code(atom)}, {amount})"
-
-    def _strided(self, atom: Atom, lanes: ActiveLanes) -> str:
-        return ", ".join([self.layout.score_code(atom), self.layout.stride_code(atom), *lanes])
+            return f"scatter({self.source.flow(atom)}, {', '.join(lanes)}, {amount})"
+        return f"increase({self.source.flow(atom)}, {amount})"
 
 
 def _width_conditions(step: Step) -> Iterator[str]:
