@@ -44,7 +44,9 @@ def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str, encoding: str) -> 
         with io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
             for number, line in enumerate(text, 1):
                 if _UNDECODED_BYTE.search(line):
-                    raise InputError(f"{name}, line {number}: not {encoding}; convert it, or give its --encoding")
+                    raise InputError(
+                        f"{name}, line {number}: not {encoding}; convert it, or give its --encoding"
+                    )
                 # Files joined with `cat` have byte-order marks in the middle too.
                 yield line.removesuffix("\n").removeprefix("\ufeff")
     except LookupError:
@@ -70,6 +72,12 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(path: Path) -> None:
+    """Remove what killed processes left behind while `replacing` this path."""
+    for partial in path.parent.glob(f".{path.name}.*.partial"):
+        partial.unlink()
 
 
 def remove(path: Path) -> None:

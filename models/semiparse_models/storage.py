@@ -46,10 +46,10 @@ def build_embedder(recipe: Recipe, assets: Path | None = None) -> Embedder:
 def save_description(model: Model, folder: Path) -> None:
     """Everything but the weights. It does not change in training, so one file is all a save replaces."""
     folder.mkdir(parents=True, exist_ok=True)
-    model.encoder.embedder.save_assets(folder / ENCODER)
     config = Config(format_version=1, recipe=model.recipe, vocabulary=model.vocabulary)
     with replacing(folder / CONFIG) as partial:
         partial.write_text(config.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
+    model.encoder.embedder.save_assets(folder / ENCODER)
 
 
 def save_weights(model: Model, folder: Path, note: Mapping[str, Any]) -> None:

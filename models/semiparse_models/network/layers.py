@@ -64,4 +64,6 @@ class BiLSTMLayer(nn.Module):
         def reverse(states: Tensor) -> Tensor:
             return states.flatten(0, 1).index_select(0, mirror).unflatten(0, (batch, positions))
 
-        return torch.cat([self.rightward(inputs)[0], reverse(self.leftward(reverse(inputs))[0])], dim=-1)
+        # Many CPUs have no LSTM kernel for half precision.
+        with torch.autocast("cpu", enabled=False):
+            return torch.cat([self.rightward(inputs)[0], reverse(self.leftward(reverse(inputs))[0])], dim=-1)

@@ -94,7 +94,10 @@ def _parse(
 ) -> list[Result]:
     try:
         return [Result(parses) for parses in annotate(model, sentences, options, numbers)]
-    except MemoryError as error:
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch reports a failed allocation as a RuntimeError.
+        if isinstance(error, RuntimeError) and "tried to allocate" not in str(error).lower():
+            raise
         if len(sentences) == 1:
             return [_skip(sentences[0], options, str(error) or "out of memory")]
     # Halve the chunk until what does not fit stands alone.

@@ -58,15 +58,15 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
 
 def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
     root_labels: Counter[str] = Counter()
-    labels, marks, tags = set(), set(), set()
+    labels: set[str] = set()
     for example in examples:
         for head, label in zip(example.heads[1:], example.sentence.labels, strict=True):
             if head == 0 and label != BLANK:
                 root_labels[label] += 1
             elif head > 0:
                 labels.add(label)
-        marks.update(example.marks.values())
-        tags.update(example.sentence.tags)
+    marks = {mark for example in examples for mark in example.marks.values()}
+    tags = {tag for example in examples for tag in example.sentence.tags}
     root_label = root_labels.most_common(1)[0][0] if root_labels else "root"
     return Vocabulary(
         root_label=root_label,

@@ -10,7 +10,7 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import remove
+from semiparse_models.files import remove, remove_partials
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import require_tags
 from semiparse_models.recipes import Recipe
@@ -40,15 +40,14 @@ def train(
     """Train a model into `folder`. Nothing there changes until every input has been checked."""
     accelerator = _start_accelerator()
     resuming = resume and (folder / CHECKPOINT).exists()
-    if resume and (resuming or (folder / WEIGHTS).exists()):
+    if resume and (folder / CONFIG).exists():
         _check_same_recipe(folder, recipe)
-        if not resuming:
+        if not resuming and (folder / WEIGHTS).exists():
             logger.info("the run in %s has already finished", folder)
             return
-    elif not (overwrite or resume) and any((folder / name).exists() for name in _RUN_FILES):
-        raise InputError(f"{folder} already holds a model: give --overwrite to replace it, or --resume")
-    elif not overwrite and (folder / CONFIG).exists():
-        _check_same_recipe(folder, recipe)  # A run that died before its first checkpoint.
+    elif not overwrite and any((folder / name).exists() for name in _RUN_FILES):
+        advice = "" if resume else ", or --resume to go on training it"
+        raise InputError(f"{folder} already holds a model's files: give --overwrite to replace them{advice}")
 
     sentences, dev = _read(train_path, encoding, recipe), _read(dev_path, encoding, recipe)
     examples, counts = make_examples(sentences, recipe)
@@ -66,8 +65,8 @@ def train(
         trainer.resume()
     accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
     if accelerator.is_main_process:
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
+        for name in _RUN_FILES:
+            remove_partials(folder / name)
         if not resuming:
             for name in _RUN_FILES:
                 remove(folder / name)

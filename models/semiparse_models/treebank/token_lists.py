@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 
-from conllu import Token, TokenList
+from conllu import Metadata, Token, TokenList
 from conllu.parser import DEFAULT_FIELDS, parse_dict_value
 
 from semiparse_models.errors import InputError
@@ -47,7 +47,9 @@ def as_sentence(tokens: TokenList, number: int) -> Sentence:
 
 def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
     """A copy of `tokens` with what the parser wrote into its `as_sentence` form."""
-    result = TokenList([deepcopy(token) for token in tokens], tokens.metadata.copy(), tokens.default_fields)
+    result = TokenList(
+        [deepcopy(token) for token in tokens], Metadata(tokens.metadata), tokens.default_fields
+    )
     columns = _words(result), parse.column(HEAD), parse.labels, parse.column(MISC)
     for token, head, label, misc in zip(*columns, strict=True):
         token["head"], token["deprel"] = None if head == BLANK else int(head), label

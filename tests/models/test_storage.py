@@ -1,0 +1,68 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from semiparse_models import InputError, Parser
+from semiparse_models.storage import DEFAULT_MODEL, load_model, save_description, save_weights
+from tests.models.support import random_model
+
+
+def edit_config(folder, change):
+    config = json.loads((folder / "config.json").read_text())
+    change(config)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def edit_bytes(path, change):
+    path.write_bytes(change(path.read_bytes()))
+
+
+DAMAGE = {
+    "no such folder": shutil.rmtree,
+    "it has no config.json": lambda folder: (folder / "config.json").unlink(),
+    "it has no model.safetensors": lambda folder: (folder / "model.safetensors").unlink(),
+    "config.json is damaged": lambda folder: edit_bytes(folder / "config.json", lambda data: data[:-9]),
+    "no format_version": lambda folder: (folder / "config.json").write_text("[]"),
+    "version 2, newer": lambda folder: edit_config(folder, lambda config: config.update(format_version=2)),
+    "vocabulary: missing key": lambda folder: edit_config(folder, lambda config: config.pop("vocabulary")),
+    "does not fit": lambda folder: edit_config(folder, lambda config: config["vocabulary"]["labels"].pop()),
+    "safetensors is damaged": lambda folder: edit_bytes(folder / "model.safetensors", lambda data: data[:-9]),
+    "checksum": lambda folder: edit_bytes(folder / "model.safetensors", lambda data: data[:-4] + b"flip"),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_damaged_or_newer_folder_is_refused(toy_model, tmp_path, message):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    DAMAGE[message](folder)
+    with pytest.raises(InputError, match=message):
+        Parser.load(folder)
+
+
+def test_a_round_trip_keeps_the_model_and_the_callers_random_state(tmp_path):
+    model, _ = random_model("save_as=float32", "tags=true")
+    save_description(model, tmp_path)
+    save_weights(model, tmp_path, {})
+    state = torch.get_rng_state()
+    loaded = load_model(tmp_path)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert (loaded.recipe, loaded.vocabulary.labels) == (model.recipe, model.vocabulary.labels)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+def test_the_embedded_model_is_small_and_of_format_version_1():
+    assert sum(path.stat().st_size for path in DEFAULT_MODEL.iterdir()) <= 12_000_000
+    assert json.loads((DEFAULT_MODEL / "config.json").read_text())["format_version"] == 1
+    (parsed,) = Parser.load().parse(["The cat sat on the mat."])
+    assert [token["head"] for token in parsed] == [2, 3, 0, 6, 6, 3, 3]
+    assert [token["deprel"] for token in parsed] == ["det", "nsubj", "root", "case", "det", "obl", "punct"]
+
+
+def test_the_embedded_model_does_not_import_transformers():
+    script = "import sys, semiparse_models; semiparse_models.Parser.load().parse(['Hi.']); "
+    script += "print('transformers' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -1,0 +1,196 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from semiparse_models.storage import load_config, load_model
+from semiparse_models.systems import SYSTEMS
+from semiparse_models.training.examples import plan_epoch
+from semiparse_models.training.loss import Loss
+from semiparse_models.training.trainer import rate_factor
+from tests.models.support import CASES, COMMAND, random_model, read, toy_treebank, train_arguments, with_heads
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def las(command, gold, folder):
+    command("parse", gold, "--model", folder, "--output", parsed := gold.with_name("parsed.conllu"))
+    return json.loads(command("evaluate", gold, parsed, "--json").out)["las"]
+
+
+def test_a_model_learns_crossing_arcs_and_the_best_epoch_is_kept(command, toy_model, write):
+    held_out = toy_treebank(30, seed=1)
+    assert "nmod" in held_out
+    assert command("parse", write(held_out), "--model", toy_model).out == held_out
+    started, *epochs, finished = metrics(toy_model)
+    assert started["lifted_arcs"] == toy_treebank(80).count("nmod")
+    assert finished["dev_las"] == max(epoch["dev_las"] for epoch in epochs)
+    assert {path.name for path in toy_model.iterdir()} == {
+        "config.json",
+        "metrics.jsonl",
+        "model.safetensors",
+    }
+
+
+@pytest.mark.parametrize("loss", ["margin", "crf"])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_every_system_learns_with_each_loss(command, treebank, write, tmp_path, system, loss):
+    command(*train_arguments(treebank, tmp_path / "model"), "--system", system, "--loss", loss, "--epochs", 8)
+    assert las(command, write(toy_treebank(20, seed=1)), tmp_path / "model") > 85
+
+
+def test_the_crf_learns_from_partial_trees(command, write, tmp_path):
+    lines = [line.split("\t") for line in toy_treebank(80).split("\n")]
+    for fields in lines[::3]:
+        if len(fields) > 1:
+            fields[6:8] = "_", "hidden"
+    partial = write("\n".join(map("\t".join, lines)), "partial.conllu")
+    arguments = train_arguments(partial, folder := tmp_path / "model", "epochs=8")
+    assert "line 1: the word has no head; only --loss crf" in command(*arguments, status=1).err
+    command(*arguments, "--loss", "crf")
+    assert metrics(folder)[0]["dropped_arcs"] > 0
+    assert "hidden" not in load_config(folder).vocabulary.labels
+    assert las(command, write(toy_treebank(20, seed=1)), folder) > 85
+
+
+def test_the_root_label_is_learnt(command, tmp_path):
+    path = CASES / "accept/ptb-style.conllx"
+    command(*train_arguments(path, tmp_path, "epochs=1", "tags=true"))
+    (parsed,) = read(command("parse", path, "--model", tmp_path).out)
+    assert [label == "ROOT" for label in parsed.labels] == [head == "0" for head in parsed.column(6)]
+    for untagged in ([CASES / "accept/unannotated.conllu"], ["--text", "Rain fell."]):
+        assert "needs part-of-speech tags" in command("parse", *untagged, "--model", tmp_path, status=1).err
+
+
+def test_one_word_sentences_train(command, write, tmp_path):
+    command(*train_arguments(write(with_heads([0], ["top"])), tmp_path / "model", "epochs=1"))
+    parsed = command("parse", "--text", "Rain fell", "--model", tmp_path / "model").out
+    assert sorted(read(parsed)[0].labels) == ["dep", "top"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("accept/empty", "there are no sentences"),
+        ("refuse-as-gold/cycle", "line 1: the heads form a cycle"),
+        ("refuse-as-gold/head-out-of-range", "line 1: head 9 is out of range"),
+    ],
+)
+def test_bad_data_is_refused_before_a_model_is_overwritten(command, toy_model, tmp_path, name, message):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    assert message in command(*train_arguments(CASES / f"{name}.conllu", folder), "--overwrite", status=1).err
+    torch.testing.assert_close(weights(folder), weights(toy_model))
+
+
+def test_a_model_is_replaced_only_when_asked(command, toy_model, treebank, tmp_path):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    (folder / "notes.txt").write_text("mine")
+    arguments = train_arguments(treebank, folder, "epochs=1")
+    assert "--overwrite" in command(*arguments, status=1).err
+    assert "other settings for epochs" in command(*arguments, "--resume", status=1).err
+    assert "already finished" in command(*arguments, "--resume", "--epochs", 15).err
+    torch.testing.assert_close(weights(folder), weights(toy_model))
+    command(*arguments, "--overwrite")
+    assert len(metrics(folder)) == 3
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_foreign_encoder_folder_is_not_removed(command, treebank, tmp_path):
+    (tmp_path / "encoder").mkdir()
+    assert "--overwrite" in command(*train_arguments(treebank, tmp_path), "--resume", status=1).err
+    assert (tmp_path / "encoder").exists()
+
+
+@pytest.mark.parametrize("loss", ["margin", "crf"])
+def test_a_loss_that_is_not_finite_stops_training(command, treebank, tmp_path, loss):
+    arguments = train_arguments(treebank, tmp_path, "training.learning_rate=1e30", f"loss={loss}")
+    assert "not finite at update" in command(*arguments, status=1).err
+
+
+def test_resuming_after_a_kill_gives_the_weights_of_an_unbroken_run(command, treebank, write, tmp_path):
+    changes = "epochs=4", "loss=crf", "save_as=float32", "training.checkpoint_minutes=0"
+    broken, whole = tmp_path / "broken", tmp_path / "whole"
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    with subprocess.Popen(
+        [*COMMAND, *train_arguments(treebank, broken, *changes)], env=environment
+    ) as process:
+        while process.poll() is None and not (broken / "model.safetensors").exists():
+            time.sleep(0.01)
+        time.sleep(0.05)
+        process.kill()
+    other = train_arguments(write(toy_treebank(80, seed=1)), broken, *changes)
+    assert "other training or dev sentences" in command(*other, "--resume", status=1).err
+    assert "resuming after" in command(*train_arguments(treebank, broken, *changes), "--resume").err
+    command(*train_arguments(treebank, whole, *changes))
+    assert (broken / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
+    assert [line.get("loss") for line in metrics(broken)] == [line.get("loss") for line in metrics(whole)]
+
+
+def test_two_processes_learn_what_one_does(command, write, tmp_path):
+    # Without dropout the runs differ only in the order of sums. Some updates have one sentence.
+    changes = ["epochs=1", "loss=crf", "network.dropout=0", "hashed.dropout=0", "training.update_words=16"]
+    treebank = write(toy_treebank(16))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
+    subprocess.run(
+        [*launcher, *train_arguments(treebank, tmp_path / "two", *changes)], check=True, timeout=300
+    )
+    command(*train_arguments(treebank, tmp_path / "one", *changes))
+    one, two = metrics(tmp_path / "one"), metrics(tmp_path / "two")
+    assert (one[0]["processes"], two[0]["processes"]) == (1, 2)
+    assert two[1]["loss"] == pytest.approx(one[1]["loss"], rel=1e-4)
+    # Not the scorers: Adam magnifies rounding errors in their biases, which have no true gradient.
+    encoders = (load_model(tmp_path / name).encoder.state_dict() for name in ("one", "two"))
+    torch.testing.assert_close(*encoders, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("loss", ["margin", "crf"])
+def test_mixed_precision_gives_nearly_the_same_loss(loss):
+    model, examples = random_model(f"loss={loss}")
+    objective = Loss(model).eval()
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = objective(examples)
+    mixed.backward()
+    assert mixed.dtype == torch.float32
+    assert mixed.item() == pytest.approx(objective(examples).item(), rel=0.05)
+    assert all(weight.grad.isfinite().all() for weight in objective.parameters())
+
+
+def test_splitting_an_update_into_batches_does_not_change_it(command, treebank, tmp_path):
+    changes = "epochs=1", "loss=crf", "network.dropout=0", "hashed.dropout=0"
+    for cells in (1, 10**6):
+        command(*train_arguments(treebank, tmp_path / str(cells), *changes, f"training.batch_cells={cells}"))
+    assert metrics(tmp_path / "1")[1]["loss"] == pytest.approx(
+        metrics(tmp_path / "1000000")[1]["loss"], rel=1e-4
+    )
+
+
+def test_an_epoch_uses_each_sentence_once_in_a_new_order():
+    model, examples = random_model("training.update_words=30")
+    lengths = [len(example.sentence) for example in examples]
+    first, second = (plan_epoch(examples, lengths, model.recipe, epoch) for epoch in (1, 2))
+    assert sorted(index for update in first for index in update) == list(range(len(examples)))
+    assert len(first) == round(sum(lengths) / 30)
+    assert first != second
+
+
+def test_the_rate_warms_up_then_decays():
+    assert [rate_factor(progress, 0.1) for progress in (0, 0.05, 0.1, 0.55, 1)] == pytest.approx(
+        [0, 0.5, 1, 0.5, 0]
+    )
+    assert rate_factor(0, 0) == 1
