@@ -10,10 +10,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from semiparse.trees import Array
+from semiparse.trees import Array, Flags
 
 Entries = dict[str, Array]
 
@@ -28,14 +27,13 @@ def flatten(indices: Sequence[Array], size: int) -> Array:
 
 def total_score(scores: Mapping[str, Tensor], entries: Entries) -> Tensor:
     """(trees,) the sum of the scores of each tree's entries."""
-    picked = []
+    picked, like = [], next(iter(scores.values()))
+    sentences = np.arange(len(next(iter(entries.values()))))[:, None] % (like.shape[0] or 1)
     for name, flat in entries.items():
-        part = scores[name]
-        starts = np.arange(len(flat)) % max(len(part), 1) * part.shape[1:].numel()
-        positions = torch.from_numpy(np.maximum(flat, 0) + starts[:, None]).to(part.device)
-        picked.append(part.take(positions))
-    absent = np.concatenate(list(entries.values()), axis=1) < 0
-    return torch.cat(picked, dim=1).masked_fill(torch.from_numpy(absent).to(part.device), 0).sum(dim=1)
+        positions = np.maximum(flat, 0) + sentences * scores[name].shape[1:].numel()
+        picked.append(scores[name].take(torch.as_tensor(positions, device=like.device)))
+    absent = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=like.device)
+    return torch.cat(picked, dim=1).masked_fill_(absent, 0).sum(dim=1)
 
 
 def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -71,10 +69,11 @@ def stack(arrays: Sequence[Array]) -> Array:
     return entries
 
 
-def same_trees(first: Entries, second: Entries) -> NDArray[np.bool_]:
+def same_trees(first: Entries, second: Entries) -> Flags:
     """(trees,) whether both hold the same entries, in whatever order."""
-    agreements = []
+    same = np.ones(len(next(iter(first.values()))), dtype=bool)
     for name, flat in first.items():
-        one, other = np.split(np.sort(stack([flat, second[name]]), axis=1), 2)
-        agreements.append((one == other).all(axis=1))
-    return np.all(agreements, axis=0)
+        if same.any():
+            both = np.sort(stack([flat, second[name]]), axis=1)
+            same &= (both[: len(flat)] == both[len(flat) :]).all(axis=1)
+    return same

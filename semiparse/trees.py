@@ -2,96 +2,84 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from semiparse.native import over_arrays
 
 UNKNOWN = -2
 """In `heads`, leaves the head of a word open."""
 
 Array = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 
-class Trees:
+class Trees(NamedTuple):
     """What a `Part` may ask of a batch of projective trees.
 
-    Each attribute is an int64 array of shape (trees, N) with one value for each word. It holds -1
-    at the root, in padding and where the word has no such thing.
+    Each field is an int64 array (trees, N) with one value for each word. It holds -1 at the root,
+    in padding, and where the word has no such thing.
+
+    Attributes:
+        word: The word's own position.
+        head: Its head.
+        sibling: The dependent of its head that comes just before it, counting outward from the head.
+        left: The first word of its subtree.
+        right: The last word of its subtree.
     """
 
-    def __init__(self, heads: Array) -> None:
-        self.head = heads
-        """The head of the word."""
-        self.word = np.where(heads < 0, -1, np.arange(heads.shape[1]))
-        """The position of the word."""
-        # From here on a node is a position in the flattened batch.
-        self._root = np.arange(0, heads.size, heads.shape[1])[:, None]
-        self._dependents = np.flatnonzero(heads >= 0)
-        self._governors = (heads + self._root).ravel()[self._dependents]
-
-    @cached_property
-    def sibling(self) -> Array:
-        """The dependent of the same head that comes just before the word, counting outward from the head."""
-        return self._positions(self._inner_neighbours, hide=self._inner_neighbours == self._parents)
-
-    @cached_property
-    def left(self) -> Array:
-        """The first word of the word's subtree."""
-        return self._positions(self._edges[0])
-
-    @cached_property
-    def right(self) -> Array:
-        """The last word of the word's subtree."""
-        return self._positions(self._edges[1])
-
-    @cached_property
-    def _parents(self) -> Array:
-        return (self.head + self._root).ravel()
-
-    @cached_property
-    def _inner_neighbours(self) -> Array:
-        """For each word its sibling or, failing that, its head."""
-        # Sorted by head and position, a family stands in order, with the head's place in the middle.
-        order = np.argsort(self._governors, kind="stable")
-        words, heads = self._dependents[order], self._governors[order]
-        related = heads[1:] == heads[:-1]
-        neighbours = self._parents.copy()
-        rightward, leftward = related & (words[:-1] > heads[1:]), related & (words[1:] < heads[1:])
-        neighbours[words[1:][rightward]] = words[:-1][rightward]
-        neighbours[words[:-1][leftward]] = words[1:][leftward]
-        return neighbours
-
-    @cached_property
-    def _edges(self) -> tuple[Array, Array]:
-        """The ends of each subtree, found by following outermost dependents in doubling hops."""
-        first = np.arange(self.head.size)
-        last = first.copy()
-        np.minimum.at(first, self._governors, self._dependents)
-        np.maximum.at(last, self._governors, self._dependents)
-        for _ in range((self.head.shape[1] - 1).bit_length()):
-            first, last = first[first], last[last]
-        return first, last
-
-    def _positions(self, nodes: Array, hide: NDArray[np.bool_] | bool = False) -> Array:
-        absent = (self.head.ravel() < 0) | hide
-        return np.where(absent.reshape(self.head.shape), -1, nodes.reshape(self.head.shape) - self._root)
+    word: Array
+    head: Array
+    sibling: Array
+    left: Array
+    right: Array
 
 
-def is_projective(trees: Trees) -> NDArray[np.bool_]:
-    """Whether each tree has no cycle and no crossing arcs.
+def analyse(heads: Array, lengths: Array, multiroot: bool) -> tuple[Trees, Flags]:
+    """Describe (trees, N) heads, and say which are projective trees. The others have only -1."""
+    fields, valid = np.full((5, *heads.shape), -1), np.empty(len(heads), dtype=bool)
+    _analyse(
+        np.ascontiguousarray(heads), lengths, multiroot, np.empty(heads.shape[1], np.int64), fields, valid
+    )
+    return Trees(*fields), valid
 
-    That is so when each subtree touches its inner neighbour's, which nests it strictly in its head's.
-    """
-    words, heads = trees._dependents, trees._governors
-    first, last = trees._edges
-    inner = trees._inner_neighbours[words]
-    after = np.where(inner == heads, heads, last[inner]) + 1
-    before = np.where(inner == heads, heads, first[inner]) - 1
-    touches = np.where(words > heads, first[words] == after, last[words] == before)
-    projective = np.ones(len(trees.head), dtype=bool)
-    projective[words[~touches] // trees.head.shape[1]] = False
-    return projective
+
+@over_arrays
+def _analyse(
+    heads: Array, lengths: Array, multiroot: bool, inner: Array, fields: Array, valid: Flags
+) -> None:
+    for t in range(len(heads)):
+        n, head = lengths[t % len(lengths)], heads[t]
+        sibling, left, right = fields[2, t], fields[3, t], fields[4, t]
+        ok, roots = True, 0
+        for d in range(1, n + 1):
+            ok &= 0 <= head[d] <= n and head[d] != d
+            roots += head[d] == 0
+            fields[0, t, d], fields[1, t, d], left[d], right[d] = d, head[d], d, d
+        ok &= multiroot or roots == 1
+        for d in range(1, n + 1 if ok else 0):  # An edge is final before it is passed up.
+            if head[d] > d and left[d] < left[head[d]]:
+                left[head[d]] = left[d]
+            mirror = n + 1 - d
+            if 0 < head[mirror] < mirror and right[mirror] > right[head[mirror]]:
+                right[head[mirror]] = right[mirror]
+        # If each subtree touches its inner neighbour's, it nests in its head's: no cycle, no crossing.
+        for outward in (1, -1):
+            for h in range(n + 1):
+                inner[h] = -1
+            near, far = (left, right) if outward == 1 else (right, left)
+            for position in range(n if ok else 0):
+                d = 1 + position if outward == 1 else n - position
+                h = head[d]
+                if (d - h) * outward > 0:
+                    ok &= near[d] == (h if inner[h] < 0 else far[inner[h]]) + outward
+                    sibling[d], inner[h] = inner[h], d
+        valid[t] = ok
+        for d in range(0 if ok else n + 1):
+            for field in range(len(fields)):
+                fields[field, t, d] = -1
 
 
 def heads_from_arcs(arcs: Array, size: int) -> Array:
@@ -104,20 +92,22 @@ def heads_from_arcs(arcs: Array, size: int) -> Array:
 
 def heads_from_spans(spans: Array, size: int) -> Array:
     """(trees, E) flat entries of `span`, padded with -1, to (trees, N) heads."""
-    tree, slot = np.nonzero(spans >= 0)
-    flat, root = spans[tree, slot], tree * size
-    bounds = flat // size
-    left = bounds // size
-    right, word = bounds - left * size, flat - bounds * size
-    nodes = len(spans) * size + 1
-    covering = np.cumsum(
-        np.bincount(root + left, minlength=nodes) - np.bincount(root + right + 1, minlength=nodes)
-    )
-    depth = covering[root + word]
-    # Among the subtrees one level up, the head's is the last to start at or before the word.
-    keys = depth * nodes + root + left
-    order = np.argsort(keys)
-    above = order[np.searchsorted(keys[order], keys - nodes, side="right") - 1]
     heads = np.full((len(spans), size), -1)
-    heads[tree, word] = np.where(depth > 1, word[above], 0)
+    _smallest_enclosing(np.ascontiguousarray(spans), np.full_like(heads, size), heads)
     return heads
+
+
+@over_arrays
+def _smallest_enclosing(spans: Array, widths: Array, heads: Array) -> None:
+    """A word's head is the other word whose span is the narrowest around it."""
+    size = heads.shape[1]
+    for t in range(len(spans)):
+        for slot in range(spans.shape[1]):
+            flat = spans[t, slot]
+            if flat >= 0:
+                l, r, h = flat // size // size, flat // size % size, flat % size
+                if heads[t, h] < 0:
+                    heads[t, h] = 0
+                for d in range(l, r + 1):
+                    if d != h and r - l < widths[t, d]:
+                        heads[t, d], widths[t, d] = h, r - l

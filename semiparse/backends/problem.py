@@ -48,13 +48,14 @@ class Problem:
     def with_scores(self, scores: dict[str, Tensor]) -> Problem:
         return replace(self, scores=scores, hamming=None)
 
-    def require_bytes(self, needed: int) -> None:
-        if needed > self.max_bytes:
-            raise MemoryError(
-                f"the charts for {self.lengths.max(initial=0)} words would need {needed:,} bytes "
-                f"({needed / 2**30:.1f} GiB), over the limit of {self.max_bytes:,}: raise max_bytes, "
-                "or use shorter sentences or a smaller batch"
-            )
+
+def require_bytes(needed: int, max_bytes: int, lengths: Array) -> None:
+    if needed > max_bytes:
+        raise MemoryError(
+            f"the charts for {lengths.max(initial=0)} words would need at least {needed:,} bytes "
+            f"({needed / 2**30:.1f} GiB), over the limit of {max_bytes:,}: raise max_bytes, "
+            "or use shorter sentences or a smaller batch"
+        )
 
 
 class Derivations(NamedTuple):
@@ -74,6 +75,7 @@ class Derivations(NamedTuple):
 class Backend(Protocol):
     """The queries from which all others follow. Results that are tensors are differentiable."""
 
+    def chart_entries(self, program: Program, longest: int, batch_size: int) -> int: ...
     def best_scores(self, problem: Problem, k: int) -> Tensor: ...
     def best_trees(self, problem: Problem, k: int) -> Derivations: ...
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Derivations: ...

@@ -67,7 +67,18 @@ class Part(Symbol):
 
     def __init__(self, name: str, axes: str, entries: Callable[[Any], Sequence[Any]] | None = None) -> None:
         super().__init__(name, axes)
-        self.entries = entries
+        self._entries = entries
+
+    def entries_in(self, trees: Any) -> Sequence[Any]:
+        """One index array for each axis."""
+        if self._entries is None:
+            raise ValueError(
+                f"the part {self.name!r} must say which entries a tree contains: give it `entries`"
+            )
+        indices = self._entries(trees)
+        if len(indices) != self.rank:
+            raise ValueError(f"`entries` of {self!r} must give {self.rank} arrays, not {len(indices)}")
+        return indices
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from functools import cache
+from typing import Any, TypeVar, cast
 
 from semiparse.deduction.indices import Index, take_unfinished_chain
 from semiparse.deduction.language import GOAL, Part, Rule, RuleError, Symbol
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def per_class(function: Function) -> Function:
+    """`functools.cache`, keeping the signature: mypy doubts that a class is hashable."""
+    return cast(Function, cache(function))
 
 
 def rule_error(owner: type, name: str, problem: str) -> RuleError:
     return RuleError(f"rule {name} of {owner.__name__}: {problem}")
 
 
-@cache
-def rules_of(owner: type, multiroot: bool) -> dict[str, Rule]:
+class Rules(dict[str, Rule]):
+    """Rules by name, which print one to a line."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(f"{name:{width}}  {rule}" for name, rule in self.items())
+
+
+@per_class
+def rules_of(owner: type, multiroot: bool) -> Rules:
     """The rules in force, by name, in the order in which they were first defined."""
     root_modes = {
         name: member.root_modes
@@ -22,14 +39,13 @@ def rules_of(owner: type, multiroot: bool) -> dict[str, Rule]:
         for name, member in vars(base).items()
         if hasattr(member, "root_modes")
     }
-    return {
-        name: _read(owner, name)
-        for name, modes in root_modes.items()
-        if multiroot in modes and getattr(owner, name) is not None
-    }
+    in_force = (
+        name for name, modes in root_modes.items() if multiroot in modes and getattr(owner, name) is not None
+    )
+    return Rules({name: _read(owner, name) for name in in_force})
 
 
-@cache
+@per_class
 def parts_of(owner: type) -> dict[str, Part]:
     """The parts that the rules of either root mode read."""
     symbols: dict[str, Symbol] = {GOAL.symbol.name: GOAL.symbol}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality
 from semiparse.deduction.language import GOAL, Atom, Item, Part, Rule, RuleError, Symbol
-from semiparse.deduction.reading import parts_of, rule_error, rules_of
+from semiparse.deduction.reading import parts_of, per_class, rule_error, rules_of
 from semiparse.deduction.zones import ENDS, Zone
 
 # A constant or n in an atom becomes a variable tied to it, so that back ends meet only variables.
@@ -75,6 +76,7 @@ class Program:
     rules: dict[str, Rule]
     parts: dict[str, Part]
     regions: Regions  # The entries of each item that may take part in a tree.
+    usable: dict[Symbol, list[Zone]]  # The same for each part.
     steps: tuple[Step, ...]
     goal_steps: tuple[Step, ...]
 
@@ -102,22 +104,26 @@ def degree(zone: Zone) -> int:
     return len(free) - len(ENDS)
 
 
-@cache
+@per_class
 def program_of(owner: type, multiroot: bool) -> Program:
     """Check and schedule the rules of a class, for one root mode."""
     parts, rules = parts_of(owner), rules_of(owner, multiroot)
     if not any(rule.conclusion == GOAL for rule in rules.values()):
         raise RuleError(f"{owner.__name__} has no rule that concludes GOAL with multiroot={multiroot}")
     steps = [_step(owner, name, rule) for name, rule in rules.items()]
-    derivable = _reach({}, steps, upward=True)
+    derivable = _derivable(steps)
     steps = _confine_to_derivable(owner, steps, derivable)
-    regions = _reach({GOAL.symbol: derivable[GOAL.symbol]}, steps, upward=False)
+    needed = _needed(steps, derivable[GOAL.symbol])
+    regions: Regions = {
+        item: reduce(Zone.hull, zones) for item, zones in needed.items() if isinstance(item, Item)
+    }
     steps = [live for step in steps if (live := step.within(regions, (step.conclusion, *step.premises)))]
     steps = list(_mark_overlaps(_in_dependency_order(owner, steps)))
     return Program(
         rules,
         parts,
         regions,
+        usable={part: needed.get(part, []) for part in parts.values()},
         steps=tuple(step for step in steps if step.conclusion.symbol is not GOAL.symbol),
         goal_steps=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
     )
@@ -146,33 +152,62 @@ def _step(owner: type, name: str, rule: Rule) -> Step:
     return Step(name, conclusion, tuple(premises), zone)
 
 
-def _reach(regions: Regions, steps: list[Step], upward: bool) -> Regions:
-    """Grow the items' regions to a fixed point: from premises to conclusions, or the other way."""
+def _derivable(steps: list[Step]) -> Regions:
+    """Grow a region for each item from the axioms up, to a fixed point."""
+    regions: Regions = {}
     while True:
         before = dict(regions)
         for step in steps:
-            sources, targets = step.premises, (step.conclusion,)
-            live = step.within(regions, sources if upward else targets)
-            for atom in targets if upward else sources:
-                if live and isinstance(atom.symbol, Item):
-                    reached = live.zone.project(atom.indices).widened(WIDEST_BOUND)
-                    regions[atom.symbol] = reached.hull(regions.get(atom.symbol, reached))
+            if live := step.within(regions, step.premises):
+                reached = live.zone.project(step.conclusion.indices).widened(WIDEST_BOUND)
+                regions[step.conclusion.symbol] = reached.hull(regions.get(step.conclusion.symbol, reached))
         if regions == before:
             return regions
 
 
+def _needed(steps: list[Step], goal: Zone) -> dict[Symbol, list[Zone]]:
+    """The entries of each item and part that lead to the goal, as a union of zones.
+
+    One hull would not do: the root's items and the words' span entries that belong to neither.
+    """
+    needed: dict[Symbol, list[Zone]] = {}
+    agenda = deque([(GOAL.symbol, goal)])
+    while agenda:
+        symbol, zone = agenda.popleft()
+        known = needed.get(symbol, [])
+        if not any(each.covers(zone) for each in known):
+            needed[symbol] = [*(each for each in known if not zone.covers(each)), zone]
+            for step in steps:
+                if step.conclusion.symbol is symbol and (
+                    live := step.within({symbol: zone}, [step.conclusion])
+                ):
+                    for atom in step.premises:
+                        read = live.zone.project(atom.indices)
+                        agenda.append(
+                            (
+                                atom.symbol,
+                                read if isinstance(atom.symbol, Part) else read.widened(WIDEST_BOUND),
+                            )
+                        )
+    return needed
+
+
 def _confine_to_derivable(owner: type, steps: list[Step], derivable: Regions) -> list[Step]:
-    concluded = {step.conclusion.symbol for step in steps}
-    for available in (concluded, derivable):  # Blame an item with no rule before those that wait for it.
-        for step in steps:
-            for atom in step.premises:
-                if isinstance(atom.symbol, Item) and atom.symbol not in available:
-                    raise rule_error(owner, step.name, f"the item {atom.symbol.name} is never derived")
-    confined = [step.within(derivable, step.premises) for step in steps]
-    if None in confined:
-        name = steps[confined.index(None)].name
-        raise rule_error(owner, name, "the entries that it reads are never derived")
-    return [step for step in confined if step]
+    confined = {step: step.within(derivable, step.premises) for step in steps}
+    concluded, faults = {step.conclusion.symbol for step in steps}, []
+    for step in (step for step in steps if confined[step] is None):
+        # One fault starves the rules downstream, so rank them to blame the cause.
+        missing = [
+            a.symbol for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in derivable
+        ]
+        faults += [
+            (2 * (item in concluded), step.name, f"the item {item.name} is never derived") for item in missing
+        ]
+        if not missing:
+            faults.append((1, step.name, "the entries that it reads are never derived"))
+    if faults:
+        raise rule_error(owner, *min(faults)[1:])
+    return [step for step in confined.values() if step]
 
 
 def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
@@ -202,9 +237,9 @@ def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
 
 
 def _mark_overlaps(steps: list[Step]) -> Iterator[Step]:
+    """Sentences of several lengths share a batch, so two steps overlap even if never at one length."""
     for position, step in enumerate(steps):
         item = step.conclusion.symbol
-        written = [
-            s.zone.project(s.conclusion.indices) for s in steps[:position] if s.conclusion.symbol is item
-        ]
+        earlier = (each for each in steps[:position] if each.conclusion.symbol is item)
+        written = (each.zone.project(each.conclusion.indices).at_any_length() for each in earlier)
         yield replace(step, accumulates=any(step.within({item: zone}, [step.conclusion]) for zone in written))

@@ -52,6 +52,9 @@ class Zone:
             if x != y and bound < math.inf:
                 yield Inequality(named[x], named[y] + int(bound))
 
+    def covers(self, other: Zone) -> bool:
+        return all(bound >= other.bounds[pair] for pair, bound in self.bounds.items())
+
     def hull(self, other: Zone) -> Zone:
         """The smallest zone that holds both."""
         return Zone(
@@ -62,6 +65,11 @@ class Zone:
         """Without the bounds above `limit`, so that a zone cannot grow for ever."""
         return Zone(self.variables, {pair: b if b <= limit else math.inf for pair, b in self.bounds.items()})
 
+    def at_any_length(self) -> Zone:
+        return Zone(
+            self.variables, {pair: math.inf if LENGTH in pair else b for pair, b in self.bounds.items()}
+        )
+
     def limits(self, variable: str, known: Sequence[str]) -> tuple[list[Index], list[Index]]:
         """The lower and the upper limits of a variable, given values in the zone for `known`."""
         lower = self._essential([(x, variable) for x in known])
@@ -71,7 +79,9 @@ class Zone:
             [Index(x, int(self.bounds[variable, x])) for _, x in upper],
         )
 
-    def outer_limits(self, variables: Sequence[str]) -> tuple[list[tuple[str, Index]], list[tuple[str, Index]]]:
+    def outer_limits(
+        self, variables: Sequence[str]
+    ) -> tuple[list[tuple[str, Index]], list[tuple[str, Index]]]:
         """The limits that 0 and n set on some variables, given that these are right among themselves."""
         lower = self._essential([(end, x) for end in ENDS for x in variables])
         upper = self._essential([(x, end) for end in ENDS for x in variables])
@@ -81,11 +91,14 @@ class Zone:
         )
 
     def _essential(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Without the bounds that follow from another of them. Of two that are equivalent, the later stays."""
+        """Without the bounds that follow from another. Of two equivalent ones, the later stays."""
         bounds = self.bounds
         kept = [pair for pair in pairs if bounds[pair] < math.inf]
         for x, y in list(kept):
-            if any((a, b) != (x, y) and bounds[x, a] + bounds[a, b] + bounds[b, y] <= bounds[x, y] for a, b in kept):
+            if any(
+                (a, b) != (x, y) and bounds[x, a] + bounds[a, b] + bounds[b, y] <= bounds[x, y]
+                for a, b in kept
+            ):
                 kept.remove((x, y))
         return kept
 

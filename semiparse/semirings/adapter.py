@@ -23,7 +23,7 @@ def as_semiring(given: Any) -> Semiring:
 
 
 class TorchStructSemiring(Semiring):
-    """A semiring of torch-struct 0.5, whose values have their components first and are summed over the last axis."""
+    """A semiring of torch-struct 0.5, which puts components first and sums over the last axis."""
 
     def __init__(self, foreign: Any) -> None:
         self.foreign = foreign

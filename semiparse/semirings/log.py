@@ -20,13 +20,13 @@ class LogSemiring(Semiring):
     zero = -math.inf
     one = 0.0
 
-    def __init__(self, temperature: float = 1.0) -> None:
+    def __init__(self, temperature: float | Tensor = 1.0) -> None:
         if not 0 < temperature < math.inf:
             raise ValueError(f"the temperature must be positive and finite, not {temperature}")
         self.temperature = temperature
 
     def lift(self, scores: Tensor, part: str) -> Tensor:
-        return scores if self.temperature == 1 else scores / self.temperature
+        return _scaled(scores, 1 / self.temperature)
 
     def times(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
@@ -35,7 +35,13 @@ class LogSemiring(Semiring):
         return logsumexp(values)
 
     def lower(self, values: Tensor) -> Tensor:
-        return values if self.temperature == 1 else values * self.temperature
+        return _scaled(values, self.temperature)
+
+
+def _scaled(values: Tensor, factor: float | Tensor) -> Tensor:
+    if isinstance(factor, Tensor):  # Its gradient must not meet -inf.
+        return (values.nan_to_num(0, 0, 0) * factor).where(values.isfinite(), values)
+    return values if factor == 1 else values * factor
 
 
 def logsumexp(values: Tensor) -> Tensor:

@@ -114,10 +114,10 @@ class Structure(StructureCore):
 
     def score(self, heads: Any) -> Tensor:
         """(..., B) the score of each tree, and -inf for anything that is no tree of the structure."""
-        return self._score(self._read_trees(heads), self._problem())
+        return self._score(self._read_trees(heads), self._problem(parsing=False))
 
     def log_prob(self, heads: Any) -> Tensor:
-        """(..., B) the log-probability of each tree, and -inf for anything that is no tree of the structure."""
+        """(..., B) the log-probability of each tree, and -inf for what is no tree of the structure."""
         return self._normalised(self.score(heads))
 
     def parts(self, heads: Any) -> Scores:
@@ -126,7 +126,7 @@ class Structure(StructureCore):
         return self._indicators(given.entries, given.shape)
 
     def entries(self, heads: Any) -> dict[str, Tensor]:
-        """For each part the rows of `parts(heads)[name].nonzero()`, in any order, without the dense tensor."""
+        """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors."""
         given, rows = self._read_valid_trees(heads, samples=True, blanks=True), {}
         for name in self.part_names:
             tree, slot = np.nonzero(given.entries[name] >= 0)
@@ -181,7 +181,7 @@ class Structure(StructureCore):
         )
 
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
-        """Each item by name, (B, N, ...) and indexed as in the rules, with the semiring's zero where unused."""
+        """Each item by name, (B, N, ...), indexed as in the rules, and the semiring's zero if unused."""
         self._require_pytorch("chart")
         return pytorch.chart(self._problem(), as_semiring(semiring))
 

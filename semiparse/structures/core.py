@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from semiparse.backends import compiled, pytorch
-from semiparse.backends.problem import Backend, Hamming, Problem
+from semiparse.backends.problem import Backend, Hamming, Problem, require_bytes
 from semiparse.deduction import Rule
-from semiparse.deduction.reading import parts_of, rules_of
+from semiparse.deduction.reading import Rules, parts_of, rules_of
 from semiparse.deduction.schedule import Program, program_of
 from semiparse.entries import Entries, from_indicators, to_indicators
 from semiparse.scores import Scores
@@ -68,6 +67,7 @@ class StructureCore:
         like = next(iter(self._given.values()))
         self._batch_size, self._size, self._device = len(like), like.shape[1], like.device
         self._lengths = inputs.checked_lengths(lengths, self._batch_size, self._size)
+        self._longest = int(self._lengths.max(initial=1))
         # Changes wait for a query, so that they are made in its autograd mode.
         self._edits: tuple[Edit, ...] = ()
         self._hamming: Hamming | None = None
@@ -78,7 +78,7 @@ class StructureCore:
     @classmethod
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
         """The rules in force, by name."""
-        return dict(rules_of(cls, multiroot))
+        return Rules(rules_of(cls, multiroot))
 
     @property
     def lengths(self) -> Tensor:
@@ -88,7 +88,7 @@ class StructureCore:
     @property
     def scores(self) -> Scores:
         """The scores in force, after any `condition` or `loss_augmented`."""
-        return self._public(self._problem().with_cost_added().scores)
+        return self._public(self._problem(parsing=False).with_cost_added().scores)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._public(self._given)}, multiroot={self.multiroot})"
@@ -101,16 +101,21 @@ class StructureCore:
     def _engine(self) -> Backend:
         return cast(Backend, compiled if self.backend != "torch" and self._device.type == "cpu" else pytorch)
 
-    def _problem(self) -> Problem:
-        dtype = inputs.working_dtype(self._given)
-        scores = {name: self._given[name].to(dtype) for name in self._program.parts}
+    def _problem(self, parsing: bool = True) -> Problem:
+        """If it is for `parsing`, charts that cannot fit are refused before any score is copied."""
+        program, dtype = self._program, inputs.working_dtype(self._given)
+        if parsing:
+            entries = self._engine.chart_entries(program, self._longest, self._batch_size)
+            require_bytes(entries * dtype.itemsize, self.max_bytes, self._lengths)
+        given = ((name, self._given[name]) for name in program.parts)
+        scores = {name: part if part.dtype == dtype else part.to(dtype) for name, part in given}
         for edit in self._edits:
             scores = edit(scores)
-        return Problem(self._program, scores, self._lengths, self.max_bytes, self._hamming)
+        return Problem(program, scores, self._lengths, self.max_bytes, self._hamming)
 
     def _changed(self, **attributes: Any) -> Self:
-        twin = copy.copy(self)
-        vars(twin).update(attributes, _cache={})
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self) | attributes, _cache={})
         return twin
 
     def _public(self, by_part: Mapping[str, Any]) -> Scores:
@@ -118,10 +123,12 @@ class StructureCore:
         return Scores({name: by_part[name] for name in self.part_names})
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.as_tensor(array, device=self._device)
 
     def _indicators(self, entries: Entries, shape: tuple[int, ...]) -> Scores:
-        dense = to_indicators({name: entries[name] for name in self.part_names}, self._problem().scores)
+        dense = to_indicators(
+            {name: entries[name] for name in self.part_names}, self._problem(parsing=False).scores
+        )
         return Scores({name: part.view(*shape, *part.shape[1:]) for name, part in dense.items()})
 
     def _write_trees(self, entries: Entries, shape: tuple[int, ...]) -> Any:

@@ -17,7 +17,7 @@ from semiparse.structures import inputs
 from semiparse.structures.base import Structure
 from semiparse.structures.core import GivenTrees
 from semiparse.structures.lazy import lazy
-from semiparse.trees import UNKNOWN, Array, Trees, heads_from_arcs, heads_from_spans, is_projective
+from semiparse.trees import UNKNOWN, Array, analyse, heads_from_arcs, heads_from_spans
 
 
 class DependencyStructure(Structure):
@@ -115,25 +115,17 @@ class DependencyStructure(Structure):
 
     def _read_trees(self, trees: Any) -> GivenTrees:
         heads, shape = self._read_heads(trees)
-        self._refuse(
-            (heads == UNKNOWN).any(axis=1), "has UNKNOWN heads, which only log_prob and condition accept"
-        )
-        lengths = np.resize(self._lengths, len(heads))
-        in_range = (heads >= 0) & (heads <= lengths[:, None])
-        view = Trees(np.where(in_range, heads, -1))
-        valid = (in_range.sum(axis=1) == lengths) & is_projective(view)
-        if not self.multiroot:
-            valid &= (heads == 0).sum(axis=1) == 1
-        if not valid.all():
-            view = Trees(np.where(valid[:, None], heads, -1))
-        entries = {}
-        for name, part in self._program.parts.items():
-            if part.entries is None:
-                raise ValueError(
-                    f"the part {name!r} must say which entries a tree contains: give Part its `entries`"
-                )
-            entries[name] = flatten([np.asarray(index) for index in part.entries(view)], self._size)
-        return self._checked(GivenTrees(shape, entries, valid, blank=(heads == -1).all(axis=1)))
+        view, valid = analyse(heads, self._lengths, self.multiroot)
+        blank = ~valid
+        if blank.any():
+            self._refuse(
+                (heads == UNKNOWN).any(axis=1), "has UNKNOWN heads, which only log_prob and condition accept"
+            )
+            blank = (heads == -1).all(axis=1)
+        entries = {
+            name: flatten(part.entries_in(view), self._size) for name, part in self._program.parts.items()
+        }
+        return self._checked(GivenTrees(shape, entries, valid, blank))
 
     def _read_heads(self, given: Any) -> tuple[Array, tuple[int, ...]]:
         """(trees, N) with -1 at the root and in padding, and the leading axes that it had."""

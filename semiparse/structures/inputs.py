@@ -43,7 +43,8 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
         if shape[:2] != first.shape[:2]:
             wanted = (len(first), *[first.shape[1]] * part.rank)
             raise ValueError(
-                f"part {name!r} has shape {shape}, but must be {_shape(part)} = {wanted} to match {first_name!r}"
+                f"part {name!r} has shape {shape}, but must be {_shape(part)} = {wanted} "
+                f"to match {first_name!r}"
             )
         if tensor.device != first.device:
             raise ValueError(f"part {name!r} is on {tensor.device}, but {first_name!r} is on {first.device}")

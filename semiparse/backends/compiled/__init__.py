@@ -9,7 +9,9 @@ from torch import Tensor
 
 from semiparse.backends import pytorch
 from semiparse.backends.compiled import launch, sweeps
+from semiparse.backends.compiled.layout import layout_of, records
 from semiparse.backends.problem import Derivations, Problem
+from semiparse.deduction.schedule import Program
 from semiparse.semirings import (
     CountingSemiring,
     KBestSemiring,
@@ -43,6 +45,11 @@ def evaluate(problem: Problem, semiring: Semiring) -> Tensor:
     return semiring.lower(
         log_partition(lifted) if isinstance(semiring, LogSemiring) else best_scores(lifted, 1)[0]
     )
+
+
+def chart_entries(program: Program, longest: int, batch_size: int) -> int:
+    """One chart will do, whatever the batch."""
+    return int(records(layout_of(program), longest)[-1, 0, 1])
 
 
 def best_trees(problem: Problem, k: int) -> Derivations:

@@ -81,7 +81,16 @@ def trees(sampling: bool, ranking: bool, charged: bool) -> Driver:
                     filled[part] += 1
         return True
 
-    def run(batch: Any, functions: Any, chart: Any, results: Any, hamming: Any, scratch: Any, ranks: Any, seeds: Any) -> bool:
+    def run(
+        batch: Any,
+        functions: Any,
+        chart: Any,
+        results: Any,
+        hamming: Any,
+        scratch: Any,
+        ranks: Any,
+        seeds: Any,
+    ) -> bool:
         (queue, order, records), (values, entries), (gold, costs, bits) = batch, results, hamming
         while True:
             ticket = take_ticket(queue)
@@ -143,7 +152,9 @@ def _follow_route(ranks: Any, rank: int, step: int, terms: Any, count: int, gree
     """The option that a route takes at this step. Past its branch point, each other option is ranked."""
     regrets, branches, routes = ranks  # A branch is a parent's rank, a step and the option taken there.
     if step <= branches[rank, 1]:
-        routes[rank, step] = branches[rank, 2] if step == branches[rank, 1] else routes[branches[rank, 0], step]
+        routes[rank, step] = (
+            branches[rank, 2] if step == branches[rank, 1] else routes[branches[rank, 0], step]
+        )
         return routes[rank, step]
     for option in range(count):
         regret, place = regrets[rank] + (terms[greedy] - terms[option]), len(regrets) - 1
@@ -153,6 +164,11 @@ def _follow_route(ranks: Any, rank: int, step: int, terms: Any, count: int, gree
                 for column in range(3):
                     branches[place, column] = branches[place - 1, column]
                 place -= 1
-            regrets[place], branches[place, 0], branches[place, 1], branches[place, 2] = regret, rank, step, option
+            regrets[place], branches[place, 0], branches[place, 1], branches[place, 2] = (
+                regret,
+                rank,
+                step,
+                option,
+            )
     routes[rank, step] = greedy
     return greedy

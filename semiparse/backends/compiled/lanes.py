@@ -72,10 +72,14 @@ def gather(builder: Any, table: list[Any], indices: list[Any], first: Any, last:
 
 
 @gives_nothing
-def scatter(builder: Any, table: list[Any], indices: list[Any], first: Any, last: Any, values: Vector) -> None:
+def scatter(
+    builder: Any, table: list[Any], indices: list[Any], first: Any, last: Any, values: Vector
+) -> None:
     """Add to what `gather` would read. Lanes outside first..last must hold 0."""
     for lane, target in enumerate(_strided(builder, table, indices, first, last)):
-        builder.store(builder.fadd(builder.load(target), builder.extract_element(values.value, INT32(lane))), target)
+        builder.store(
+            builder.fadd(builder.load(target), builder.extract_element(values.value, INT32(lane))), target
+        )
 
 
 # Arithmetic
@@ -102,10 +106,14 @@ def maximum(builder: Any, a: Vector, b: Vector) -> Vector:
     return a.maximum(b)
 
 
-def _charge(builder: Any, scores: Vector, cost: Any, bits: Any, table: list[Any], indices: list[Any]) -> Vector:
+def _charge(
+    builder: Any, scores: Vector, cost: Any, bits: Any, table: list[Any], indices: list[Any]
+) -> Vector:
     """Add the cost in each lane whose gold bit is not set."""
     position = builder.add(table[0], offset(builder, table, indices))
-    word = builder.load(builder.bitcast(builder.gep(bits, [builder.lshr(position, INT64(3))]), INT32.as_pointer()), align=1)
+    word = builder.load(
+        builder.bitcast(builder.gep(bits, [builder.lshr(position, INT64(3))]), INT32.as_pointer()), align=1
+    )
     word = builder.lshr(word, builder.trunc(builder.and_(position, INT64(7)), INT32))
     own_bits = vector_of(INT32)([1 << lane for lane in range(LANES)])
     gold = builder.icmp_signed("==", builder.and_(broadcast(builder, word), own_bits), own_bits)

@@ -15,7 +15,7 @@ from semiparse.backends.compiled.layout import VALUE, Layout, layout_of, records
 from semiparse.backends.compiled.options import arity, most_options, options
 from semiparse.backends.compiled.source import Source
 from semiparse.backends.compiled.threads import share_work
-from semiparse.backends.problem import Derivations, Problem
+from semiparse.backends.problem import Derivations, Problem, require_bytes
 from semiparse.entries import stack
 from semiparse.trees import Array
 
@@ -40,10 +40,12 @@ class Launch:
         by_length = records(self.layout, int(self.lengths.max(initial=1)))
         self.longest, self.chart_size, self.gold_bits = by_length[-1, 0, :3].tolist()
         needed = charts * self.chart_size * self.dtype.itemsize
-        problem.require_bytes(needed)
+        require_bytes(needed, problem.max_bytes, self.lengths)
         self.threads = min(torch.get_num_threads(), len(self.lengths), problem.max_bytes // needed)
         if self.threads > 1:
-            work = int((self.lengths**problem.program.time_degree).sum()) * (4 if algebra is sweeps.LOG else 1)
+            work = int((self.lengths**problem.program.time_degree).sum()) * (
+                4 if algebra is sweeps.LOG else 1
+            )
             self.threads = min(self.threads, work // WORK_PER_THREAD)
         self.records = by_length[self.lengths]
         self.scores = [part.resolve_neg() for part in problem.scores.values()]
@@ -63,8 +65,10 @@ class Launch:
         rows[:] = [table + [0] * (self.layout.columns - len(table)) for table in tables]
         rows[:, :, 0] += np.arange(len(rows))[:, None] * (np.array(steps) * self.dtype.itemsize)
 
-    def run(self, driver: str, settings: tuple[bool, ...], second: int, arguments: Callable[[], tuple[Any, ...]]) -> bool:
-        """`second` is the address of the function that follows `inside`. Each thread gets its own `arguments()`."""
+    def run(
+        self, driver: str, settings: tuple[bool, ...], second: int, arguments: Callable[[], tuple[Any, ...]]
+    ) -> bool:
+        """`second` is the address of the function after `inside`. Each thread calls `arguments`."""
         batch = np.zeros(1, np.int64), np.argsort(-self.lengths), self.records  # Longest first.
 
         def all_arguments() -> tuple[Any, ...]:
@@ -78,11 +82,16 @@ class Launch:
         return share_work(lambda: _drivers[key](*all_arguments()), self.threads)
 
 
-def totals(problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False) -> tuple[Tensor, list[Tensor]]:
+def totals(
+    problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False
+) -> tuple[Tensor, list[Tensor]]:
     """The goal's value for each sentence and, in the log semiring if wanted, its gradient for each part."""
     launch = Launch(problem, algebra, charts=1 + with_gradient)
     values, size = np.empty(len(problem.lengths), launch.dtype), problem.like.shape[1]
-    gradients = [part.new_empty(part.shape) for part in launch.scores] if with_gradient else []
+    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
+    gradients = [
+        torch.from_numpy(np.empty(part.shape, launch.dtype)) for part in launch.scores if with_gradient
+    ]
     launch.describe(gradients)
     outside = _address(launch.dtype, sweeps.outside, launch.layout) if with_gradient else 0
     flow_size = launch.chart_size * with_gradient
@@ -104,8 +113,17 @@ def trees(problem: Problem, count: int, seeds: Array | None = None) -> Derivatio
     def arguments() -> tuple[Any, ...]:
         steps = 2 * room * len(program.regions)
         hamming = gold, costs, np.zeros(launch.gold_bits // 8 + 4 if charged else 0, np.uint8)
-        scratch = np.empty(most), np.empty((most, children), np.int64), np.empty(steps * children, np.int64), np.empty(parts, np.int64)
-        ranks = (np.empty(count), np.empty((count, 3), np.int64), np.empty((count, steps), np.int64)) if ranking else None
+        scratch = (
+            np.empty(most),
+            np.empty((most, children), np.int64),
+            np.empty(steps * children, np.int64),
+            np.empty(parts, np.int64),
+        )
+        ranks = (
+            (np.empty(count), np.empty((count, 3), np.int64), np.empty((count, steps), np.int64))
+            if ranking
+            else None
+        )
         return (values, entries), hamming, scratch, ranks, seeds
 
     room = launch.longest  # Usually a tree has at most one entry of a part for each word.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache, lru_cache
 
 from semiparse.backends.compiled.layout import Layout
 from semiparse.backends.compiled.source import Source, code, indices, length_conditions, plus
@@ -12,11 +13,13 @@ from semiparse.deduction.schedule import PINNED, Program, Step
 from semiparse.deduction.zones import ENDS
 
 
+@cache
 def arity(program: Program) -> int:
     """The most premises of any rule."""
     return max(len(step.premises) for step in program.all_steps)
 
 
+@lru_cache(maxsize=256)
 def most_options(program: Program, n: int) -> int:
     options: Counter[Symbol] = Counter()
     for step in program.all_steps:

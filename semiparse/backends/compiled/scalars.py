@@ -60,6 +60,19 @@ def fill(builder: Any, memory: Any, count: Any, number: Any) -> None:
         builder.store(value, builder.gep(memory, [loop.index]))
 
 
+@gives_nothing
+def prefetch(builder: Any, table: list[Any], indices: list[Any], last: Any) -> None:
+    """Ask for the cache lines from an entry up to where the last index is `last`."""
+    kind = ir.FunctionType(ir.VoidType(), [table[0].type, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading, into_every_level, data = INT32(0), INT32(3), INT32(1)
+    with cgutils.for_range_slice(builder, indices[-1], builder.add(last, INT64(16)), INT64(16)) as (index, _):
+        index = builder.select(builder.icmp_signed("<", index, last), index, last)
+        builder.call(
+            function, [address(builder, table, [*indices[:-1], index]), for_reading, into_every_level, data]
+        )
+
+
 @gives_integer
 def smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
@@ -83,7 +96,9 @@ def call(typing_context: Any, function: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kinds, convention = tuple(arguments), context.call_conv
         callee = builder.inttoptr(values[0], convention.get_function_type(types.int64, kinds).as_pointer())
-        return convention.call_function(builder, callee, types.int64, kinds, cgutils.unpack_tuple(builder, values[1]))[1]
+        return convention.call_function(
+            builder, callee, types.int64, kinds, cgutils.unpack_tuple(builder, values[1])
+        )[1]
 
     return types.int64(function, arguments), generate
 
@@ -94,7 +109,9 @@ def call(typing_context: Any, function: Any, arguments: Any) -> Any:
 @gives_integer
 def item_node(builder: Any, indices: list[Any], number: Any) -> Any:
     for axis, index in enumerate(indices):
-        number = builder.add(number, builder.shl(index, INT64(SYMBOL_BITS + INDEX_BITS // len(indices) * axis)))
+        number = builder.add(
+            number, builder.shl(index, INT64(SYMBOL_BITS + INDEX_BITS // len(indices) * axis))
+        )
     return number
 
 

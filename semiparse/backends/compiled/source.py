@@ -61,7 +61,9 @@ class Source:
         symbol, name = atom.symbol, f"{prefix}_of_{atom.symbol.name}"
         if isinstance(symbol, Part) and role != GOLD:
             start = "reinterpret(chart, {})"  # The base is an address.
-        base, *strides = (self.field(self.layout.row(symbol, role), column) for column in range(symbol.rank + 1))
+        base, *strides = (
+            self.field(self.layout.row(symbol, role), column) for column in range(symbol.rank + 1)
+        )
         self._tables[name] = ", ".join([start.format(base), *strides])
         return f"{name}, {indices(atom)}"
 

@@ -16,6 +16,7 @@ from semiparse.backends.compiled.source import Source, code, extreme, length_con
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.schedule import Step
+from semiparse.deduction.zones import ENDS
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ CHARGED_MAX = replace(MAX, charged=True)
 LOG = replace(MAX, include="log_include", start="log_start(one)", finish="log_finish({})")
 REAL = Algebra(0.0, 1.0, times="multiply", include="add")
 
+PREFETCHED_ENTRIES = 2**21  # A larger part would leave the cache again before it was read.
+
 Active = tuple[str, str]  # The first and the last lane at work.
 
 
@@ -46,6 +49,7 @@ def inside(layout: Layout, algebra: Algebra) -> Source:
     """A function that fills the chart."""
     source = Source(layout, "inside", "costs", "bits")
     source.add(f"fill(chart, {source.field(0, 1)}, {algebra.zero})")
+    _prefetch_large_parts(source)
     sweep = Sweep(source, algebra)
     sweep.over_chart(sweep.derive, backward=False)
     return source
@@ -101,7 +105,11 @@ class Sweep:
     def distribute(self, step: Step, lanes: Active) -> None:
         source, nothing = self.source, "one"  # The log semiring's one is the number 0.
         source.add(f"weight = only(load({source.flow(step.conclusion)}), {', '.join(lanes)}, {nothing})")
-        rivals = [other for other in self.layout.program.all_steps if other.conclusion.symbol is step.conclusion.symbol]
+        rivals = [
+            other
+            for other in self.layout.program.all_steps
+            if other.conclusion.symbol is step.conclusion.symbol
+        ]
         if not step.inner and not any(other.accumulates for other in rivals):
             source.add("passed = weight")
         else:
@@ -112,7 +120,9 @@ class Sweep:
             )
             with source.scope():
                 inner_lanes = self._open_terms(step, lanes)
-                weight = "weight" if inner_lanes == lanes else f"only(weight, {', '.join(inner_lanes)}, {nothing})"
+                weight = (
+                    "weight" if inner_lanes == lanes else f"only(weight, {', '.join(inner_lanes)}, {nothing})"
+                )
                 term = LOG.product([*(self._read(atom, inner_lanes) for atom in step.inner), "outer"])
                 source.add(f"portion = share({weight}, {term}, total)", "passed = add(passed, portion)")
                 source.add(*(self._credit(atom, "portion", inner_lanes) for atom in step.inner))
@@ -127,10 +137,15 @@ class Sweep:
             distance[end.name] = plus("width", start.offset - end.offset)
         for x in step.conclusion.variables:
             if x not in distance:
-                lower, upper = ([plus(distance[i.name], i.offset) for i in side] for side in zone.limits(x, list(distance)))
+                lower, upper = (
+                    [plus(distance[i.name], i.offset) for i in side]
+                    for side in zone.limits(x, list(distance))
+                )
                 source.loop(f"to_{x}", lower or ["-n"], upper or ["n"])
                 distance[x] = f"to_{x}"
-        lower, upper = ([minus(code(i), distance[x]) for x, i in side] for side in zone.outer_limits(list(distance)))
+        lower, upper = (
+            [minus(code(i), distance[x]) for x, i in side] for side in zone.outer_limits(list(distance))
+        )
         source.add(f"stop = {extreme('smaller', upper)}")
         source.open(f"for {start.name}_ in range({extreme('larger', lower)}, stop + 1, {LANES})")
         source.add(*(f"{x}_ = {start.name}_ + {distance[x]}" for x in distance if x != start.name))
@@ -143,10 +158,15 @@ class Sweep:
             (first, last), (lower, upper), variable = lanes, step.limits(x), code(Index(x))
             self.source.loop(
                 variable,
-                [code(i) if i.is_variable else minus(code(i), f"smaller({last}, {LANES - 1})") for i in lower],
+                [
+                    code(i) if i.is_variable else minus(code(i), f"smaller({last}, {LANES - 1})")
+                    for i in lower
+                ],
                 [code(i) if i.is_variable else minus(code(i), first) for i in upper],
             )
-            below, above = ([minus(code(i), variable) for i in side if not i.is_variable] for side in (lower, upper))
+            below, above = (
+                [minus(code(i), variable) for i in side if not i.is_variable] for side in (lower, upper)
+            )
             lanes = extreme("larger", [first, *below]), extreme("smaller", [last, *above])
         return lanes
 
@@ -160,6 +180,25 @@ class Sweep:
         if isinstance(atom.symbol, Part):
             return f"scatter({self.source.flow(atom)}, {', '.join(lanes)}, {amount})"
         return f"increase({self.source.flow(atom)}, {amount})"
+
+
+def _prefetch_large_parts(source: Source) -> None:
+    """A sweep hops about an n³ tensor and would wait for each cache line. In memory order they stream."""
+    for step in source.layout.steps:
+        for atom in (
+            each for each in step.premises if isinstance(each.symbol, Part) and each.symbol.rank > 2
+        ):
+            part, zone = atom.symbol, step.zone.project(atom.indices)
+            entry = Atom(part, tuple(map(Index, zone.variables)))
+            with source.scope():
+                source.open(f"if n <= {round(PREFETCHED_ENTRIES ** (1 / part.rank))}")
+                for axis, index in enumerate(entry.indices):
+                    limits = zone.limits(index.name, (*ENDS, *zone.variables[:axis]))
+                    lower, upper = (list(map(code, side)) for side in limits)
+                    if axis < part.rank - 1:
+                        source.loop(code(index), lower, upper)
+                source.add(f"{code(index)} = {extreme('larger', lower)}")
+                source.add(f"prefetch({source.value(entry)}, {extreme('smaller', upper)})")
 
 
 def _width_conditions(step: Step) -> Iterator[str]:

@@ -13,7 +13,7 @@ from einops import repeat
 from torch import Tensor
 
 from semiparse.backends.problem import Derivations, Problem
-from semiparse.backends.pytorch.inside import Chart, chart_bytes
+from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.entries import from_indicators, stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
 from semiparse.semirings.sampling import SamplingSemiring
@@ -53,7 +53,8 @@ def best_trees(problem: Problem, k: int) -> Derivations:
 
 def sample(problem: Problem, count: int, generator: torch.Generator | None) -> Derivations:
     problem = problem.with_cost_added()
-    at_once = max(1, min(SAMPLING_BYTES, problem.max_bytes) // max(chart_bytes(problem), 1))
+    entries = chart_entries(problem.program, problem.like.shape[1] - 1, len(problem.lengths) or 1)
+    at_once = max(1, min(SAMPLING_BYTES, problem.max_bytes) // (entries * problem.like.element_size()))
     drawn = []
     for done in range(0, count, at_once):
         copies = min(at_once, count - done)

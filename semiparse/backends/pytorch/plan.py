@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.backends.pytorch.tables import Reads
 from semiparse.deduction.indices import LENGTH, ORIGIN
 from semiparse.deduction.language import Atom, Symbol
 from semiparse.deduction.schedule import Program, Step
 from semiparse.deduction.zones import Zone
-from semiparse.trees import Array
+from semiparse.trees import Array, Flags
 
+T = TypeVar("T")
 LARGEST_KEPT_PLAN = 2**22  # In size ** time_degree. A larger plan is made as it is used, and not kept.
 
 
@@ -27,10 +30,12 @@ class Lengths:
     least: Tensor
     most: Tensor | None
 
-    def admit(self, lengths: Tensor) -> Tensor:
-        """(..., B) bool."""
-        admitted = self.least[..., None] <= lengths
-        return admitted if self.most is None else admitted & (lengths <= self.most[..., None])
+    def admit(self, lengths: Tensor, batch_first: bool = False) -> Tensor:
+        """(..., B) or (B, ...) bool."""
+        axis = 0 if batch_first else -1
+        lengths = lengths.view(-1, *[1] * self.least.ndim) if batch_first else lengths
+        admitted = self.least.unsqueeze(axis) <= lengths
+        return admitted if self.most is None else admitted & (lengths <= self.most.unsqueeze(axis))
 
 
 @dataclass(frozen=True)
@@ -39,35 +44,36 @@ class Move:
 
     step: Step
     conclusion: Tensor  # C
-    inner: tuple[Tensor, ...]  # K, C for each premise under the sum
-    outer: tuple[Tensor, ...]  # C for each of the others
+    reads: Reads  # K, C rows for each inner premise; C for each outer one; the conclusion if it accumulates
     terms: Lengths | None  # K, C; None if every term counts wherever its cell does
     cells: Lengths  # C
     always: bool  # Every cell counts in a sentence of full length.
 
 
-def moves(program: Program, size: int, device: torch.device) -> Iterable[Move]:
-    small = size**program.time_degree <= LARGEST_KEPT_PLAN
-    return _kept_moves(program, size, device) if small else _moves(program, size, device)
+def _kept_if_small(
+    make: Callable[[Program, int, torch.device], Iterator[T]],
+) -> Callable[[Program, int, torch.device], Iterable[T]]:
+    @lru_cache(maxsize=64)
+    def kept(program: Program, size: int, device: torch.device) -> tuple[T, ...]:
+        with torch.inference_mode(False):  # Autograd may save these tensors.
+            return tuple(make(program, size, device))
+
+    def get(program: Program, size: int, device: torch.device) -> Iterable[T]:
+        return (kept if size**program.time_degree <= LARGEST_KEPT_PLAN else make)(program, size, device)
+
+    return get
 
 
-@lru_cache(maxsize=64)
-def _kept_moves(program: Program, size: int, device: torch.device) -> tuple[Move, ...]:
-    with torch.inference_mode(False):  # Autograd will save these tensors.
-        return tuple(_moves(program, size, device))
+@_kept_if_small
+def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[Symbol, Lengths]]:
+    """For each usable zone of each part, the lengths at which each entry lies in it."""
+    for part, zones in program.usable.items():
+        for zone in zones:
+            yield part, _lengths(zone, *_grid(zone, zone.variables, size), device)
 
 
-def readable(program: Program, part: Symbol, size: int, device: torch.device) -> Iterator[Lengths]:
-    """For each place where the rules read a part, the lengths at which they read each of its entries."""
-    for step in program.all_steps:
-        for atom in step.premises:
-            if atom.symbol is part:
-                zone = step.zone.project(atom.indices)
-                values, inside = _grid(zone, zone.variables, size)
-                yield _lengths(zone, values, inside, device)
-
-
-def _moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
+@_kept_if_small
+def moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
     cells = {step: _cells_by_width(step, size) for step in program.all_steps}
     schedule = [(step, width) for width in range(size) for step in program.steps]
     for step, width in schedule + [(step, 0) for step in program.goal_steps]:
@@ -75,13 +81,13 @@ def _moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
             yield _move(step, cells[step][width], size, device)
 
 
-def _grid(zone: Zone, variables: tuple[str, ...], size: int) -> tuple[dict[str, Array], Array]:
+def _grid(zone: Zone, variables: tuple[str, ...], size: int) -> tuple[dict[str, Array], Flags]:
     """Every value of the variables, and whether it lies in the zone for some length below `size`."""
     values = dict(zip(variables, np.indices((size,) * len(variables), sparse=True), strict=True))
     named = {ORIGIN: np.array(0)} | values
     tests = [named[x] - named[y] <= zone.bounds[x, y] for x in named for y in named if x != y]
     tests += [named[x] - (size - 1) <= zone.bounds[x, LENGTH] for x in named]
-    return values, reduce(np.logical_and, sorted(tests, key=np.size))
+    return values, reduce(np.logical_and, tests)
 
 
 def _cells_by_width(step: Step, size: int) -> dict[int, dict[str, Array]]:
@@ -122,24 +128,25 @@ def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) 
         flat = reduce(
             lambda flat, index: flat * size + values[index.name] + index.offset, atom.indices, np.array(0)
         )
-        return torch.tensor(np.broadcast_to(flat, shape), device=device)
+        return torch.as_tensor(np.broadcast_to(flat, shape).copy(), device=device)
 
     tied_to_length = any(
         limit.name == LENGTH for x in step.summed for side in step.limits(x) for limit in side
     )
     count = inside.shape[1:]
+    inner = [(atom.symbol, rows(atom, terms, inside.shape)) for atom in step.inner]
+    conclusion, *outer = [(atom.symbol, rows(atom, cells, count)) for atom in (step.conclusion, *step.outer)]
     return Move(
         step,
-        conclusion=rows(step.conclusion, cells, count),
-        inner=tuple(rows(atom, terms, inside.shape) for atom in step.inner),
-        outer=tuple(rows(atom, cells, count) for atom in step.outer),
+        conclusion=conclusion[1],
+        reads=(*inner, *outer, *([conclusion] if step.accumulates else [])),
         terms=_lengths(step.zone, terms, inside, device) if tied_to_length or not inside.all() else None,
         cells=_lengths(step.zone, cells, np.ones(count, dtype=bool), device),
         always=all(bounds[LENGTH, x] == math.inf for x in (ORIGIN, *cells)),
     )
 
 
-def _lengths(zone: Zone, values: dict[str, Array], inside: Array, device: torch.device) -> Lengths:
+def _lengths(zone: Zone, values: dict[str, Array], inside: Flags, device: torch.device) -> Lengths:
     def tensor(array: Array) -> Tensor:
         return torch.tensor(np.broadcast_to(array, inside.shape).astype(np.int32), device=device)
 

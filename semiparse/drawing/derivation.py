@@ -1,0 +1,93 @@
+"""The best derivation, step by step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, ways_to_derive
+from semiparse.deduction.language import Item
+from semiparse.deduction.schedule import program_of
+from semiparse.drawing.canvas import SMALL, Canvas, width_of
+from semiparse.drawing.picture import Picture
+from semiparse.drawing.rules import rule_label
+from semiparse.drawing.text import aligned, words_of
+from semiparse.semirings import MaxSemiring
+from semiparse.structures import Structure
+
+ROW_HEIGHT, TRACK, FONT = 19, 22, SMALL + 1
+
+
+@torch.no_grad()
+def draw_derivation(dist: Structure, words: Sequence[str] | None = None, sentence: int = 0) -> Picture:
+    """How the rules derive `argmax`: each step's span, rule, conclusion, premises and score so far."""
+    n = int(dist.lengths[sentence])
+    derivation, values = _best_derivation(dist, sentence, n)
+    steps = list(derivation.steps())
+    rows = [["rule", "score", "conclusion", "from"]]
+    rows += [
+        [
+            rule_label(s.rule),
+            f"{values[s.conclusion]:.2f}",
+            str(s.conclusion),
+            " × ".join(map(str, s.premises)),
+        ]
+        for s in steps
+    ]
+
+    canvas = Canvas()
+    for position, name in enumerate(["", *words_of(words, n)]):
+        canvas.slanted_text(
+            position * TRACK, -14, f"{position} {name}" if words else str(position), size=FONT
+        )
+        canvas.line(
+            position * TRACK, ROW_HEIGHT / 2, position * TRACK, (len(steps) + 0.5) * ROW_HEIGHT, "faint"
+        )
+    for row, step in enumerate(steps, start=1):
+        item, indices = step.conclusion
+        assert isinstance(item, Item)
+        start, end = (0, n) if step.conclusion == GOAL_ENTRY else (indices[item.start], indices[item.end])
+        canvas.box(
+            start * TRACK - 4, row * ROW_HEIGHT - 4, (end - start) * TRACK + 8, 8, "blue", 0.7, radius=4
+        )
+    x = n * TRACK + 24.0
+    for column, colour in zip(zip(*rows, strict=True), ("blue", "ink", "ink", "muted"), strict=True):
+        width, numeric = max(width_of(cell, FONT) for cell in column), column[0] == "score"
+        for row, cell in enumerate(column):
+            canvas.text(
+                x + width * numeric,
+                row * ROW_HEIGHT,
+                cell,
+                colour if row else "muted",
+                FONT,
+                "end" if numeric else "start",
+            )
+        x += width + 16
+    return canvas.finish(aligned(rows))
+
+
+def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation, dict[Entry, float]]:
+    if not dist.max[sentence].isfinite():
+        raise ValueError(f"sentence {sentence} has no best tree: its best score is {dist.max[sentence]}")
+    # With only the best tree's parts left, a tie cannot lead to another tree.
+    used = dist.parts(dist.argmax)
+    scores = {
+        name: part[sentence].where(used[name][sentence] > 0, -math.inf)[None]
+        for name, part in dist.scores.items()
+    }
+    tables = scores | type(dist)(scores, [n], dist.multiroot).chart(MaxSemiring)
+    program, values = program_of(type(dist), dist.multiroot), {}
+
+    def total(way: tuple[str, tuple[Entry, ...]]) -> float:
+        return sum(tables[symbol.name][0][indices].item() for symbol, indices in way[1])
+
+    def derive(entry: Entry) -> Derivation:
+        rule, premises = best = max(ways_to_derive(program, entry, n), key=total)
+        values[entry] = total(best)
+        return Derivation(
+            rule, entry, premises, tuple(derive(p) for p in premises if isinstance(p.symbol, Item))
+        )
+
+    return derive(GOAL_ENTRY), values

@@ -1,0 +1,52 @@
+"""Showing and measuring users' words."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+
+JOINERS = "\u200c\u200d"  # Invisible, but Persian, Indic scripts and emoji need them.
+
+
+def visible(text: str) -> str:
+    """With escapes for what a terminal would obey, XML would refuse, or nobody would see."""
+
+    def hidden(character: str) -> bool:
+        category = unicodedata.category(character)
+        return (
+            category in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in JOINERS
+        ) or character in "\ufffe\uffff"
+
+    return "".join(ascii(each)[1:-1] if hidden(each) else each for each in text)
+
+
+def words_of(words: Sequence[str] | None, n: int, what: str = "words") -> list[str]:
+    """One visible string for each of n words; by default their positions."""
+    if isinstance(words, str) or (words is not None and len(words) != n):
+        raise ValueError(f"{what} must be a list of {n} strings, one for each word and none for the root")
+    return [visible(str(word)) for word in (range(1, n + 1) if words is None else words)]
+
+
+def columns(text: str) -> int:
+    """The width in a terminal."""
+    spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
+
+
+def ems(text: str) -> float:
+    """A safe width in a monospace font. Past Cyrillic, letters come from other fonts and run wider."""
+    foreign = sum(
+        ord(each) > 0x52F and unicodedata.category(each)[0] in "LM" for each in text if columns(each) == 1
+    )
+    return 0.61 * columns(text) + 0.45 * foreign
+
+
+def aligned(rows: Sequence[Sequence[str]], right: bool = False) -> str:
+    """Rows as lines, with their cells in columns."""
+    widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int) -> str:
+        padding = " " * (width - columns(cell))
+        return padding + cell if right else cell + padding
+
+    return "\n".join("  ".join(map(padded, row, widths)).rstrip() for row in rows)
