@@ -1,0 +1,13 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.library.suite")
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_on_one_thread():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # The test processes already fill the cores.

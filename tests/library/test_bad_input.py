@@ -1,0 +1,141 @@
+import math
+
+import pytest
+import torch
+
+from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
+from semiparse.deduction import rule
+from semiparse.semirings import EntropySemiring, MaxSemiring
+from tests.library import oracle
+
+ARC, SIB = torch.zeros(2, 5, 5), torch.zeros(2, 5, 5, 5)
+CHAIN = [-1, 0, 1, 2, 3]
+NO_TREES = {
+    "crossing": [-1, 0, 4, 1, 1],
+    "cycle": [-1, 0, 3, 2, 3],
+    "own head": [-1, 0, 2, 2, 3],
+    "two roots": [-1, 0, 0, 2, 3],
+    "out of range": [-1, 0, 1, 2, 9],
+    "headless word": [-1, 0, 1, 2, -1],
+}
+
+
+@pytest.mark.parametrize(
+    ("scores", "message"),
+    [
+        ({"arc": ARC}, r"missing part 'sib'.*\(B, N, N, N\)"),
+        ({"arc": ARC, "sib": SIB, "sibs": SIB}, r"unknown part 'sibs'.*sib \(B, N, N, N\)"),
+        ({"arc": ARC, "sib": ARC}, r"'sib' has shape \(2, 5, 5\).*\(B, N, N, N\)"),
+        ({"arc": ARC[:, :4], "sib": SIB}, r"'arc' has shape \(2, 4, 5\)"),
+        ({"arc": ARC, "sib": SIB[:1]}, r"'sib' .* \(2, 5, 5, 5\) to match 'arc'"),
+        ({"arc": ARC, "sib": SIB.numpy()}, "'sib' must be a tensor"),
+        ({"arc": ARC, "sib": SIB.to("meta")}, "'sib' is on meta"),
+        (ARC, "takes a mapping with the parts arc"),
+    ],
+)
+def test_bad_scores(scores, message):
+    with pytest.raises(ValueError, match=message):
+        Eisner2O(scores)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "message"),
+    [
+        ([4, 0], "sentence 1 has length 0"),
+        ([5, 4], r"sentence 0 .* 1\.\.4"),
+        ([4], r"must be \(2,\)"),
+        ([4.0, 2.5], "integers"),
+    ],
+)
+def test_bad_lengths(lengths, message):
+    with pytest.raises(ValueError, match=message):
+        Eisner(ARC, lengths)
+
+
+@pytest.mark.parametrize("fault", NO_TREES)
+def test_what_is_no_tree(fault):
+    dist, heads = Eisner(ARC), torch.tensor([CHAIN, NO_TREES[fault]])
+    assert dist.log_prob(heads).tolist() == [pytest.approx(-math.log(30)), -math.inf]
+    assert dist.score(heads).tolist() == [0, -math.inf]
+    for query in (dist.margin_loss, dist.parts, dist.loss_augmented, dist.expected_cost):
+        with pytest.raises(ValueError, match="sentence 1 is not one that Eisner derives"):
+            query(heads)
+
+
+@pytest.mark.parametrize("multiroot", [False, True])
+def test_exactly_the_projective_trees_are_trees(multiroot):
+    every = torch.cartesian_prod(torch.tensor([-1]), *[torch.arange(6)] * 5)
+    accepted = every[Eisner(torch.zeros(1, 6, 6), multiroot=multiroot).score(every[:, None])[:, 0] == 0]
+    assert list(map(tuple, accepted.tolist())) == oracle.all_trees(5, multiroot)
+
+
+def test_the_root_and_the_padding_of_a_given_tree_are_ignored():
+    assert Eisner(ARC + 1, [4, 2]).score(
+        torch.tensor([[7, 0, 1, 2, 3], [0, 0, 1, UNKNOWN, 99]])
+    ).tolist() == [4, 2]
+
+
+def test_a_forbidden_gold_tree():
+    arc = ARC.clone()
+    arc[1, 2, 3] = -math.inf
+    with pytest.raises(ValueError, match="sentence 1 is gold, but scores -inf"):
+        Eisner(arc).margin_loss(torch.tensor([CHAIN, CHAIN]))
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (
+            lambda dist: dist.score(torch.tensor([CHAIN, [-1, 0, 1, UNKNOWN, 3]])),
+            "sentence 1 has UNKNOWN heads",
+        ),
+        (lambda dist: dist.score(torch.tensor([CHAIN[1:]] * 2)), r"must end in \(B, N\) = \(2, 5\)"),
+        (lambda dist: dist.score(dist.argmax.float()), "integers"),
+        (
+            lambda dist: dist.condition(torch.tensor([CHAIN, [-1, 0, -1, -1, -1]])),
+            "sentence 1 .* use UNKNOWN",
+        ),
+        (lambda dist: dist.margin_loss(dist.topk(2)), "one gold tree"),
+        (lambda dist: dist.margin_loss(dist.argmax, {"span": 1.0}), "cost names the part 'span'"),
+        (lambda dist: dist.margin_loss(dist.argmax, math.nan), "finite"),
+        (
+            lambda dist: dist.margin_loss(dist.argmax, torch.ones((), requires_grad=True)),
+            "requires a gradient",
+        ),
+        (lambda dist: dist.topk(0), "at least 1"),
+        (lambda dist: dist.kl(Eisner(ARC, [4, 3])), "same lengths"),
+        (lambda dist: dist.kl(Eisner(ARC, multiroot=True)), "same root mode"),
+        (lambda dist: dist.kl(HeadedSpan(SIB)), "same class"),
+        (lambda dist: Eisner(ARC, backend="numba"), "backend must be"),
+        (lambda dist: Eisner(ARC.to("meta"), backend="compiled"), "runs on the CPU"),
+        (
+            lambda dist: Eisner(ARC, backend="compiled").evaluate(EntropySemiring),
+            "no compiled kernel for Entropy",
+        ),
+        (lambda dist: Eisner(ARC, backend="compiled").chart(MaxSemiring), "no compiled kernel for chart"),
+    ],
+)
+def test_bad_questions(ask, message):
+    with pytest.raises(ValueError, match=message):
+        ask(Eisner(ARC))
+
+
+def test_headed_span_answers_about_arcs_only_while_its_rules_stand():
+    class Renamed(HeadedSpan):
+        pass
+
+    class Changed(HeadedSpan):
+        @rule
+        def tree(self, i, h, j):
+            return super().tree(i, h, j) * HeadedSpan.rules()["tree"].premises[-1]
+
+    assert torch.equal(Renamed(SIB).arc_marginals, HeadedSpan(SIB).arc_marginals)
+    with pytest.raises(ValueError, match="needs arcs, but the rules of Changed"):
+        _ = Changed(SIB).mbr
+
+
+def test_scores_name_what_they_lack():
+    with pytest.raises(AttributeError, match=r"no part 'sib' among \['arc'\]"):
+        _ = Scores(arc=ARC).sib
+    with pytest.raises(AttributeError, match="read-only"):
+        Scores(arc=ARC).arc = SIB

@@ -1,0 +1,120 @@
+import math
+from itertools import pairwise
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from semiparse import Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O
+from semiparse.drawing import Picture, draw_chart, draw_derivation, draw_marginals, draw_rules, draw_tree
+from semiparse.semirings import CountingSemiring, KBestSemiring
+from tests.library.oracle import random_scores
+from tests.manual import documented_class
+
+ODD_WORDS = ["<script>&", "\x1b[31m", "a\x00\u202eb", "猫が座った"]
+
+
+def texts(picture):
+    return list(ElementTree.fromstring(picture.svg).iterfind(".//{*}text"))
+
+
+def test_a_tree_prints_with_its_arcs():
+    assert str(
+        draw_tree([-1, 2, 3, 0, 3], ["The", "cat", "sat", "."], ["det", "nsubj", "root", "punct"])
+    ).splitlines() == [
+        " ┌─>  1  The  det",
+        " ├─>  2  cat  nsubj",
+        "─┼─>  3  sat  root",
+        " └─>  4  .    punct",
+    ]
+
+
+def test_words_stay_text_in_every_picture(tmp_path):
+    dist = Eisner(torch.randn(1, 5, 5))
+    pictures = [
+        draw_tree(dist.argmax[0], ODD_WORDS, ODD_WORDS),
+        draw_marginals(dist, ODD_WORDS),
+        draw_chart(dist, "link_r", words=ODD_WORDS),
+        draw_derivation(dist, ODD_WORDS),
+    ]
+    for picture in pictures:
+        shown = " ".join(each.text or "" for each in texts(picture))
+        assert all(word in shown for word in ["<script>&", r"\x1b[31m", r"a\x00\u202eb", "猫が座った"])
+        assert "\x1b" not in str(picture)
+    Picture.stack(pictures).save(tmp_path / "all.html")
+    assert "<script" not in (tmp_path / "all.html").read_text(encoding="utf-8")
+
+
+def test_wide_words_get_their_room():
+    words = ["座" * 12, "座" * 12, "x"]
+    middles = [float(each.get("x")) for each in texts(draw_tree([-1, 0, 1, 1], words))]
+    assert [b - a > least for (a, b), least in zip(pairwise(middles), [12 * 14, 6 * 14], strict=True)] == [
+        True,
+        True,
+    ]
+
+
+def test_crossing_arcs_cycles_and_missing_heads_can_be_drawn():
+    for heads in ([-1, 0, 4, 1, 1], [-1, 2, 1, 3, -1]):
+        assert [each.text for each in texts(draw_tree(heads, list("abcd")))] == list("abcd")
+
+
+def test_the_rules_that_a_subclass_changes_are_highlighted():
+    picture = draw_rules(HeadSplitEisner2O)
+    assert [line.split()[1] for line in str(picture).splitlines()[:-1] if line[0] == "*"] == [
+        "R-FINISH",
+        "L-FINISH",
+    ]
+    assert "open_r[i,j]  right[i,j]" in [
+        each.text for each in texts(picture) if each.get("class") == "fill-red"
+    ]
+    assert "O(n⁴) time, O(n³) space" in str(draw_rules(EisnerSatta))
+    assert "*" not in str(draw_rules(Eisner))
+    assert "link_r[i,j] += open_r[i,k] × done_l[k+1,j] × arc[i,j]   if i ≤ k < j" in str(Eisner.rules())
+
+
+def test_grids_show_the_right_numbers():
+    dist = Eisner(torch.zeros(2, 6, 6), [5, 3])
+    assert str(draw_marginals(dist, sentence=1)).splitlines()[2].split() == ["root", "0.43", "0.14", "0.43"]
+    assert str(draw_chart(dist, "done_r", CountingSemiring)).splitlines()[3].split() == [
+        "1",
+        ".",
+        "1",
+        "1",
+        "3",
+        "12",
+        "55",
+    ]
+    assert str(draw_chart(EisnerSatta(random_scores(EisnerSatta, 1, 4)), "done")).count("done[l,r,") == 3
+
+
+@pytest.mark.parametrize("structure", [HeadSplitEisner2O, HeadedSpan, EisnerSatta])
+def test_the_derivation_is_that_of_argmax_even_among_ties(structure):
+    dist = structure(
+        {name: part.round() for name, part in random_scores(structure, 2, 7).items()}, [6, 5], True
+    )
+    text = str(draw_derivation(dist, sentence=1))
+    assert float(text.splitlines()[-1].split()[1]) == dist.max[1]
+    for name, rows in dist.entries(dist.argmax).items():
+        assert all(f"{name}[{','.join(map(str, at))}]" in text for b, *at in rows.tolist() if b == 1)
+
+
+def test_a_generic_structure_can_be_drawn():
+    assert str(draw_derivation(documented_class("CKY")(torch.randn(1, 4, 4)))).count("COMBINE") == 2
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda dist: draw_tree(dist.argmax), "one sentence"),
+        (lambda dist: draw_tree([2, 0], ["a", "b"]), "an entry for the root"),
+        (lambda dist: draw_marginals(dist, ["a"]), "a list of 3 strings"),
+        (lambda dist: draw_chart(dist, "pair"), "no item 'pair'"),
+        (lambda dist: draw_chart(dist, "link_r", KBestSemiring(2)), "gives several"),
+        (lambda dist: draw_derivation(Eisner(torch.full((1, 3, 3), -math.inf))), "no best tree"),
+        (lambda dist: draw_rules(dist).save("rules.png"), ".svg or .html"),
+    ],
+)
+def test_bad_requests(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw(Eisner(torch.zeros(1, 4, 4)))

@@ -1,0 +1,181 @@
+"""Promises about modes, dtypes, layouts and threads, which do not depend on the rules."""
+
+import math
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.autograd import gradgradcheck
+from torch.testing import assert_close
+
+from semiparse import UNKNOWN, Eisner, EisnerSatta, HeadSplitEisner2O, Scores
+from tests.library.oracle import random_scores
+
+on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
+
+
+def answers(dist):
+    heads = dist.argmax
+    open_heads = heads.where(torch.arange(heads.shape[1]) % 2 == 0, UNKNOWN)
+    return [
+        *(heads, dist.max, dist.log_partition, dict(dist.marginals), dist.entropy, dist.mbr, dist.topk(3)),
+        *(dist.log_prob(heads), dist.log_prob(open_heads), dist.margin_loss(heads), dist.count),
+        dist.sample((2,), torch.Generator().manual_seed(0)),
+    ]
+
+
+@on_both_back_ends
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_queries_work_without_autograd(backend, mode):
+    scores = random_scores(HeadSplitEisner2O, 3, 10)
+    with mode():
+        inside = answers(
+            HeadSplitEisner2O(
+                {name: part.clone() for name, part in scores.items()}, [9, 2, 5], backend=backend
+            )
+        )
+    assert_close(inside, answers(HeadSplitEisner2O(scores, [9, 2, 5], backend=backend)))
+
+
+@on_both_back_ends
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_what_was_made_without_autograd_does_not_lose_the_gradient(backend, mode):
+    arc = torch.randn(2, 5, 5, dtype=torch.float16, requires_grad=True)
+    with mode():
+        dist = Eisner(arc, backend=backend)
+        dist = dist.loss_augmented(dist.argmax).condition(torch.full((2, 5), UNKNOWN))
+        assert not any(value.requires_grad for value in (dist.max, dist.log_partition, dist.marginals.arc))
+    assert dist.max.requires_grad
+    assert dist.marginals.arc.requires_grad
+    assert dist.log_partition is dist.log_partition
+    assert_close(torch.autograd.grad(dist.log_partition.sum(), arc)[0], dist.marginals.arc.half())
+
+
+@on_both_back_ends
+def test_each_query_can_be_differentiated_in_turn(backend):
+    arc = torch.randn(2, 5, 5, requires_grad=True)
+    dist = Eisner(arc, backend=backend)
+    dist.log_partition.sum().backward()
+    for _ in range(2):
+        dist.log_prob(dist.argmax).sum().backward()
+    assert_close(arc.grad, 2 * dist.parts(dist.argmax).arc - dist.marginals.arc)
+
+
+@on_both_back_ends
+def test_third_derivatives(backend):
+    arc = torch.randn(2, 5, 5, dtype=torch.float64, requires_grad=True)
+    assert gradgradcheck(lambda arc: Eisner(arc, [4, 3], backend=backend).marginals.arc, arc, fast_mode=True)
+
+
+@on_both_back_ends
+def test_one_tensor_may_serve_as_two_parts(backend):
+    scores = random_scores(HeadSplitEisner2O, 2, 6)
+    shared = scores | dict.fromkeys(["left", "right"], scores["left"].requires_grad_())
+    apart = {name: part.detach().clone() for name, part in shared.items()}
+    assert_close(*(dict(HeadSplitEisner2O(each, backend=backend).marginals) for each in (shared, apart)))
+
+
+@on_both_back_ends
+def test_inputs_are_left_alone_and_may_be_strided(backend):
+    strided = {
+        name: part[::2].transpose(1, -1) for name, part in random_scores(HeadSplitEisner2O, 6, 12).items()
+    }
+    strided["left"] = strided["left"][:1].expand(3, -1, -1)
+    copies = {name: part.contiguous() for name, part in strided.items()}
+    expected = answers(
+        HeadSplitEisner2O({name: part.clone() for name, part in copies.items()}, backend=backend)
+    )
+    assert_close(answers(HeadSplitEisner2O(strided, backend=backend)), expected)
+    assert_close(strided, copies, rtol=0, atol=0)
+    assert not any(part.requires_grad for part in strided.values())
+
+
+@on_both_back_ends
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_lower_precisions_are_computed_in_float32(backend, dtype):
+    scores = random_scores(HeadSplitEisner2O, 2, 31, dtype)
+    dist, precise = (
+        HeadSplitEisner2O(each, backend=backend)
+        for each in (scores, {k: v.double() for k, v in scores.items()})
+    )
+    with torch.autocast("cpu"):
+        for query in ("max", "log_partition", "arc_marginals", "entropy"):
+            assert_close(getattr(dist, query), getattr(precise, query).float(), atol=1e-4, rtol=1e-5)
+
+
+@on_both_back_ends
+def test_huge_scores_stay_exact(backend):
+    arc = torch.randn(3, 12, 12) * 1e12
+    dist = Eisner(arc, backend=backend)
+    assert_close(dist.log_partition, dist.max)
+    assert_close(dist.marginals.arc, dist.parts(dist.argmax).arc)
+
+
+@on_both_back_ends
+def test_a_gold_tree_that_wins_by_the_margin_has_no_loss_at_all(backend):
+    scores = random_scores(HeadSplitEisner2O, 16, 30, torch.float32)
+    gold = HeadSplitEisner2O(scores).sample()
+    scores["arc"] += 100 * Eisner(scores["arc"]).parts(gold).arc
+    assert not HeadSplitEisner2O(scores, backend=backend).margin_loss(gold).any()
+
+
+def test_a_count_past_float64_is_infinite_and_its_logarithm_is_not():
+    n = 400
+    arc = torch.zeros(1, n + 1, n + 1)
+    arc[0, 0, 1] = -math.inf  # With an overflow elsewhere, this would give 0 × inf.
+    dist = Eisner(arc)
+    trees_with = [
+        math.comb(3 * n - 2, n - 1) // n,
+        math.comb(3 * n - 3, n - 1) // (2 * n - 1),
+    ]  # any root, root 1
+    assert dist.count.item() == math.inf
+    assert dist.log_count.item() == pytest.approx(math.log(trees_with[0] - trees_with[1]), abs=1e-9)
+
+
+def test_threads_and_forks_give_the_serial_answers():
+    scores = random_scores(HeadSplitEisner2O, 24, 45, torch.float32)
+
+    def ask(_=None):
+        dist = HeadSplitEisner2O(scores, range(21, 45))
+        samples = dist.sample(generator=torch.Generator().manual_seed(0))
+        return [each.tolist() for each in (dist.argmax, dist.arc_marginals[:, 0], samples)]
+
+    serial = ask()
+    torch.set_num_threads(2)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(8))) == [serial] * 8
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(ask() != serial), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@on_both_back_ends
+def test_charts_over_the_limit_are_refused_at_once(backend):
+    huge = {"arc": torch.zeros(()).expand(1, 3001, 3001), "span": torch.zeros(()).expand(1, 3001, 3001, 3001)}
+    for query in ("argmax", "marginals", "entropy", "count", "log_count", "mbr"):
+        with pytest.raises(MemoryError, match=r"3000 words would need at least [\d,]+ bytes .* max_bytes"):
+            getattr(EisnerSatta(huge, backend=backend), query)
+    with pytest.raises(MemoryError, match="limit of 100:"):
+        _ = Eisner(torch.zeros(1, 9, 9), backend=backend, max_bytes=100).max
+
+
+def test_scores_and_structures_can_be_pickled():
+    dist = Eisner(Scores(arc=torch.randn(2, 5, 5)))
+    dist = dist.condition(dist.argmax)
+    assert_close(pickle.loads(pickle.dumps(dist)).max, dist.max)
+    assert_close(pickle.loads(pickle.dumps(dist.marginals)).arc, dist.marginals.arc)
+
+
+def test_importing_the_library_is_light():
+    heavy = "{'transformers', 'numba', 'torch_struct', 'semiparse_models'}"
+    assert (
+        subprocess.check_output(
+            [sys.executable, "-c", f"import semiparse, sys; print(sys.modules.keys() & {heavy})"]
+        ).strip()
+        == b"set()"
+    )

@@ -1,0 +1,185 @@
+"""Users' own rules: the good, the malformed and the ambiguous."""
+
+import math
+from itertools import combinations, pairwise
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import semiparse
+from semiparse import Eisner, EisnerSatta, Structure
+from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
+from semiparse.deduction.schedule import program_of
+from semiparse.parts import arc
+from semiparse.structures.eisner import done_l, done_r, link_l, link_r, open_l, open_r
+from semiparse.structures.eisner_satta import hook, open_
+from semiparse.testing import check_structure
+from tests.library.oracle import all_trees
+from tests.manual import documented_class
+
+ghost = Item("ghost", "i j")
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "message"),
+    [
+        ("r_finish", lambda self, i, j, k: Rule(done_r[i, j], open_r[i, k]), "index j is unbound"),
+        ("r_finish", lambda self, i, j, k: Rule(done_r[i, j], open_r[i, j], i < k), "index k is unbound"),
+        ("r_finish", lambda self, i: Rule(done_r[i, j], open_r[i, j]), "j is unbound"),  # noqa: F821
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], ghost[i, j]), "ghost is never derived"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j + 1]), "reads are never derived"),
+        ("ahead", lambda self, i, j: Rule(done_l[i, j], open_r[i, j + 1]), "may be wider"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], j < i), "no indices meet"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i]), "takes 2 indices"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, i + j]), "only an integer"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], i < j or j < i), "cannot be tested"),
+        (
+            "r_finish",
+            lambda self, i, j: Rule(done_r[i, j], open_r[i, j], i == j),
+            "side condition is a chain",
+        ),
+        ("r_finish", lambda self, i, j: Rule(arc[i, j], open_r[i, j]), "conclusion is an entry of an item"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], Item("open_r", "i j")[i, j]), "two different"),
+        ("r_finish", lambda self, i, j: None, "not a Rule"),
+        ("loop", lambda self, i, j: Rule(open_r[i, j], done_r[i, j]), "cycle within one width"),
+    ],
+)
+def test_a_malformed_rule_is_refused_by_name_at_first_use(name, method, message):
+    broken = type("Broken", (Eisner,), {name: rule(method)})
+    with pytest.raises(RuleError, match=f"rule .*{name}.* of Broken: .*{message}"):
+        broken(torch.zeros(1, 3, 3))
+
+
+def test_a_root_mode_needs_a_goal():
+    with pytest.raises(RuleError, match="no rule that concludes GOAL with multiroot=True"):
+        type("OneRoot", (Eisner,), {"multiroot_goal": None})(torch.zeros(1, 3, 3), multiroot=True)
+
+
+@pytest.mark.parametrize(
+    ("structure", "degrees"),
+    [
+        (semiparse.HeadSplitEisner2O, (3, 2)),
+        (semiparse.HeadedSpan, (3, 2)),
+        (EisnerSatta, (4, 3)),
+        (documented_class("SiblingSpan"), (4, 3)),
+    ],
+)
+def test_complexity_follows_from_the_rules(structure, degrees):
+    program = program_of(structure, False)
+    assert (program.time_degree, program.space_degree) == degrees
+
+
+def test_the_textbook_comb_rules_are_caught_as_ambiguous():
+    class Textbook(EisnerSatta):
+        @rule
+        def r_comb(self, l, h, k, r):
+            return Rule(open_[l, r, h], open_[l, k, h] * hook[k + 1, r, h], l <= h <= k < r)
+
+    assert (
+        Textbook({"arc": torch.zeros(1, 6, 6), "span": torch.zeros(1, 6, 6, 6)}, backend="torch").count == 224
+    )
+    with pytest.raises(
+        AssertionError, match=r"(?s)heads \[-1, 2, 0, 2\] has two derivations.*r_comb.*and.*l_comb"
+    ):
+        check_structure(Textbook)
+
+
+def test_a_part_read_at_the_wrong_place_is_caught():
+    class Transposed(Eisner):
+        @rule
+        def l_link(self, i, k, j):
+            return Rule(link_l[i, j], done_r[i, k] * open_l[k + 1, j] * arc[i, j])
+
+    with pytest.raises(AssertionError, match="the parts of no tree"):
+        check_structure(Transposed)
+
+
+class ShortArcs(Eisner):
+    """No word is more than two from a head that is a word."""
+
+    multiroot_goal = None
+
+    @rule
+    def r_link(self, i, k, j):
+        return Rule(link_r[i, j], open_r[i, k] * done_l[k + 1, j] * arc[i, j], j <= i + 2)
+
+    @rule
+    def l_link(self, i, k, j):
+        return Rule(link_l[i, j], done_r[i, k] * open_l[k + 1, j] * arc[j, i], i >= j - 2)
+
+
+def test_rules_may_derive_fewer_trees():
+    def short_trees(n):
+        return [
+            heads
+            for heads in all_trees(n, False)
+            if all(h < 1 or abs(h - d) <= 2 for d, h in enumerate(heads))
+        ]
+
+    check_structure(ShortArcs, short_trees, max_words=6, multiroot=False)
+    with pytest.raises(AssertionError, match="no derivation of the tree with heads"):
+        check_structure(ShortArcs, multiroot=False)
+    dist, long_arc = ShortArcs(torch.zeros(1, 5, 5).double()), torch.tensor([[-1, 0, 1, 1, 1]])
+    assert dist.log_prob(long_arc) == -math.inf
+    with pytest.raises(ValueError, match="not one that ShortArcs derives"):
+        dist.margin_loss(long_arc)
+
+
+segment, ending, word = Part("segment", "i j"), Part("ending", "j"), Part("word", "j")
+prefix, run = Item("prefix", "end start", span="start end"), Item("run", "i j")
+
+
+class Segments(Structure):
+    """Constants and n outside the goal, one-axis parts, a repeated part, and a double sum."""
+
+    @rule
+    def nothing(self):
+        return Rule(prefix[0, 0])
+
+    @rule
+    def short_run(self, i):
+        return Rule(run[i, i + 1], word[i + 1] * word[i + 1])
+
+    @rule
+    def long_run(self, i, j):
+        return Rule(run[i, j + 1], run[i, j] * word[j + 1] * word[j + 1])
+
+    @rule
+    def inner_segment(self, i, j, n):
+        return Rule(prefix[j, 0], prefix[i, 0] * run[i, j] * segment[i, j], j < n)
+
+    @rule
+    def one_last_segment(self, n):
+        return Rule(prefix[n, 0], run[0, n] * ending[0])
+
+    @rule
+    def two_last_segments(self, i, k, n):
+        return Rule(prefix[n, 0], prefix[i, 0] * run[i, k] * segment[i, k] * run[k, n] * ending[k])
+
+    @rule
+    def goal(self, n):
+        return Rule(GOAL, prefix[n, 0])
+
+
+def test_the_corners_of_the_language():
+    def segmentations(n):
+        for cuts in ((0, *inner) for count in range(n) for inner in combinations(range(1, n), count)):
+            words = [(j,) for j in range(1, n + 1)] * 2
+            yield {"segment": list(pairwise(cuts)), "ending": [cuts[-1:]], "word": words}
+
+    check_structure(Segments, segmentations, max_words=10, multiroot=False)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_a_generic_structure_has_indicators_for_trees(backend):
+    dist = documented_class("CKY")(torch.randn(2, 5, 5).double(), [4, 3], backend=backend)
+    trees, scores = dist.topk(6), dist.kmax(6)
+    assert trees.bracket.sum((2, 3)).T.tolist() == [[7, 7, 7, 7, 7, 0], [5, 5, 0, 0, 0, 0]]
+    assert_close(dist.score(trees), scores)
+    assert_close(dist.log_prob(trees).exp().sum(0), torch.ones(2).double())
+    assert dist.score(dist.sample((3,))).isfinite().all()
+    gold = trees.bracket[1]
+    costs = (trees.bracket * (1 - gold)).sum((2, 3))
+    assert_close(dist.margin_loss(gold), (scores + costs).amax(0) - scores[1])
+    assert (dist.log_prob(torch.ones(2, 5, 5)) == -math.inf).all()

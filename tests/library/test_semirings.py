@@ -1,0 +1,122 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import semiparse
+from semiparse import Eisner, semirings
+from tests.library import oracle
+from tests.library.suite import LENGTHS, SIZE, Case
+
+STRUCTURES = [getattr(semiparse, name) for name in semiparse.__all__ if "Eisner" in name or "Span" in name]
+SEMIRINGS = [
+    semirings.MaxSemiring(),
+    semirings.LossAugmentedMaxSemiring({"arc": torch.tensor([[1], [0]])}, 0.5),
+    semirings.LogSemiring(),
+    semirings.LogSemiring(0.3),
+    semirings.RealSemiring(),
+    semirings.CountingSemiring(),
+    semirings.BooleanSemiring(),
+    semirings.KBestSemiring(3),
+    semirings.ExpectationSemiring({"arc": torch.tensor([[2.0], [-1.0]])}),
+    semirings.EntropySemiring(),
+]
+two_scores = st.tuples(*[st.floats(-5, 5) | st.just(-math.inf)] * 2)
+
+
+class ScoreRange(semirings.Semiring):
+    """A user's semiring with two components: the best score, and minus the worst."""
+
+    zero, one = (-math.inf, -math.inf), (0.0, 0.0)
+
+    def lift(self, scores, part):
+        return torch.stack([scores, -scores], dim=-1).where(scores.isfinite()[..., None], -math.inf)
+
+    def times(self, a, b):
+        return a + b
+
+    def sum(self, values):
+        return values.amax(dim=0)
+
+
+@pytest.mark.parametrize("semiring", SEMIRINGS, ids=lambda semiring: type(semiring).__name__)
+@given(scores=st.tuples(two_scores, two_scores, two_scores))
+def test_semiring_laws(semiring, scores):
+    def plus(x, y):
+        return semiring.sum(torch.stack([x, y]))
+
+    def same(x, y):
+        assert_close(semiring.lower(x), semiring.lower(y))
+        assert_close(
+            semiring.lower(plus(x, c)), semiring.lower(plus(y, c))
+        )  # This exposes hidden components.
+
+    a, b, c = (
+        semiring.sum(semiring.lift(torch.tensor(pair, dtype=torch.float64)[:, None], "arc"))
+        for pair in scores
+    )
+    zero, one = (a.new_tensor(value).expand_as(a) for value in (semiring.zero, semiring.one))
+    times = semiring.times
+    for operation, identity in [(plus, zero), (times, one)]:
+        same(operation(a, identity), a)
+        same(operation(a, b), operation(b, a))
+        same(operation(operation(a, b), c), operation(a, operation(b, c)))
+    same(times(a, plus(b, c)), plus(times(a, b), times(a, c)))
+    same(times(a, zero), zero)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("multiroot", [False, True])
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_each_semiring_in_each_structure(structure, multiroot, backend):
+    case = Case(structure, multiroot, backend, "forbidden")
+    gold, values = case.some_trees(), oracle.random_scores(structure, len(LENGTHS), SIZE)
+    valued = oracle.sentences(values, LENGTHS, multiroot)
+    for semiring, expected in [
+        (semirings.MaxSemiring, case.each(lambda s: s.scores.max())),
+        (
+            semirings.LossAugmentedMaxSemiring(case.dist.parts(gold)),
+            case.each(lambda s, y: (s.scores + s.costs(y, {})).max(), gold),
+        ),
+        (semirings.LogSemiring(2.0), case.each(lambda s: 2 * (s.scores / 2).logsumexp(0))),
+        (semirings.RealSemiring, case.each(lambda s: s.scores.exp().sum())),
+        (semirings.CountingSemiring, case.each(lambda s: s.allowed.sum().double())),
+        (semirings.BooleanSemiring, case.each(lambda s: s.allowed.any())),
+        (semirings.KBestSemiring(1), case.each(lambda s: s.scores.topk(1).values)),
+        (semirings.EntropySemiring, case.each(lambda s: s.surprise_at(s))),
+        (semirings.ExpectationSemiring(values), case.each(lambda s, v: s.probs @ v.scores, valued)),
+        (
+            ScoreRange,
+            case.each(lambda s: torch.stack([s.scores.max(), (-s.scores).where(s.allowed, -math.inf).max()])),
+        ),
+    ]:
+        assert_close(case.dist.evaluate(semiring), expected)
+    assert_close(dict(case.dist.gradient(semirings.EntropySemiring)), case.gradient(case.dist.entropy))
+    assert_close(dict(case.dist.gradient(semirings.LogSemiring)), dict(case.dist.marginals))
+    assert all(part.isfinite().all() for part in case.dist.gradient(semirings.RealSemiring).values())
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_semirings_own_parameters_get_gradients(backend):
+    dist, temperature = Eisner(torch.randn(2, 6, 6), backend=backend), torch.ones((), requires_grad=True)
+    dist.evaluate(semirings.LogSemiring(temperature)).sum().backward()
+    assert_close(temperature.grad, dist.entropy.sum())
+
+
+def test_a_semiring_without_a_gradient_says_so():
+    with pytest.raises(ValueError, match="no gradient"):
+        Eisner(torch.zeros(1, 3, 3)).gradient(semirings.CountingSemiring)
+
+
+def test_the_chart_is_indexed_as_in_the_rules():
+    arc = torch.randn(2, 6, 6)
+    dist = Eisner(arc, [4, 2])
+    counts, best = dist.chart(semirings.CountingSemiring), dist.chart(semirings.MaxSemiring)
+    assert list(counts) == ["done_l", "done_r", "link_l", "link_r", "open_l", "open_r"]
+    assert counts["done_r"][:, 1].tolist() == [[0, 1, 1, 3, 12, 0], [0, 1, 1, 0, 0, 0]]
+    assert best["link_l"][1, 1, 2] == arc[1, 2, 1]
+    assert (best["link_l"][:, 0] == -math.inf).all()
+    assert dist.chart(ScoreRange)["open_l"].shape == (2, 6, 6, 2)
