@@ -1,0 +1,191 @@
+"""semiparse against SuPar and torch-struct, side by side. Prints Markdown tables."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from contenders import STRUCTURES, SUPAR, SUPAR_2O, TORCH_STRUCT, Batch, peer_of
+from measure import interleaved, peak_megabytes, print_table, rounded
+
+import semiparse
+
+QUERIES = ("argmax", "marginals")
+# The middles of 32 equal shares of the sentence lengths in UD English-EWT 2.2, training set.
+EWT_LENGTHS = [1, 2, 2, 3, 4, 5, 6, 7, 8, 8, 9, 10, 11, 12, 13, 14]
+EWT_LENGTHS += [14, 15, 16, 17, 18, 19, 21, 22, 23, 25, 26, 29, 31, 35, 40, 52]
+PLOT = Path(__file__).parents[1] / "docs" / "images" / "scaling.svg"
+FIRST_CALLS = """
+import time, torch, semiparse
+names = semiparse.HeadSplitEisner2O.part_names
+scores = {name: torch.zeros(1, 9, 9, 9) if name == "sib" else torch.zeros(1, 9, 9) for name in names}
+for query in ("argmax", "marginals"):
+    start = time.perf_counter()
+    getattr(semiparse.HeadSplitEisner2O(scores), query)
+    print(time.perf_counter() - start)
+"""
+
+
+def against_peers(batch: Batch, threads: int, rounds: int) -> None:
+    torch.set_num_threads(threads)
+    columns = [(query, backend) for backend in ("compiled", "torch") for query in QUERIES]
+    seconds = {}
+    for query in QUERIES:
+        calls = {
+            (structure, backend): batch.ours(structure, query, backend)
+            for structure in STRUCTURES
+            for backend in ("compiled", "torch")
+            if (structure, backend) != (semiparse.EisnerSatta, "torch") or max(batch.lengths) < 100
+        }
+        seconds[query] = interleaved(calls | batch.peers(query), rounds)
+
+    def cell(structure: type, query: str, backend: str) -> str:
+        own = seconds[query].get((structure, backend))
+        return (
+            f"{rounded(peer_of(structure, seconds[query]) / own)}× ({rounded(own * 1e3)})"
+            if own
+            else "not run"
+        )
+
+    rows = [[f"`{each.__name__}`", *(cell(each, *column) for column in columns)] for each in STRUCTURES]
+    rows += [
+        [peer, *(f"({rounded(seconds[q][peer] * 1e3)})" for q, _ in columns)]
+        for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O)
+    ]
+    header = ["times as fast (ms)", *(f"{backend} `{query}`" for query, backend in columns)]
+    print_table(f"{batch.name}, {threads} thread{'s' * (threads > 1)}", header, rows)
+
+
+def headline() -> None:
+    batch = Batch.full(32, 40)
+    batch.check_agreement()
+    for threads in (1, 2):
+        against_peers(batch, threads, rounds=7)
+
+
+def other_batches() -> None:
+    for batch, rounds in [
+        (Batch.full(64, 20), 3),
+        (Batch.full(1, 25), 3),
+        (Batch("32 of EWT's lengths", EWT_LENGTHS), 3),
+        (Batch.full(16, 100), 2),
+    ]:
+        batch.check_agreement()
+        against_peers(batch, 1, rounds)
+
+
+def margin_and_threads() -> None:
+    def with_threads(threads: int, call):
+        return lambda: (torch.set_num_threads(threads), call())
+
+    short, long, rows = Batch.full(32, 40), Batch.full(16, 100), []
+    for structure in STRUCTURES:
+        pairs = [
+            [with_threads(t, short.ours(structure, q)) for q in ("margin_loss", "argmax")] for t in (1, 2)
+        ]
+        pairs += [[with_threads(t, long.ours(structure, q)) for t in (1, 2)] for q in QUERIES]
+        timings = [interleaved(dict(enumerate(pair)), rounds=5) for pair in pairs]
+        rows.append([f"`{structure.__name__}`", *(f"{seconds[0] / seconds[1]:.2f}" for seconds in timings)])
+    header = [
+        "",
+        "`margin_loss` / `argmax`, 1 thread",
+        "2 threads",
+        "2 threads' gain, `argmax`",
+        "`marginals`",
+    ]
+    print_table("The margin loss at 32×40, and threads at 16×100", header, rows)
+
+
+def memory() -> None:
+    torch.set_num_threads(1)
+    batch = Batch.full(32, 40)
+    rows = [
+        [
+            f"`{each.__name__}`",
+            *(batch.ours(each, query, backend) for backend in ("compiled", "torch") for query in QUERIES),
+        ]
+        for each in STRUCTURES
+    ]
+    rows += [
+        [peer, None, None, *(batch.peers(query)[peer] for query in QUERIES)]
+        for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O)
+    ]
+    cells = [
+        [name, *(rounded(peak_megabytes(call)) if call else "" for call in calls)] for name, *calls in rows
+    ]
+    print_table(
+        "Peak memory at 32×40, in MiB",
+        ["", "compiled `argmax`", "compiled `marginals`", "torch `argmax`", "torch `marginals`"],
+        cells,
+    )
+
+
+def scaling() -> None:
+    import matplotlib.pyplot as plt
+
+    torch.set_num_threads(1)
+    lengths, curves = [10, 20, 40, 100, 200, 400], {}
+    for words in lengths:
+        batch = Batch.full(max(1, 1280 // words // max(1, words // 40)), words)
+        calls = {each.__name__: batch.ours(each, "argmax") for each in STRUCTURES}
+        calls |= batch.peers("argmax") if words <= 100 else {}
+        for name, seconds in interleaved(calls, rounds=3 if words < 400 else 2).items():
+            curves.setdefault(name, {})[words] = seconds / len(batch.lengths) * 1e3
+    rows = [
+        [f"`{name}`", f"{math.log10(curve[400] / curve[40]):.2f}"]
+        for name, curve in curves.items()
+        if 400 in curve
+    ]
+    print_table("Growth of `argmax` from 40 to 400 words", ["", "exponent"], rows)
+
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "semiparse"}
+    figure, axes = plt.subplots(figsize=(7.5, 4.2), layout="constrained")
+    for name, curve in curves.items():
+        axes.loglog(
+            list(curve), list(curve.values()), "o-" if 400 in curve else "s--", markersize=4, label=name
+        )
+    axes.set(xlabel="words", ylabel="ms a sentence, argmax, one thread")
+    axes.set_xticks(lengths, map(str, lengths))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(PLOT, metadata={"Date": None})
+
+
+def first_calls() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        rows = []
+        for name in ("empty cache", "second process"):
+            output = subprocess.check_output(
+                [sys.executable, "-c", FIRST_CALLS], env=os.environ | {"SEMIPARSE_CACHE": cache}
+            )
+            rows.append([name, *(f"{float(seconds):.2f}" for seconds in output.split())])
+    print_table(
+        "Seconds for the first calls of `HeadSplitEisner2O`", ["", "`argmax`", "then `marginals`"], rows
+    )
+
+
+def warm_up() -> None:
+    batch = Batch.full(2, 5)
+    for structure in STRUCTURES:
+        for query in (*QUERIES, "margin_loss"):
+            batch.ours(structure, query)()
+
+
+if __name__ == "__main__":
+    sections = {
+        each.__name__: each
+        for each in (memory, headline, other_batches, margin_and_threads, scaling, first_calls)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    chosen = parser.parse_args().only
+    warm_up()
+    for section in chosen:
+        sections[section]()

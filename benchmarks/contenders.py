@@ -1,0 +1,98 @@
+"""The calls under test, ours and the peers', on the same random scores."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from supar.structs import Dependency2oCRF, DependencyCRF
+from torch_struct import DependencyCRF as TorchStructCRF
+
+import semiparse
+from semiparse import interop
+
+warnings.filterwarnings("ignore", message=".*arg_constraints.*")  # torch-struct predates them.
+
+FIRST_ORDER = [semiparse.Eisner, semiparse.HeadSplitEisner]
+STRUCTURES = [
+    *FIRST_ORDER,
+    semiparse.Eisner2O,
+    semiparse.HeadSplitEisner2O,
+    semiparse.HeadedSpan,
+    semiparse.EisnerSatta,
+]
+RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3}
+SUPAR, SUPAR_2O, TORCH_STRUCT = "SuPar", "SuPar 2O", "torch-struct"
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Batch:
+    name: str
+    lengths: list[int]
+
+    @staticmethod
+    def full(sentences: int, words: int) -> Batch:
+        return Batch(f"{sentences}×{words}", [words] * sentences)
+
+    @cached_property
+    def scores(self) -> dict[str, torch.Tensor]:
+        generator, size = torch.Generator().manual_seed(0), max(self.lengths) + 1
+        return {
+            name: torch.randn(len(self.lengths), *[size] * rank, generator=generator)
+            for name, rank in RANKS.items()
+        }
+
+    def ours(self, structure: type, query: str, backend: str = "compiled") -> Call:
+        scores, lengths = (
+            {name: self.scores[name] for name in structure.part_names},
+            torch.tensor(self.lengths),
+        )
+        if query == "margin_loss":
+            gold = semiparse.Eisner(-self.scores["arc"], lengths).argmax
+            return lambda: structure(scores, lengths, backend=backend).margin_loss(gold)
+        return lambda: getattr(structure(scores, lengths, backend=backend), query)
+
+    def peers(self, query: str) -> dict[str, Call]:
+        """Each peer gets its own layout, made beforehand. SuPar's is [b, d, h] and [b, d, h, s]."""
+        lengths = torch.tensor(self.lengths)
+        arc, sib = self.scores["arc"].mT.contiguous(), self.scores["sib"].permute(0, 3, 1, 2).contiguous()
+        potentials = interop.arcs_to_torch_struct(self.scores["arc"]).requires_grad_()
+        return {
+            SUPAR: lambda: getattr(DependencyCRF(arc, lengths), query),
+            SUPAR_2O: lambda: getattr(Dependency2oCRF([arc, sib], lengths), query),
+            TORCH_STRUCT: lambda: getattr(TorchStructCRF(potentials, lengths, multiroot=False), query),
+        }
+
+    def check_agreement(self) -> None:
+        """Wherever a peer computes what we do, on either back end, the answers must match."""
+        trees, marginals = (
+            {name: call() for name, call in self.peers(query).items()} for query in ("argmax", "marginals")
+        )
+        expected = [
+            (semiparse.Eisner, trees[SUPAR], marginals[SUPAR].mT),
+            (semiparse.Eisner2O, trees[SUPAR_2O], marginals[SUPAR_2O].mT),
+            (
+                semiparse.Eisner,
+                interop.heads_from_torch_struct(trees[TORCH_STRUCT]),
+                interop.arcs_from_torch_struct(marginals[TORCH_STRUCT]),
+            ),
+        ]
+        for backend in ("compiled", "torch"):
+            for structure, heads, arcs in expected:
+                torch.testing.assert_close(
+                    self.ours(structure, "argmax", backend)().clamp(min=0), heads.clamp(min=0)
+                )
+                torch.testing.assert_close(
+                    self.ours(structure, "marginals", backend)().arc, arcs, atol=1e-3, rtol=0
+                )
+
+
+def peer_of(structure: type, seconds: dict[Any, float]) -> float:
+    """The faster first-order peer, or else SuPar's sibling model."""
+    return min(seconds[SUPAR], seconds[TORCH_STRUCT]) if structure in FIRST_ORDER else seconds[SUPAR_2O]
