@@ -58,10 +58,10 @@ def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str, encoding: str) -> 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` in one step if the block succeeds."""
-    path = path.resolve()
+    name, path = path.name, path.resolve()
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{name}")
     try:
         partial.touch()
         permissions = (path if path.exists() else partial).stat().st_mode
@@ -76,7 +76,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_partials(path: Path) -> None:
     """Remove what killed processes left behind while `replacing` this path."""
-    for partial in path.parent.glob(f".{path.name}.*.partial"):
+    for partial in path.parent.glob(f".partial-*-{path.name}"):
         partial.unlink()
 
 

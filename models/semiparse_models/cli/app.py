@@ -7,6 +7,7 @@ import typer
 
 from semiparse_models.cli.evaluate import evaluate
 from semiparse_models.cli.parse import parse
+from semiparse_models.cli.show import show
 from semiparse_models.cli.train import train
 from semiparse_models.console import console
 from semiparse_models.errors import InputError
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, parse, evaluate):
+for command in (train, parse, evaluate, show):
     app.command()(command)
 
 

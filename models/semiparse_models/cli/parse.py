@@ -38,7 +38,7 @@ _READERS = {Format.conllu: read_conll, Format.tokens: read_tokens, Format.text: 
 
 def parse(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A file, a .gz file, or - for standard input.")
+        Path | None, typer.Argument(metavar="FILE", help="A file, a .gz file, or - for standard input.")
     ] = None,
     text: Annotated[str | None, typer.Option(help="Parse this text in place of a file.")] = None,
     model: Annotated[
