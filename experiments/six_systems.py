@@ -18,7 +18,7 @@ from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.run import train
 from semiparse_models.treebank.conll import read_treebank
 
-BUDGET = ["epochs=8", "training.update_words=300", "network.lstm_size=128"]
+BUDGET = ["epochs=6", "training.update_words=300", "network.lstm_size=128"]
 SEEDS = (1, 2, 3)
 
 

@@ -18,7 +18,7 @@ from semiparse_models.errors import InputError
 
 STANDARD_STREAM = Path("-")
 _GZIP_MAGIC = b"\x1f\x8b"
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff\0]")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def display_name(path: Path) -> str:
@@ -47,6 +47,8 @@ def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str, encoding: str) -> 
                     raise InputError(
                         f"{name}, line {number}: not {encoding}; convert it, or give its --encoding"
                     )
+                if "\0" in line:
+                    raise InputError(f"{name}, line {number}: a NUL character; is it UTF-16, or not text?")
                 # Files joined with `cat` have byte-order marks in the middle too.
                 yield line.removesuffix("\n").removeprefix("\ufeff")
     except LookupError:

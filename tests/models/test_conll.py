@@ -103,6 +103,12 @@ def test_another_encoding_can_be_named(command):
     assert "unknown encoding 'klingon'" in command("parse", latin1, "--encoding", "klingon", status=1).err
 
 
+def test_utf16_without_a_byte_order_mark_must_be_named(command, write):
+    path = write(CLEAN.read_text("utf-8").encode("utf-16-le"))
+    assert "line 1: a NUL character; is it UTF-16" in command("parse", path, status=1).err
+    assert command("parse", path, "--encoding", "utf-16-le").out == command("parse", CLEAN).out
+
+
 def test_gzip_goes_in_and_out(command, write, tmp_path):
     packed = gzip.compress(CLEAN.read_bytes())
     command("parse", write(packed, "in.conllu.gz"), "--output", tmp_path / "out.gz")

@@ -41,7 +41,7 @@ def test_a_giant_run_of_punctuation_is_one_word():
     assert sentence.words == ["see", "(" * 100_000]
 
 
-def test_tokens_are_split_at_spaces_only():
+def test_tokens_are_split_at_white_space_only():
     first, second = read_tokens(["# it  costs\t10\xa0000", " ", "can't."], "test")
-    assert first.words == ["#", "it", "costs", "10\xa0000"]
+    assert first.words == ["#", "it", "costs", "10", "000"]
     assert (second.words, second.first_line) == (["can't."], 3)

@@ -20,8 +20,8 @@ _BUFFER_CHARACTERS = 10_000
 
 
 def read_tokens(lines: Iterable[str], source: str) -> Iterator[Sentence]:
-    """A sentence for each line that is not blank. A no-break space stays inside its word."""
-    filled = ((line, re.findall("[^ \t]+", text)) for line, text in enumerate(lines, 1) if text.strip())
+    """A sentence for each line that is not blank."""
+    filled = ((line, text.split()) for line, text in enumerate(lines, 1) if text.strip())
     for number, (line, words) in enumerate(filled, 1):
         yield Sentence.from_words(words, source, line, _comments(number, " ".join(words)))
 
