@@ -51,8 +51,9 @@ def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Ten
 def from_indicators(indicators: Tensor) -> Array:
     """The entries of one part, from its (trees, N, ...) indicators."""
     dense = indicators.detach().flatten(1)
-    found = dense.nonzero()
-    tree, flat = found.repeat_interleave(dense[found[:, 0], found[:, 1]].long(), dim=0).cpu().numpy().T
+    found = dense.nonzero() if dense.is_contiguous() else dense.T.nonzero().flip(1)  # Scan in memory order.
+    rows = found.repeat_interleave(dense[found[:, 0], found[:, 1]].long(), dim=0).cpu().numpy()
+    tree, flat = rows[np.argsort(rows[:, 0], kind="stable")].T
     slot = np.arange(len(tree)) - np.searchsorted(tree, tree)
     entries = np.full((len(dense), slot.max(initial=0) + 1), -1)
     entries[tree, slot] = flat

@@ -23,7 +23,13 @@ RUNTIME = "".join(
 def function_address(source: Source, dtype: Any) -> int:
     """Compile a generated function for charts of this dtype."""
     floats, integers = types.CPointer(numba.from_dtype(dtype)), types.CPointer(types.int64)
-    kinds = {"record": integers, "children": integers, "node": types.int64, "size": types.int64}
+    kinds = {
+        "record": integers,
+        "upcoming": integers,
+        "children": integers,
+        "node": types.int64,
+        "size": types.int64,
+    }
     kinds |= {"bits": types.CPointer(types.uint8), "terms": types.CPointer(types.float64)}
     signature = tuple(kinds.get(name, floats) for name in source.parameters)
     namespace: dict[str, Any] = vars(scalars) | vars(lanes) | {"inf": math.inf}

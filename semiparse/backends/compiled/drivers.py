@@ -15,7 +15,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 from semiparse.backends.compiled.layout import FLOW, GOLD, MARGIN
-from semiparse.backends.compiled.scalars import SYMBOL_BITS, call, pointer, symbol_of, take_ticket
+from semiparse.backends.compiled.scalars import SYMBOL_BITS, call, pointer, row, symbol_of, take_ticket
 
 Driver = Callable[..., bool]
 
@@ -24,17 +24,17 @@ def totals(with_gradient: bool) -> Driver:
     """The goal's value and, if wanted, its gradient."""
 
     def run(batch: Any, functions: Any, chart: Any, values: Any, flow: Any, size: int) -> bool:
-        queue, order, records = batch
+        queue, order, upcoming, records = batch
         while True:
             ticket = take_ticket(queue)
             if ticket >= len(order):
                 return True
             b = order[ticket]
-            record, memory = pointer(records, b * records.shape[1] * records.shape[2]), pointer(chart, 0)
-            call(functions[0], (record, memory, memory, record))  # No costs, so no use for the last two.
+            record, memory = row(records, b), pointer(chart)
+            call(functions[0], (record, memory, row(records, upcoming[ticket]), memory, record))  # No costs.
             values[b] = chart[MARGIN]
             if with_gradient:
-                call(functions[1], (record, memory, pointer(flow, 0), size))
+                call(functions[1], (record, memory, pointer(flow), size))
 
     return run
 
@@ -57,7 +57,7 @@ def trees(sampling: bool, ranking: bool, charged: bool) -> Driver:
             if (step + 1) * children.shape[1] >= len(stack):
                 return False
             depth -= 1
-            count = call(options, (*sentence, stack[depth], pointer(terms, 0), pointer(children, 0)))
+            count = call(options, (*sentence, stack[depth], pointer(terms), pointer(children)))
             choice, best = 0, -math.inf
             for option in range(count):
                 term = terms[option]
@@ -91,17 +91,16 @@ def trees(sampling: bool, ranking: bool, charged: bool) -> Driver:
         ranks: Any,
         seeds: Any,
     ) -> bool:
-        (queue, order, records), (values, entries), (gold, costs, bits) = batch, results, hamming
+        (queue, order, upcoming, records), (values, entries), (gold, costs, bits) = batch, results, hamming
         while True:
             ticket = take_ticket(queue)
             if ticket >= len(order):
                 return True
             b = order[ticket]
-            record = pointer(records, b * records.shape[1] * records.shape[2])
-            sentence = record, pointer(chart, 0), pointer(costs, 0), pointer(bits, 0)
+            sentence = row(records, b), pointer(chart), pointer(costs), pointer(bits)
             if charged:
                 _mark_gold(bits, gold, records, b, True)
-            call(functions[0], sentence)
+            call(functions[0], (*sentence[:2], row(records, upcoming[ticket]), *sentence[2:]))
             if sampling:
                 np.random.seed(seeds[b])
             for rank in range(len(values)):

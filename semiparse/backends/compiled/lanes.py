@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 
 from semiparse.backends.compiled.layout import LANES
 from semiparse.backends.compiled.operation import Lanes, gives_nothing, gives_same, operation
@@ -61,6 +62,13 @@ def store(builder: Any, table: list[Any], indices: list[Any], first: Any, last: 
 def increase(builder: Any, table: list[Any], indices: list[Any], values: Vector) -> None:
     total = _load(builder, table, indices) + values
     builder.store(total.value, _vector_address(builder, table, indices), align=4)
+
+
+@gives_nothing
+def fill(builder: Any, chart: Any, size: Any, values: Vector) -> None:
+    """In whole vectors, so it may stop short in the chart's margin."""
+    with cgutils.for_range(builder, builder.udiv(size, INT64(LANES))) as loop:
+        builder.store(values.value, _vector_address(builder, [chart, INT64(LANES)], [loop.index]), align=4)
 
 
 @reads_table

@@ -69,7 +69,9 @@ class Launch:
         self, driver: str, settings: tuple[bool, ...], second: int, arguments: Callable[[], tuple[Any, ...]]
     ) -> bool:
         """`second` is the address of the function after `inside`. Each thread calls `arguments`."""
-        batch = np.zeros(1, np.int64), np.argsort(-self.lengths), self.records  # Longest first.
+        longest_first, ahead = np.argsort(-self.lengths), max(self.threads, 1)
+        upcoming = np.concatenate([longest_first[ahead:], longest_first[:ahead]])
+        batch = np.zeros(1, np.int64), longest_first, upcoming, self.records
 
         def all_arguments() -> tuple[Any, ...]:
             return batch, (self.inside, second), np.empty(self.chart_size, self.dtype), *arguments()

@@ -43,7 +43,7 @@ def operation(result: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], An
 
         @wraps(emit)
         def resolve(typing_context: Any, *kinds: Any) -> Any:
-            return result(kinds[0])(*kinds), generate
+            return result(kinds[0] if kinds else None)(*kinds), generate
 
         return intrinsic(resolve)
 
@@ -54,7 +54,7 @@ def _argument(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, Lanes):
         return Vector(builder, value)
     if isinstance(kind, types.Array):
-        return context.make_array(kind)(context, builder, value).data
+        return context.make_array(kind)(context, builder, value)
     if isinstance(kind, types.BaseTuple):
         members = cgutils.unpack_tuple(builder, value, len(kind))
         return [_argument(context, builder, *pair) for pair in zip(kind, members, strict=True)]

@@ -34,8 +34,15 @@ def address(builder: Any, table: list[Any], indices: list[Any]) -> Any:
 
 
 @operation(lambda array: types.CPointer(array.dtype))
-def pointer(builder: Any, array: Any, start: Any) -> Any:
-    return builder.gep(array, [start])
+def pointer(builder: Any, array: Any) -> Any:
+    return array.data
+
+
+@operation(lambda array: types.CPointer(array.dtype))
+def row(builder: Any, array: Any, index: Any) -> Any:
+    """A pointer to `array[index]`."""
+    stride = builder.udiv(builder.extract_value(array.strides, 0), array.itemsize)
+    return builder.gep(array.data, [builder.mul(index, stride)])
 
 
 @gives_same
@@ -54,10 +61,17 @@ def peek(builder: Any, table: list[Any], indices: list[Any]) -> Any:
 
 
 @gives_nothing
-def fill(builder: Any, memory: Any, count: Any, number: Any) -> None:
-    value = builder.fptrunc(number, memory.type.pointee)
-    with cgutils.for_range(builder, count) as loop:
-        builder.store(value, builder.gep(memory, [loop.index]))
+def keep_loops_rolled(builder: Any) -> None:
+    """A sentence's loops are so short that setting up an unrolled one costs more than it saves."""
+    builder.function.attributes.add("optsize")
+
+
+@gives_nothing
+def clear(builder: Any, memory: Any, count: Any) -> None:
+    end = builder.gep(memory, [count])
+    cgutils.memset(
+        builder, memory, builder.sub(*(builder.ptrtoint(each, INT64) for each in (end, memory))), 0
+    )
 
 
 @gives_nothing
@@ -86,7 +100,7 @@ def larger(builder: Any, a: Any, b: Any) -> Any:
 @gives_integer
 def take_ticket(builder: Any, queue: Any) -> Any:
     """Count up by one, atomically, and return the old count."""
-    return builder.atomic_rmw("add", queue, INT64(1), "monotonic")
+    return builder.atomic_rmw("add", queue.data, INT64(1), "monotonic")
 
 
 @intrinsic
@@ -136,7 +150,7 @@ def index_of(builder: Any, node: Any, axis: Any, rank: Any) -> Any:
 def offer(builder: Any, terms: Any, children: Any, count: Any, term: Any, nodes: list[Any]) -> Any:
     """Append one option to the lists, and return their new length."""
     builder.store(builder.fpext(term, terms.type.pointee), builder.gep(terms, [count]))
-    row = builder.gep(children, [builder.mul(count, INT64(len(nodes)))])
+    first = builder.gep(children, [builder.mul(count, INT64(len(nodes)))])
     for slot, node in enumerate(nodes):
-        builder.store(node, builder.gep(row, [INT64(slot)]))
+        builder.store(node, builder.gep(first, [INT64(slot)]))
     return builder.add(count, INT64(1))

@@ -18,7 +18,7 @@ class Source:
     def __init__(self, layout: Layout, name: str, *parameters: str) -> None:
         self.layout, self.name, self.parameters = layout, name, ("record", "chart", *parameters)
         self._tables = {"n": self.field(0, 0)}
-        self._lines: list[str] = []
+        self._lines = ["    keep_loops_rolled()"]
         self._depth = 1
 
     def add(self, *lines: str) -> None:
@@ -50,19 +50,23 @@ class Source:
         """The same for its probability."""
         return self._entry(atom, FLOW, "flow", "advance(flow, {})")
 
+    def upcoming(self, atom: Atom) -> str:
+        """The same for a score of the sentence that is likely to come next."""
+        return self._entry(atom, VALUE, "upcoming", "", record="upcoming")
+
     def cost(self, atom: Atom) -> str:
         """The arguments `cost, bits, table, indices` that say what an entry of a part is charged."""
         return f"costs[{self.layout.parts.index(atom.symbol)}], bits, {self._entry(atom, GOLD, 'gold', '{}')}"
 
-    def field(self, row: int, column: int) -> str:
-        return f"record[{row * self.layout.columns + column}]"
+    def field(self, row: int, column: int, record: str = "record") -> str:
+        return f"{record}[{row * self.layout.columns + column}]"
 
-    def _entry(self, atom: Atom, role: int, prefix: str, start: str) -> str:
+    def _entry(self, atom: Atom, role: int, prefix: str, start: str, record: str = "record") -> str:
         symbol, name = atom.symbol, f"{prefix}_of_{atom.symbol.name}"
         if isinstance(symbol, Part) and role != GOLD:
             start = "reinterpret(chart, {})"  # The base is an address.
         base, *strides = (
-            self.field(self.layout.row(symbol, role), column) for column in range(symbol.rank + 1)
+            self.field(self.layout.row(symbol, role), column, record) for column in range(symbol.rank + 1)
         )
         self._tables[name] = ", ".join([start.format(base), *strides])
         return f"{name}, {indices(atom)}"

@@ -7,7 +7,7 @@ right, and only the lanes first..last are at work.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -16,7 +16,7 @@ from semiparse.backends.compiled.source import Source, code, extreme, length_con
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.schedule import Step
-from semiparse.deduction.zones import ENDS
+from semiparse.deduction.zones import ENDS, Zone
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,9 @@ Active = tuple[str, str]  # The first and the last lane at work.
 
 def inside(layout: Layout, algebra: Algebra) -> Source:
     """A function that fills the chart."""
-    source = Source(layout, "inside", "costs", "bits")
-    source.add(f"fill(chart, {source.field(0, 1)}, {algebra.zero})")
-    _prefetch_large_parts(source)
+    source = Source(layout, "inside", "upcoming", "costs", "bits")
     sweep = Sweep(source, algebra)
+    source.add(f"fill(chart, {source.field(0, 1)}, zero)")
     sweep.over_chart(sweep.derive, backward=False)
     return source
 
@@ -58,9 +57,9 @@ def inside(layout: Layout, algebra: Algebra) -> Source:
 def outside(layout: Layout) -> Source:
     """A function that passes the goal's probability down a filled log chart, to the items and the parts."""
     source = Source(layout, "outside", "flow", "size")
-    source.add(f"fill(flow, {source.field(0, 1)}, 0.0)", f"flow[{MARGIN}] = chart[{MARGIN}] != -inf")
+    source.add(f"clear(flow, {source.field(0, 1)})", f"flow[{MARGIN}] = chart[{MARGIN}] != -inf")
     for row in (layout.row(part, FLOW) for part in layout.parts):
-        source.add(f"fill(reinterpret(chart, {source.field(row, 0)}), size * {source.field(row, 1)}, 0.0)")
+        source.add(f"clear(reinterpret(chart, {source.field(row, 0)}), size * {source.field(row, 1)})")
     sweep = Sweep(source, LOG)
     sweep.over_chart(sweep.distribute, backward=True)
     return source
@@ -78,6 +77,8 @@ class Sweep:
             with self.source.scope():
                 if by_width and steps:
                     self.source.open(f"for width in {'range(n, -1, -1)' if backward else 'range(n + 1)'}")
+                    if not backward:
+                        _prefetch_upcoming(self.source)
                 for step in steps[order]:
                     with self.source.scope():
                         self.source.add(f"# {step.name}")
@@ -182,23 +183,31 @@ class Sweep:
         return f"increase({self.source.flow(atom)}, {amount})"
 
 
-def _prefetch_large_parts(source: Source) -> None:
-    """A sweep hops about an n³ tensor and would wait for each cache line. In memory order they stream."""
+def _prefetch_upcoming(source: Source) -> None:
+    """Ask for one slice of the next sentence's n³ scores, which then arrive while this one is parsed.
+
+    A sweep hops about such a tensor, and would otherwise wait for each cache line in turn.
+    """
     for step in source.layout.steps:
-        for atom in (
-            each for each in step.premises if isinstance(each.symbol, Part) and each.symbol.rank > 2
-        ):
-            part, zone = atom.symbol, step.zone.project(atom.indices)
-            entry = Atom(part, tuple(map(Index, zone.variables)))
-            with source.scope():
-                source.open(f"if n <= {round(PREFETCHED_ENTRIES ** (1 / part.rank))}")
-                for axis, index in enumerate(entry.indices):
-                    limits = zone.limits(index.name, (*ENDS, *zone.variables[:axis]))
-                    lower, upper = (list(map(code, side)) for side in limits)
-                    if axis < part.rank - 1:
-                        source.loop(code(index), lower, upper)
-                source.add(f"{code(index)} = {extreme('larger', lower)}")
-                source.add(f"prefetch({source.value(entry)}, {extreme('smaller', upper)})")
+        for atom in step.premises:
+            if isinstance(atom.symbol, Part) and atom.symbol.rank > 2:
+                zone = step.zone.project(atom.indices)
+                first, *middle, last = axes = tuple(map(Index, zone.variables))
+
+                def limits(axis: Index, zone: Zone = zone) -> Iterator[Iterable[str]]:
+                    earlier = zone.variables[: zone.variables.index(axis.name)]
+                    return (map(code, side) for side in zone.limits(axis.name, (*ENDS, *earlier)))
+
+                with source.scope():
+                    source.open(f"if n <= {round(PREFETCHED_ENTRIES ** (1 / len(axes)))}")
+                    source.add(f"{code(first)} = width")
+                    for axis in middle:
+                        source.loop(code(axis), *limits(axis))
+                    lower, upper = limits(last)
+                    source.add(f"{code(last)} = {extreme('larger', lower)}")
+                    source.add(
+                        f"prefetch({source.upcoming(Atom(atom.symbol, axes))}, {extreme('smaller', upper)})"
+                    )
 
 
 def _width_conditions(step: Step) -> Iterator[str]:

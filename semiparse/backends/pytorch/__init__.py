@@ -14,9 +14,9 @@ from torch import Tensor
 
 from semiparse.backends.problem import Derivations, Problem
 from semiparse.backends.pytorch.inside import Chart, chart_entries
+from semiparse.backends.pytorch.trace import Best, Draw, trace
 from semiparse.entries import from_indicators, stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
-from semiparse.semirings.sampling import SamplingSemiring
 
 SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
 
@@ -46,11 +46,17 @@ def best_scores(problem: Problem, k: int) -> Tensor:
 
 
 def best_trees(problem: Problem, k: int) -> Derivations:
-    with _tracked(problem) as tracked:
-        values = best_scores(tracked, k)
-        return _join([_trace(value, tracked) for value in values], k)
+    if k == 1:
+        return trace(problem, Best())
+    with _tracked(problem) as tracked:  # The gradient of each rank's score marks its tree.
+        ranks = []
+        for value in best_scores(tracked, k):
+            entries = {name: from_indicators(part) for name, part in _gradients(value, tracked).items()}
+            ranks.append(Derivations(value.detach(), entries))
+    return _join(ranks, k)
 
 
+@torch.no_grad()
 def sample(problem: Problem, count: int, generator: torch.Generator | None) -> Derivations:
     problem = problem.with_cost_added()
     entries = chart_entries(problem.program, problem.like.shape[1] - 1, len(problem.lengths) or 1)
@@ -59,8 +65,9 @@ def sample(problem: Problem, count: int, generator: torch.Generator | None) -> D
     for done in range(0, count, at_once):
         copies = min(at_once, count - done)
         scores = {name: repeat(part, "b ... -> (s b) ...", s=copies) for name, part in problem.scores.items()}
-        with _tracked(replace(problem, scores=scores, lengths=np.tile(problem.lengths, copies))) as tracked:
-            drawn.append(_trace(evaluate(tracked, SamplingSemiring(generator)), tracked))
+        drawn.append(
+            trace(replace(problem, scores=scores, lengths=np.tile(problem.lengths, copies)), Draw(generator))
+        )
     return _join(drawn, count)
 
 
@@ -114,13 +121,7 @@ def _gradients(value: Tensor, problem: Problem, create_graph: bool = False) -> d
     return dict(zip(problem.scores, gradients, strict=True))
 
 
-def _trace(value: Tensor, problem: Problem) -> Derivations:
-    """The tree that the gradient of each value marks."""
-    indicators = _gradients(value.where(value.isfinite(), 0), problem)
-    return Derivations(value.detach(), {name: from_indicators(part) for name, part in indicators.items()})
-
-
 def _join(pieces: list[Derivations], count: int) -> Derivations:
-    values = torch.cat([piece.values for piece in pieces])
+    values = torch.cat([piece.values.flatten() for piece in pieces])
     entries = {name: stack([piece.entries[name] for piece in pieces]) for name in pieces[0].entries}
     return Derivations(values.view(count, len(values) // count), entries)

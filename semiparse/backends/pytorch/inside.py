@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from semiparse.backends.problem import Problem, require_bytes
 from semiparse.backends.pytorch import plan
-from semiparse.backends.pytorch.tables import Tables
+from semiparse.backends.pytorch.tables import Rows, Tables
 from semiparse.deduction.language import GOAL, Symbol
 from semiparse.deduction.schedule import Program
 from semiparse.semirings import Semiring
@@ -46,24 +47,23 @@ class Chart:
         like = next(iter(lifted.values()))
         self.zero, self.one = (like.new_tensor(value) for value in (semiring.zero, semiring.one))
         self.value_shape = like.shape[1:]
-        rows = {item: self.size**item.rank for item in self.program.regions}
+        rows = {item: self.size**item.rank + 1 for item in self.program.regions}
         empty = {item: self.zero.expand(count, *self.value_shape).clone() for item, count in rows.items()}
         self.tables = Tables({**lifted, **empty})
         for move in plan.moves(self.program, self.size, self.device):
             self._apply(move)
 
     def goal(self) -> Tensor:
-        (values,) = self.tables.read([(GOAL.symbol, torch.zeros(1, dtype=torch.int64, device=self.device))])
-        return self.semiring.lower(values[0])
+        return self.semiring.lower(self._whole(GOAL.symbol)[0, 0])
 
     def items(self) -> dict[str, Tensor]:
         """(B, N, ..., components) for each item."""
-        dense = {}
-        for item in self.program.regions.keys() - {GOAL.symbol}:
-            rows = torch.arange(self.size**item.rank, device=self.device).view((self.size,) * item.rank)
-            (values,) = self.tables.read([(item, rows)])
-            dense[item.name] = self.semiring.lower(values.movedim(item.rank, 0))
-        return dict(sorted(dense.items()))
+        items = sorted(self.program.regions.keys() - {GOAL.symbol}, key=lambda item: item.name)
+        return {item.name: self.semiring.lower(self._whole(item).movedim(item.rank, 0)) for item in items}
+
+    def _whole(self, item: Symbol) -> Tensor:
+        shape = (1, 1) if item is GOAL.symbol else (self.size,) * item.rank
+        return self.tables.read([Rows(item, torch.arange(math.prod(shape), device=self.device), shape)])[0]
 
     def _lift(self, part: Symbol, scores: Tensor) -> Tensor:
         values = self.semiring.lift(scores, part.name)
@@ -77,12 +77,14 @@ class Chart:
         earlier = factors.pop() if step.accumulates else None
         if inner:
             factors.insert(0, semiring.sum(self._zero_outside(reduce(semiring.times, inner), move.terms)))
-        values = reduce(semiring.times, factors or [self.one.expand(len(move.conclusion), *self.value_shape)])
+        values = reduce(
+            semiring.times, factors or [self.one.expand(*move.conclusion.shape, *self.value_shape)]
+        )
         if not (move.always and self.all_full):
             values = self._zero_outside(values, move.cells)
         if earlier is not None:
             values = semiring.sum(torch.stack([earlier, values]))
-        self.tables.write(step.conclusion.symbol, move.conclusion, values)
+        self.tables.write(move.conclusion, values)
 
     def _zero_outside(self, values: Tensor, lengths: plan.Lengths | None) -> Tensor:
         if lengths is None:

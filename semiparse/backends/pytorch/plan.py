@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.pytorch.tables import Reads
+from semiparse.backends.pytorch.tables import Rows
 from semiparse.deduction.indices import LENGTH, ORIGIN
-from semiparse.deduction.language import Atom, Symbol
+from semiparse.deduction.language import Atom, Item, Symbol
 from semiparse.deduction.schedule import Program, Step
 from semiparse.deduction.zones import Zone
 from semiparse.trees import Array, Flags
@@ -43,8 +43,8 @@ class Move:
     """One step at one width: K terms are summed into each of C cells."""
 
     step: Step
-    conclusion: Tensor  # C
-    reads: Reads  # K, C rows for each inner premise; C for each outer one; the conclusion if it accumulates
+    conclusion: Rows  # C
+    reads: tuple[Rows, ...]  # K, C for each inner premise; C for each outer; the conclusion if it accumulates
     terms: Lengths | None  # K, C; None if every term counts wherever its cell does
     cells: Lengths  # C
     always: bool  # Every cell counts in a sentence of full length.
@@ -101,7 +101,8 @@ def _cells_by_width(step: Step, size: int) -> dict[int, dict[str, Array]]:
     return {width: {name: values[rows] for name, values in cells.items()} for width, rows in groups}
 
 
-def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) -> Move:
+def _terms(step: Step, cells: dict[str, Array], size: int) -> tuple[dict[str, Array], Flags]:
+    """The value of every variable in each term of each cell, and which terms are real."""
     bounds = step.zone.bounds
     terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
     inside = np.ones_like(next(iter(terms.values())), dtype=bool)
@@ -121,28 +122,36 @@ def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) 
             inside, highest = (
                 np.tile(np.broadcast_to(a, inside.shape), (choices, 1)) for a in (inside, highest)
             )
-        # A cell with fewer terms than the others repeats its last one, which is then masked.
+        # A cell with fewer terms than the others repeats its last, which is then made zero.
         inside, terms[x] = inside & (wanted <= highest), np.minimum(wanted, highest)
+    return terms, inside
 
-    def rows(atom: Atom, values: dict[str, Array], shape: tuple[int, ...]) -> Tensor:
-        flat = reduce(
-            lambda flat, index: flat * size + values[index.name] + index.offset, atom.indices, np.array(0)
-        )
-        return torch.as_tensor(np.broadcast_to(flat, shape).copy(), device=device)
 
+def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) -> Move:
+    terms, inside = _terms(step, cells, size)
+    everywhere = np.ones(inside.shape[1], dtype=bool)
+
+    def rows(atom: Atom, values: dict[str, Array], wanted: Flags) -> Rows:
+        flat = np.zeros(wanted.shape, np.int64)
+        for index in atom.indices:
+            flat = flat * size + (values[index.name] + index.offset)
+        if isinstance(atom.symbol, Item):
+            flat[~wanted] = size**atom.symbol.rank  # An extra row, which stays zero.
+        return Rows(atom.symbol, torch.as_tensor(flat.ravel(), device=device), wanted.shape)
+
+    inner = [rows(atom, terms, inside) for atom in step.inner]
+    conclusion, *outer = [rows(atom, cells, everywhere) for atom in (step.conclusion, *step.outer)]
     tied_to_length = any(
         limit.name == LENGTH for x in step.summed for side in step.limits(x) for limit in side
     )
-    count = inside.shape[1:]
-    inner = [(atom.symbol, rows(atom, terms, inside.shape)) for atom in step.inner]
-    conclusion, *outer = [(atom.symbol, rows(atom, cells, count)) for atom in (step.conclusion, *step.outer)]
+    no_zero_row = not inside.all() and not any(isinstance(atom.symbol, Item) for atom in step.inner)
     return Move(
         step,
-        conclusion=conclusion[1],
+        conclusion,
         reads=(*inner, *outer, *([conclusion] if step.accumulates else [])),
-        terms=_lengths(step.zone, terms, inside, device) if tied_to_length or not inside.all() else None,
-        cells=_lengths(step.zone, cells, np.ones(count, dtype=bool), device),
-        always=all(bounds[LENGTH, x] == math.inf for x in (ORIGIN, *cells)),
+        terms=_lengths(step.zone, terms, inside, device) if tied_to_length or no_zero_row else None,
+        cells=_lengths(step.zone, cells, everywhere, device),
+        always=all(step.zone.bounds[LENGTH, x] == math.inf for x in (ORIGIN, *cells)),
     )
 
 

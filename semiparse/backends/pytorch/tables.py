@@ -8,70 +8,76 @@ chain and updates one gradient buffer in place.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from semiparse.deduction.language import Symbol
 
-Reads = Sequence[tuple[Symbol, Tensor]]  # A table, and which of its rows.
+
+class Rows(NamedTuple):
+    """Some rows of one table, arranged in a shape."""
+
+    symbol: Symbol
+    flat: Tensor
+    shape: tuple[int, ...]
 
 
 class Tables:
     def __init__(self, tables: dict[Symbol, Tensor]) -> None:
         self._tables = tables  # rows, B, components; no one else may hold these
+        self._pending: tuple[Rows, Tensor] | None = None
 
-    def read(self, reads: Reads) -> Sequence[Tensor]:
-        """(*rows.shape, B, components) for each read."""
-        tracked = list({symbol: None for symbol, _ in reads if self._tables[symbol].requires_grad})
+    def write(self, rows: Rows, values: Tensor) -> None:
+        """The write waits for the next `read`, so that autograd sees one operation for both."""
+        assert self._pending is None
+        self._pending = rows, values
+
+    def read(self, reads: Sequence[Rows]) -> Sequence[Tensor]:
+        """(*shape, B, components) for each."""
+        (write, values), self._pending = self._pending or (None, None), None
+        tracked = {rows.symbol: None for rows in reads if self._tables[rows.symbol].requires_grad}
+        if (
+            write
+            and values is not None
+            and (values.requires_grad or self._tables[write.symbol].requires_grad)
+        ):
+            tracked[write.symbol] = None
         if not tracked:
-            return _select(self._tables, reads)
-        results = _Read.apply((self._tables, tracked, reads), *(self._tables[symbol] for symbol in tracked))
+            return _access(self._tables, write, values, reads)
+        request = self._tables, list(tracked), write, reads
+        results = _Access.apply(request, values, *(self._tables[symbol] for symbol in tracked))
         self._tables.update(zip(tracked, results, strict=False))
         return results[len(tracked) :]
 
-    def write(self, symbol: Symbol, rows: Tensor, values: Tensor) -> None:
-        table = self._tables[symbol]
-        if table.requires_grad or values.requires_grad:
-            self._tables[symbol] = _Write.apply(rows, table, values)
-        else:
-            table.index_copy_(0, rows, values)
 
-
-def _select(tables: dict[Symbol, Tensor], reads: Reads) -> list[Tensor]:
-    selected = [tables[symbol].index_select(0, rows.view(-1)) for symbol, rows in reads]
+def _access(
+    tables: dict[Symbol, Tensor], write: Rows | None, values: Any, reads: Sequence[Rows]
+) -> list[Tensor]:
+    if write:
+        tables[write.symbol].index_copy_(0, write.flat, values)
+    selected = [tables[rows.symbol].index_select(0, rows.flat) for rows in reads]
     return [
-        each.resize_(*rows.shape, *each.shape[1:]) for each, (_, rows) in zip(selected, reads, strict=True)
+        each.resize_(*rows.shape, *each.shape[1:]) if len(rows.shape) > 1 else each
+        for each, rows in zip(selected, reads, strict=True)
     ]
 
 
-class _Read(torch.autograd.Function):
+class _Access(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, request: tuple[dict[Symbol, Tensor], list[Symbol], Reads], *tracked: Tensor) -> Any:
-        tables, ctx.symbols, ctx.reads = request
+    def forward(ctx: Any, request: Any, values: Tensor | None, *tracked: Tensor) -> Any:
+        tables, ctx.symbols, ctx.write, ctx.reads = request
         ctx.mark_dirty(*tracked)
-        return *tracked, *_select(tables, ctx.reads)
+        return *tracked, *_access(tables, ctx.write, values, ctx.reads)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        tables = dict(zip(ctx.symbols, gradients, strict=False))
-        for (symbol, rows), gradient in zip(ctx.reads, gradients[len(tables) :], strict=True):
-            if symbol in tables:
-                source = gradient.flatten(0, rows.ndim - 1)
-                tables[symbol].index_add_(0, rows.view(-1), source)
-        return None, *tables.values()
-
-
-class _Write(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, table: Tensor, values: Tensor) -> Tensor:
-        ctx.rows = rows
-        ctx.mark_dirty(table)
-        return table.index_copy_(0, rows, values)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        (table,) = gradients
-        written = table.index_select(0, ctx.rows)
-        return None, table.index_fill_(0, ctx.rows, 0), written
+        tables, written = dict(zip(ctx.symbols, gradients, strict=False)), None
+        for rows, gradient in zip(ctx.reads, gradients[len(tables) :], strict=True):
+            if rows.symbol in tables:
+                tables[rows.symbol].index_add_(0, rows.flat, gradient.flatten(0, len(rows.shape) - 1))
+        if ctx.write and ctx.write.symbol in tables:
+            written = tables[ctx.write.symbol].index_select(0, ctx.write.flat)
+            tables[ctx.write.symbol].index_fill_(0, ctx.write.flat, 0)
+        return None, written, *tables.values()
