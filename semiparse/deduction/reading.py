@@ -32,7 +32,7 @@ class Rules(dict[str, Rule]):
 
 @per_class
 def rules_of(owner: type, multiroot: bool) -> Rules:
-    """The rules in force, by name, in the order in which they were first defined."""
+    """The rules in force, by name, in the order in which they were first defined but with the goal last."""
     root_modes = {
         name: member.root_modes
         for base in reversed(owner.__mro__)
@@ -42,7 +42,8 @@ def rules_of(owner: type, multiroot: bool) -> Rules:
     in_force = (
         name for name, modes in root_modes.items() if multiroot in modes and getattr(owner, name) is not None
     )
-    return Rules({name: _read(owner, name) for name in in_force})
+    rules = ((name, _read(owner, name)) for name in in_force)
+    return Rules(sorted(rules, key=lambda named: named[1].conclusion == GOAL))
 
 
 @per_class

@@ -110,7 +110,7 @@ def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict
 def _as_text(
     head: dict[int, int], word: dict[int, str], label: dict[int, str], levels: dict[int, int]
 ) -> str:
-    """A word on each line, with the arcs to its left."""
+    """On each line the arcs, then a word's position, form, head and label."""
     width = 2 * max(levels.values(), default=0) + 1
     grid = np.zeros((len(head) + 1, width), dtype=int)
     for d, level in levels.items():
@@ -123,4 +123,6 @@ def _as_text(
     grid[roots] |= LEFT | RIGHT
     arcs = {d: "".join(BOX_DRAWING[cell] for cell in grid[d]) for d in head}
     tips = {d: ">" if d in levels or d in roots else "─" if grid[d, -1] else " " for d in head}
-    return aligned([[arcs[d] + tips[d], str(d), word[d], label[d]] for d in head])
+    return aligned(
+        [[arcs[d] + tips[d], str(d), word[d], str(h) if h >= 0 else "_", label[d]] for d, h in head.items()]
+    )

@@ -43,7 +43,10 @@ class LossAugmentedMaxSemiring(MaxSemiring):
     def lift(self, scores: Tensor, part: str) -> Tensor:
         if part not in self.gold:
             return scores
-        return scores.where(self.gold[part] != 0, scores + self.cost[part])
+        gold = self.gold[part]
+        if gold.shape != scores.shape:
+            raise ValueError(f"gold's {part!r} has shape {tuple(gold.shape)}, not {tuple(scores.shape)}")
+        return scores.where(gold != 0, scores + self.cost[part])
 
 
 def cost_by_part(cost: Cost, parts: Collection[str]) -> dict[str, float]:

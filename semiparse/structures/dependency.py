@@ -93,7 +93,9 @@ class DependencyStructure(Structure):
                 f"this query needs arcs, but the rules of {type(self).__name__} read none, and no rules "
                 "with arcs are known to match them: subclass EisnerSatta instead"
             )
-        arcs = torch.zeros((), device=self._device).expand(self._batch_size, self._size, self._size)
+        arcs = torch.zeros((), dtype=torch.float32, device=self._device).expand(
+            self._batch_size, self._size, self._size
+        )
         return self._changed(_rule_owner=self._with_arcs, _given=self._given | {"arc": arcs})
 
     def _aligned_problems(self, q: Self) -> tuple[Problem, Problem]:

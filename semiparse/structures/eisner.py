@@ -61,10 +61,6 @@ class Eisner2O(Eisner, exhaustive=True):
     """Adjacent siblings in O(n³) (McDonald and Pereira, 2006). Scores `arc` and `sib`."""
 
     @rule
-    def pair(self, i: Index, k: Index, j: Index) -> Rule:
-        return Rule(pair[i, j], done_r[i, k] * done_l[k + 1, j], i <= k < j)
-
-    @rule
     def r_link(self, i: Index, j: Index) -> Rule:
         return Rule(link_r[i, j], open_r[i, i] * done_l[i + 1, j] * arc[i, j])
 
@@ -79,6 +75,10 @@ class Eisner2O(Eisner, exhaustive=True):
     @rule
     def l_sib(self, i: Index, k: Index, j: Index) -> Rule:
         return Rule(link_l[i, j], pair[i, k] * link_l[k, j] * sib[j, k, i] * arc[j, i], i < k < j)
+
+    @rule
+    def pair(self, i: Index, k: Index, j: Index) -> Rule:
+        return Rule(pair[i, j], done_r[i, k] * done_l[k + 1, j], i <= k < j)
 
 
 class HeadSplitEisner(Eisner, exhaustive=True):

@@ -5,7 +5,7 @@ import torch
 
 from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
 from semiparse.deduction import rule
-from semiparse.semirings import EntropySemiring, MaxSemiring
+from semiparse.semirings import EntropySemiring, LossAugmentedMaxSemiring, MaxSemiring
 from tests.library import oracle
 
 ARC, SIB = torch.zeros(2, 5, 5), torch.zeros(2, 5, 5, 5)
@@ -101,6 +101,10 @@ def test_a_forbidden_gold_tree():
         (
             lambda dist: dist.margin_loss(dist.argmax, torch.ones((), requires_grad=True)),
             "requires a gradient",
+        ),
+        (
+            lambda dist: dist.evaluate(LossAugmentedMaxSemiring(dist.parts(dist.topk(2)))),
+            "gold's 'arc' has shape",
         ),
         (lambda dist: dist.topk(0), "at least 1"),
         (lambda dist: dist.kl(Eisner(ARC, [4, 3])), "same lengths"),

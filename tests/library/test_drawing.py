@@ -22,10 +22,10 @@ def test_a_tree_prints_with_its_arcs():
     assert str(
         draw_tree([-1, 2, 3, 0, 3], ["The", "cat", "sat", "."], ["det", "nsubj", "root", "punct"])
     ).splitlines() == [
-        " ┌─>  1  The  det",
-        " ├─>  2  cat  nsubj",
-        "─┼─>  3  sat  root",
-        " └─>  4  .    punct",
+        " ┌─>  1  The  2  det",
+        " ├─>  2  cat  3  nsubj",
+        "─┼─>  3  sat  0  root",
+        " └─>  4  .    3  punct",
     ]
 
 

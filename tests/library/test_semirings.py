@@ -75,6 +75,7 @@ def test_each_semiring_in_each_structure(structure, multiroot, backend):
     case = Case(structure, multiroot, backend, "forbidden")
     gold, values = case.some_trees(), oracle.random_scores(structure, len(LENGTHS), SIZE)
     valued = oracle.sentences(values, LENGTHS, multiroot)
+    expectation = semirings.ExpectationSemiring(oracle.poisoned(values, LENGTHS, multiroot))
     for semiring, expected in [
         (semirings.MaxSemiring, case.each(lambda s: s.scores.max())),
         (
@@ -87,7 +88,7 @@ def test_each_semiring_in_each_structure(structure, multiroot, backend):
         (semirings.BooleanSemiring, case.each(lambda s: s.allowed.any())),
         (semirings.KBestSemiring(1), case.each(lambda s: s.scores.topk(1).values)),
         (semirings.EntropySemiring, case.each(lambda s: s.surprise_at(s))),
-        (semirings.ExpectationSemiring(values), case.each(lambda s, v: s.probs @ v.scores, valued)),
+        (expectation, case.each(lambda s, v: s.probs @ v.scores, valued)),
         (
             ScoreRange,
             case.each(lambda s: torch.stack([s.scores.max(), (-s.scores).where(s.allowed, -math.inf).max()])),
@@ -96,7 +97,8 @@ def test_each_semiring_in_each_structure(structure, multiroot, backend):
         assert_close(case.dist.evaluate(semiring), expected)
     assert_close(dict(case.dist.gradient(semirings.EntropySemiring)), case.gradient(case.dist.entropy))
     assert_close(dict(case.dist.gradient(semirings.LogSemiring)), dict(case.dist.marginals))
-    assert all(part.isfinite().all() for part in case.dist.gradient(semirings.RealSemiring).values())
+    for semiring in (semirings.RealSemiring, expectation):
+        assert all(part.isfinite().all() for part in case.dist.gradient(semiring).values())
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])

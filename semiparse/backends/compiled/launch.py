@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -32,38 +32,49 @@ def _address(dtype: Any, write: Callable[..., Source], layout: Layout, *settings
 
 
 class Launch:
-    """One batch, for a kernel that needs some charts on each thread."""
+    """One batch, ready for a kernel. It owns the tensors whose addresses the threads are given."""
 
-    def __init__(self, problem: Problem, algebra: sweeps.Algebra, charts: int = 1) -> None:
-        self.layout, self.lengths, like = layout_of(problem.program), problem.lengths, problem.like
-        self.dtype = np.dtype(np.float64 if like.dtype == torch.float64 else np.float32)
+    def __init__(self, problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False) -> None:
+        self.layout, self.lengths, self.size = (
+            layout_of(problem.program),
+            problem.lengths,
+            problem.like.shape[1],
+        )
+        self.dtype = np.dtype(np.float64 if problem.like.dtype == torch.float64 else np.float32)
         by_length = records(self.layout, int(self.lengths.max(initial=1)))
         self.longest, self.chart_size, self.gold_bits = by_length[-1, 0, :3].tolist()
-        needed = charts * self.chart_size * self.dtype.itemsize
-        require_bytes(needed, problem.max_bytes, self.lengths)
-        self.threads = min(torch.get_num_threads(), len(self.lengths), problem.max_bytes // needed)
+
+        bytes_per_thread = (1 + with_gradient) * self.chart_size * self.dtype.itemsize
+        require_bytes(bytes_per_thread, problem.max_bytes, self.lengths)
+        self.threads = min(
+            torch.get_num_threads(), len(self.lengths), int(problem.max_bytes // bytes_per_thread)
+        )
         if self.threads > 1:
-            work = int((self.lengths**problem.program.time_degree).sum()) * (
-                4 if algebra is sweeps.LOG else 1
-            )
+            effort = 4 if algebra is sweeps.LOG else 1
+            work = effort * int((self.lengths**problem.program.time_degree).sum())
             self.threads = min(self.threads, work // WORK_PER_THREAD)
-        self.records = by_length[self.lengths]
+
         self.scores = [part.resolve_neg() for part in problem.scores.values()]
+        # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
+        self.gradients = [
+            torch.from_numpy(np.empty(part.shape, self.dtype)) for part in self.scores if with_gradient
+        ]
+        self.records = by_length[self.lengths]
+        self._record_tensors()
         self.inside = _address(self.dtype, sweeps.inside, self.layout, algebra)
 
-    def describe(self, gradients: Sequence[Tensor] = ()) -> None:
+    def _record_tensors(self) -> None:
         """Put the addresses and strides of the scores, and of their gradients, in the records."""
-        size, tables, steps = self.scores[0].shape[1], [], []
-        for part in self.scores:
-            tables.append([part.data_ptr(), *part.stride()[1:]])
-            steps.append(part.stride(0))
+        tensors = [(part.data_ptr(), part.stride()) for part in self.scores]
         for number, part in enumerate(self.scores):
-            contiguous = [size**power for power in reversed(range(part.ndim - 1))]
-            tables.append([gradients[number].data_ptr() if gradients else 0, *contiguous])
-            steps.append(size * contiguous[0])
+            contiguous = tuple(self.size**power for power in reversed(range(part.ndim)))
+            tensors.append((self.gradients[number].data_ptr() if self.gradients else 0, contiguous))
         rows = self.records[:, self.layout.row(self.layout.parts[0], VALUE) :]
-        rows[:] = [table + [0] * (self.layout.columns - len(table)) for table in tables]
-        rows[:, :, 0] += np.arange(len(rows))[:, None] * (np.array(steps) * self.dtype.itemsize)
+        rows[:] = [
+            (start, *strides[1:], *[0] * (self.layout.columns - len(strides))) for start, strides in tensors
+        ]
+        batch_strides = np.array([strides[0] for _, strides in tensors], np.int64) * self.dtype.itemsize
+        rows[:, :, 0] += np.outer(np.arange(len(rows)), batch_strides)
 
     def run(
         self, driver: str, settings: tuple[bool, ...], second: int, arguments: Callable[[], tuple[Any, ...]]
@@ -88,17 +99,16 @@ def totals(
     problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False
 ) -> tuple[Tensor, list[Tensor]]:
     """The goal's value for each sentence and, in the log semiring if wanted, its gradient for each part."""
-    launch = Launch(problem, algebra, charts=1 + with_gradient)
-    values, size = np.empty(len(problem.lengths), launch.dtype), problem.like.shape[1]
-    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
-    gradients = [
-        torch.from_numpy(np.empty(part.shape, launch.dtype)) for part in launch.scores if with_gradient
-    ]
-    launch.describe(gradients)
+    launch = Launch(problem, algebra, with_gradient)
+    values = np.empty(len(problem.lengths), launch.dtype)
     outside = _address(launch.dtype, sweeps.outside, launch.layout) if with_gradient else 0
-    flow_size = launch.chart_size * with_gradient
-    launch.run("totals", (with_gradient,), outside, lambda: (values, np.empty(flow_size, launch.dtype), size))
-    return torch.from_numpy(values), gradients
+
+    def arguments() -> tuple[Any, ...]:
+        flow = np.empty(launch.chart_size if with_gradient else 0, launch.dtype)
+        return values, flow, launch.size
+
+    launch.run("totals", (with_gradient,), outside, arguments)
+    return torch.from_numpy(values), launch.gradients
 
 
 def trees(problem: Problem, count: int, seeds: Array | None = None) -> Derivations:
@@ -106,27 +116,20 @@ def trees(problem: Problem, count: int, seeds: Array | None = None) -> Derivatio
     program, batch_size, parts = problem.program, len(problem.lengths), len(problem.scores)
     sampling, ranking, charged = seeds is not None, seeds is None and count > 1, problem.hamming is not None
     launch = Launch(problem, sweeps.LOG if sampling else sweeps.CHARGED_MAX if charged else sweeps.MAX)
-    launch.describe()
     list_options = _address(launch.dtype, options, launch.layout, charged)
     values = np.empty((count, batch_size), launch.dtype)
     gold, costs = _gold_and_costs(problem, launch.dtype)
-    most, children = most_options(program, launch.longest), arity(program)
+    most, premises = most_options(program, launch.longest), arity(program)
 
     def arguments() -> tuple[Any, ...]:
         steps = 2 * room * len(program.regions)
         hamming = gold, costs, np.zeros(launch.gold_bits // 8 + 4 if charged else 0, np.uint8)
-        scratch = (
-            np.empty(most),
-            np.empty((most, children), np.int64),
-            np.empty(steps * children, np.int64),
-            np.empty(parts, np.int64),
-        )
-        ranks = (
-            (np.empty(count), np.empty((count, 3), np.int64), np.empty((count, steps), np.int64))
-            if ranking
-            else None
-        )
-        return (values, entries), hamming, scratch, ranks, seeds
+        terms, children = np.empty(most), np.empty((most, premises), np.int64)
+        agenda, filled = np.empty(steps * premises, np.int64), np.empty(parts, np.int64)
+        ranks = None
+        if ranking:  # Regrets, branches and routes.
+            ranks = np.empty(count), np.empty((count, 3), np.int64), np.empty((count, steps), np.int64)
+        return (values, entries), hamming, (terms, children, agenda, filled), ranks, seeds
 
     room = launch.longest  # Usually a tree has at most one entry of a part for each word.
     while True:

@@ -1,7 +1,7 @@
 """Source for the inside and the outside pass over one sentence's chart.
 
 A variable in the generated code holds its value in lane 0. Lane m is the same rule m words to the
-right, and only the lanes first..last are at work.
+right, and only the lanes first..last are at work; `last` may lie past the end of the vector.
 """
 
 from __future__ import annotations
@@ -106,12 +106,8 @@ class Sweep:
     def distribute(self, step: Step, lanes: Active) -> None:
         source, nothing = self.source, "one"  # The log semiring's one is the number 0.
         source.add(f"weight = only(load({source.flow(step.conclusion)}), {', '.join(lanes)}, {nothing})")
-        rivals = [
-            other
-            for other in self.layout.program.all_steps
-            if other.conclusion.symbol is step.conclusion.symbol
-        ]
-        if not step.inner and not any(other.accumulates for other in rivals):
+        shared = {other.conclusion.symbol for other in self.layout.program.all_steps if other.accumulates}
+        if not step.inner and step.conclusion.symbol not in shared:  # The only term takes it all.
             source.add("passed = weight")
         else:
             source.add(
@@ -157,14 +153,10 @@ class Sweep:
         """Loop over the summed variables. A limit at 0 or n does not slide, so it narrows the lanes."""
         for x in step.summed:
             (first, last), (lower, upper), variable = lanes, step.limits(x), code(Index(x))
-            self.source.loop(
-                variable,
-                [
-                    code(i) if i.is_variable else minus(code(i), f"smaller({last}, {LANES - 1})")
-                    for i in lower
-                ],
-                [code(i) if i.is_variable else minus(code(i), first) for i in upper],
-            )
+            last_lane = f"smaller({last}, {LANES - 1})"
+            lowest = [code(i) if i.is_variable else minus(code(i), last_lane) for i in lower]
+            highest = [code(i) if i.is_variable else minus(code(i), first) for i in upper]
+            self.source.loop(variable, lowest, highest)
             below, above = (
                 [minus(code(i), variable) for i in side if not i.is_variable] for side in (lower, upper)
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 
@@ -23,6 +24,9 @@ if hasattr(os, "register_at_fork"):
 
 def share_work(work: Callable[[], bool], threads: int) -> bool:
     """Call `work`, which empties a shared queue, here and on other threads. True if every call is."""
-    helpers = [_pool().submit(work) for _ in range(threads - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # No thread can start once the interpreter is shutting down.
+        for _ in range(threads - 1):
+            helpers.append(_pool().submit(work))
     succeeded = work()
     return all([succeeded, *(helper.cancel() or helper.result() for helper in helpers)])

@@ -42,8 +42,7 @@ class Chart:
             usable[part] = usable[part] | lengths.admit(
                 self.lengths[:1] if self.all_full else self.lengths, batch_first=True
             )
-        # What no tree uses is blanked: a NaN there would reach the gradient.
-        lifted = {part: self._lift(part, scores[part.name].where(mask, 0)) for part, mask in usable.items()}
+        lifted = {part: self._lift(part, scores[part.name], mask) for part, mask in usable.items()}
         like = next(iter(lifted.values()))
         self.zero, self.one = (like.new_tensor(value) for value in (semiring.zero, semiring.one))
         self.value_shape = like.shape[1:]
@@ -65,8 +64,14 @@ class Chart:
         shape = (1, 1) if item is GOAL.symbol else (self.size,) * item.rank
         return self.tables.read([Rows(item, torch.arange(math.prod(shape), device=self.device), shape)])[0]
 
-    def _lift(self, part: Symbol, scores: Tensor) -> Tensor:
-        values = self.semiring.lift(scores, part.name)
+    def _lift(self, part: Symbol, scores: Tensor, usable: Tensor) -> Tensor:
+        # A NaN where no tree looks would still reach the gradient, be it a score or the semiring's own.
+        values = self.semiring.lift(blanked := scores.where(usable, 0), part.name)
+        if values is not blanked:
+            components = (1,) * (values.ndim - scores.ndim)
+            values = values.where(
+                usable.view(usable.shape + components), values.new_tensor(self.semiring.zero)
+            )
         cropped = values[(slice(None), *[slice(self.size)] * part.rank)].flatten(1, part.rank)
         return cropped.transpose(0, 1).clone(memory_format=torch.contiguous_format)
 
