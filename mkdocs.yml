@@ -1,0 +1,61 @@
+site_name: semiparse
+site_description: Semiring-generic projective dependency parsing
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: indigo }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo }
+
+nav:
+  - Getting started: index.md
+  - The library:
+      - scores.md
+      - structures.md
+      - semirings.md
+      - extending.md
+      - drawing.md
+      - migrating.md
+      - performance.md
+  - The parser:
+      - command-line.md
+      - training.md
+      - model-format.md
+      - results.md
+  - Notebooks:
+      - notebooks/1-parsing-as-deduction.ipynb
+      - notebooks/2-many-semirings.ipynb
+      - notebooks/3-headed-spans.ipynb
+      - notebooks/4-margin-or-crf.ipynb
+      - notebooks/5-your-own.ipynb
+  - Reference:
+      - api.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocs-jupyter: { include: ["*.ipynb"], include_source: true }
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., models]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_root_heading: true
+            show_source: false
