@@ -25,7 +25,8 @@ def test_words_stay_text(command, write, tmp_path):
 
 def test_crossing_and_missing_arcs_are_drawn(command):
     assert "nmod" in command("show", CASES / "accept/crossing.conllu").out
-    assert command("show", CASES / "accept/unannotated.conllu").out.split() == ["1", "Rain", "2", "fell"]
+    headless = draw_tree([-1, -1, -1], ["Rain", "fell"])
+    assert command("show", CASES / "accept/unannotated.conllu").out == f"{headless}\n\n"
 
 
 def test_a_refusal_leaves_the_old_picture(command, write):
