@@ -22,7 +22,7 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
 notebooks: .venv/.dev
-	$(BIN)/jupyter execute --inplace docs/notebooks/*.ipynb
+	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False docs/notebooks/*.ipynb
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
