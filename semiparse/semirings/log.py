@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from semiparse.semirings.base import Semiring
+
+_MANY_VALUES = 8192  # Enough to repay an autograd function written in Python.
 
 
 class LogSemiring(Semiring):
@@ -48,5 +51,20 @@ def logsumexp(values: Tensor) -> Tensor:
     """Over the first axis. Unlike torch's, its derivatives are 0 and not NaN where every value is -inf."""
     peak = values.detach().amax(dim=0)
     empty = peak == -math.inf
-    total = (values - peak.masked_fill(empty, 0)).exp_().sum(dim=0)
+    exp_ = _SteadyExp.apply if values.is_cpu and values.numel() > _MANY_VALUES else torch.exp_
+    total = exp_(values - peak.masked_fill(empty, 0)).sum(dim=0)
     return torch.log(total + empty) + peak
+
+
+class _SteadyExp(torch.autograd.Function):
+    """exp in place, by way of exp2. Torch's exp on the CPU is ten times slower where it underflows."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.mark_dirty(values.mul_(1 / math.log(2)).exp2_())
+        ctx.save_for_backward(values)
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return gradients[0] * ctx.saved_tensors[0]

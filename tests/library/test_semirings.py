@@ -122,3 +122,16 @@ def test_the_chart_is_indexed_as_in_the_rules():
     assert best["link_l"][1, 1, 2] == arc[1, 2, 1]
     assert (best["link_l"][:, 0] == -math.inf).all()
     assert dist.chart(ScoreRange)["open_l"].shape == (2, 6, 6, 2)
+
+
+def test_a_large_logsumexp_has_the_value_and_derivatives_of_torchs():
+    values = (20 * torch.randn(8, 2000, dtype=torch.float64)).requires_grad_()
+    allowed, direction = torch.rand(8, 2000) > 0.3, torch.randn_like(values)
+    allowed[0] = True
+
+    def derivatives(logsumexp):
+        total = logsumexp(values.where(allowed, -math.inf))
+        (first,) = torch.autograd.grad(total.sum(), values, create_graph=True)
+        return total, first, *torch.autograd.grad(first, values, direction)
+
+    assert_close(derivatives(semirings.LogSemiring().sum), derivatives(lambda each: each.logsumexp(0)))

@@ -15,7 +15,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 from semiparse.backends.compiled.layout import FLOW, GOLD, MARGIN
-from semiparse.backends.compiled.scalars import SYMBOL_BITS, call, pointer, row, symbol_of, take_ticket
+from semiparse.backends.compiled.scalars import SYMBOL_BITS, call, clear, pointer, row, symbol_of, take_ticket
 
 Driver = Callable[..., bool]
 
@@ -99,7 +99,7 @@ def trees(sampling: bool, ranking: bool, charged: bool) -> Driver:
             b = order[ticket]
             sentence = row(records, b), pointer(chart), pointer(costs), pointer(bits)
             if charged:
-                _mark_gold(bits, gold, records, b, True)
+                _mark_gold(bits, gold, records, b)
             call(functions[0], (*sentence[:2], row(records, upcoming[ticket]), *sentence[2:]))
             if sampling:
                 np.random.seed(seeds[b])
@@ -111,15 +111,14 @@ def trees(sampling: bool, ranking: bool, charged: bool) -> Driver:
                     continue
                 if not walk(functions[1], sentence, scratch, ranks, entries, rank, b):
                     return False
-            if charged:
-                _mark_gold(bits, gold, records, b, False)
 
     return run
 
 
 @register_jitable
-def _mark_gold(bits: Any, gold: Any, records: Any, b: int, on: bool) -> None:
-    """Set or clear the bit of each gold entry."""
+def _mark_gold(bits: Any, gold: Any, records: Any, b: int) -> None:
+    """Set the bit of each gold entry, and no other."""
+    clear(pointer(bits), records[b, 0, 2] // 8 + 1)
     parts = len(gold)
     for part in range(parts):
         first_row = records.shape[1] - 3 * parts + part
@@ -131,8 +130,7 @@ def _mark_gold(bits: Any, gold: Any, records: Any, b: int, on: bool) -> None:
                     if stride:
                         position += flat // stride * records[b, first_row + GOLD * parts, column]
                         flat %= stride
-                word = position >> 3
-                bits[word] = bits[word] | 1 << (position & 7) if on else 0
+                bits[position >> 3] |= 1 << (position & 7)
 
 
 @register_jitable

@@ -77,9 +77,10 @@ class Sweep:
             with self.source.scope():
                 if by_width and steps:
                     self.source.open(f"for width in {'range(n, -1, -1)' if backward else 'range(n + 1)'}")
-                    if not backward:
-                        _prefetch_upcoming(self.source)
+                sums = [step for step in steps if step.inner and by_width and not backward]
                 for step in steps[order]:
+                    if step in sums:
+                        _prefetch_upcoming(self.source, sums.index(step), len(sums))
                     with self.source.scope():
                         self.source.add(f"# {step.name}")
                         visit(step, self._open_cells(step, by_width))
@@ -175,16 +176,17 @@ class Sweep:
         return f"increase({self.source.flow(atom)}, {amount})"
 
 
-def _prefetch_upcoming(source: Source) -> None:
+def _prefetch_upcoming(source: Source, turn: int, turns: int) -> None:
     """Ask for one slice of the next sentence's n³ scores, which then arrive while this one is parsed.
 
-    A sweep hops about such a tensor, and would otherwise wait for each cache line in turn.
+    A sweep hops about such a tensor, and would otherwise wait for each cache line in turn. The steps
+    share out the slice's rows, since a processor stalls once it has a dozen requests open.
     """
     for step in source.layout.steps:
         for atom in step.premises:
             if isinstance(atom.symbol, Part) and atom.symbol.rank > 2:
                 zone = step.zone.project(atom.indices)
-                first, *middle, last = axes = tuple(map(Index, zone.variables))
+                first, second, *middle, last = axes = tuple(map(Index, zone.variables))
 
                 def limits(axis: Index, zone: Zone = zone) -> Iterator[Iterable[str]]:
                     earlier = zone.variables[: zone.variables.index(axis.name)]
@@ -193,6 +195,8 @@ def _prefetch_upcoming(source: Source) -> None:
                 with source.scope():
                     source.open(f"if n <= {round(PREFETCHED_ENTRIES ** (1 / len(axes)))}")
                     source.add(f"{code(first)} = width")
+                    lower, upper = limits(second)
+                    source.loop(code(second), (plus(each, turn) for each in lower), upper, stride=turns)
                     for axis in middle:
                         source.loop(code(axis), *limits(axis))
                     lower, upper = limits(last)
