@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from contenders import STRUCTURES, SUPAR, SUPAR_2O, TORCH_STRUCT, Batch, peer_of
+from contenders import STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
 from measure import interleaved, peak_megabytes, print_table, rounded
 
 import semiparse
@@ -55,8 +55,8 @@ def against_peers(batch: Batch, threads: int, rounds: int) -> None:
 
     rows = [[f"`{each.__name__}`", *(cell(each, *column) for column in columns)] for each in STRUCTURES]
     rows += [
-        [peer, *(f"({rounded(seconds[q][peer] * 1e3)})" for q, _ in columns)]
-        for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O)
+        [peer, *(f"({rounded(seconds[q][peer] * 1e3)})" if peer in seconds[q] else "" for q, _ in columns)]
+        for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O, SUPAR_SIBLINGS)
     ]
     header = ["times as fast (ms)", *(f"{backend} `{query}`" for query, backend in columns)]
     print_table(f"{batch.name}, {threads} thread{'s' * (threads > 1)}", header, rows)
@@ -66,15 +66,15 @@ def headline() -> None:
     batch = Batch.full(32, 40)
     batch.check_agreement()
     for threads in (1, 2):
-        against_peers(batch, threads, rounds=7)
+        against_peers(batch, threads, rounds=11)
 
 
 def other_batches() -> None:
     for batch, rounds in [
-        (Batch.full(64, 20), 3),
-        (Batch.full(1, 25), 3),
+        (Batch.full(64, 20), 5),
+        (Batch.full(1, 25), 5),
         (Batch("32 of EWT's lengths", EWT_LENGTHS), 3),
-        (Batch.full(16, 100), 2),
+        (Batch.full(16, 100), 3),
     ]:
         batch.check_agreement()
         against_peers(batch, 1, rounds)
@@ -90,7 +90,7 @@ def margin_and_threads() -> None:
             [with_threads(t, short.ours(structure, q)) for q in ("margin_loss", "argmax")] for t in (1, 2)
         ]
         pairs += [[with_threads(t, long.ours(structure, q)) for t in (1, 2)] for q in QUERIES]
-        timings = [interleaved(dict(enumerate(pair)), rounds=5) for pair in pairs]
+        timings = [interleaved(dict(enumerate(pair)), rounds=15) for pair in pairs]
         rows.append([f"`{structure.__name__}`", *(f"{seconds[0] / seconds[1]:.2f}" for seconds in timings)])
     header = [
         "",

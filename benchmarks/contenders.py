@@ -27,6 +27,7 @@ STRUCTURES = [
 ]
 RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3}
 SUPAR, SUPAR_2O, TORCH_STRUCT = "SuPar", "SuPar 2O", "torch-struct"
+SUPAR_SIBLINGS = "SuPar 2O, siblings too"  # Its own `marginals` are those of arcs alone.
 
 Call = Callable[[], Any]
 
@@ -63,7 +64,12 @@ class Batch:
         lengths = torch.tensor(self.lengths)
         arc, sib = self.scores["arc"].mT.contiguous(), self.scores["sib"].permute(0, 3, 1, 2).contiguous()
         potentials = interop.arcs_to_torch_struct(self.scores["arc"]).requires_grad_()
-        return {
+
+        def both_marginals() -> tuple[torch.Tensor, ...]:
+            crf = Dependency2oCRF([arc, sib], lengths)
+            return torch.autograd.grad(crf.log_partition.sum(), crf.scores)
+
+        return ({SUPAR_SIBLINGS: both_marginals} if query == "marginals" else {}) | {
             SUPAR: lambda: getattr(DependencyCRF(arc, lengths), query),
             SUPAR_2O: lambda: getattr(Dependency2oCRF([arc, sib], lengths), query),
             TORCH_STRUCT: lambda: getattr(TorchStructCRF(potentials, lengths, multiroot=False), query),
@@ -83,7 +89,11 @@ class Batch:
                 interop.arcs_from_torch_struct(marginals[TORCH_STRUCT]),
             ),
         ]
+        siblings = marginals[SUPAR_SIBLINGS][1].permute(0, 2, 3, 1)
         for backend in ("compiled", "torch"):
+            torch.testing.assert_close(
+                self.ours(semiparse.Eisner2O, "marginals", backend)().sib, siblings, atol=1e-3, rtol=0
+            )
             for structure, heads, arcs in expected:
                 torch.testing.assert_close(
                     self.ours(structure, "argmax", backend)().clamp(min=0), heads.clamp(min=0)

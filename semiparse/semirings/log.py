@@ -10,7 +10,7 @@ from torch import Tensor
 
 from semiparse.semirings.base import Semiring
 
-_MANY_VALUES = 8192  # Enough to repay an autograd function written in Python.
+_MANY_VALUES = 2**15  # Enough to repay an autograd function written in Python.
 
 
 class LogSemiring(Semiring):
