@@ -68,6 +68,8 @@ def parse(
     encoding: Encoding = None,
 ) -> None:
     """Parse sentences and write CoNLL-U. Only HEAD and DEPREL change, and MISC with --confidence."""
+    # oneDNN keeps an LSTM kernel for each shape of batch. Its usual 1,024 would creep up to 200 MB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     options = Options(confidence=confidence, keep_heads=keep_heads, kbest=kbest, mbr=mbr)
     sentences = _read(file, text, format, encoding)
     loaded = load_model(model or DEFAULT_MODEL).to("cuda" if torch.cuda.is_available() else "cpu")
