@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from semiparse.scores import Scores
 from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
 from semiparse.semirings.max_plus import Cost, cost_by_part
-from semiparse.structures import information
+from semiparse.structures import information, inputs
 from semiparse.structures.core import GivenTrees, StructureCore
 from semiparse.structures.lazy import lazy
 
@@ -102,7 +103,7 @@ class Structure(StructureCore):
 
     def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Any:
         """Exact, independent samples, with `shape` as leading axes."""
-        axes = (shape,) if isinstance(shape, int) else tuple(shape)
+        axes = tuple(inputs.integers(shape, "the shape of a sample").ravel().tolist())
         if any(size < 0 for size in axes):
             raise ValueError(f"the shape of a sample cannot be negative: {axes}")
         count = math.prod(axes)
@@ -230,4 +231,4 @@ class Structure(StructureCore):
 def _positive(k: int) -> int:
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    return k
+    return operator.index(k)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from semiparse.deduction import Part
 from semiparse.trees import Array
@@ -50,6 +51,10 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
             raise ValueError(f"part {name!r} is on {tensor.device}, but {first_name!r} is on {first.device}")
         if tensor.is_complex():
             raise ValueError(f"part {name!r} must be real, not {tensor.dtype}")
+        if tensor.layout != torch.strided:
+            raise ValueError(f"part {name!r} must be dense, not {tensor.layout}")
+        if forward_ad.unpack_dual(tensor).tangent is not None:  # A kernel would drop it in silence.
+            raise ValueError(f"part {name!r} has a tangent, but forward-mode autograd is not supported")
     return scores
 
 

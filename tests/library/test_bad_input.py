@@ -1,7 +1,9 @@
 import math
 
+import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
 from semiparse.deduction import rule
@@ -143,3 +145,21 @@ def test_scores_name_what_they_lack():
         _ = Scores(arc=ARC).sib
     with pytest.raises(AttributeError, match="read-only"):
         Scores(arc=ARC).arc = SIB
+
+
+@pytest.mark.parametrize("two", [np.int64(2), torch.tensor(2)])
+def test_a_count_may_be_any_kind_of_integer(two):
+    dist = Eisner(torch.randn(1, 4, 4))
+    assert torch.equal(dist.topk(two), dist.topk(2))
+    assert dist.sample(two).shape == dist.sample([two]).shape == (2, 1, 4)
+
+
+def test_sparse_scores_are_refused():
+    with pytest.raises(ValueError, match="'arc' must be dense"):
+        Eisner(torch.ones(1, 3, 3).to_sparse())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_is_refused_and_not_dropped():
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode"):
+        Eisner(forward_ad.make_dual(torch.ones(1, 3, 3), torch.ones(1, 3, 3)))

@@ -33,7 +33,7 @@ class Source:
         if condition := " & ".join(f"({each})" for each in conditions):
             self.open(f"if {condition}")
 
-    def loop(self, variable: str, lower: Iterable[str], upper: Iterable[str], stride: int = 1) -> None:
+    def loop(self, variable: str, lower: Iterable[str], upper: Iterable[str], *, stride: int = 1) -> None:
         limits = f"{extreme('larger', lower)}, {extreme('smaller', upper)} + 1"
         self.open(f"for {variable} in range({limits}{f', {stride}' if stride > 1 else ''})")
 
