@@ -16,7 +16,7 @@ TURN_SECONDS = 0.04  # A fast call is repeated for this long before the next has
 
 
 def interleaved(calls: Mapping[Key, Callable[[], Any]], rounds: int) -> dict[Key, float]:
-    """The median seconds of each call. They take turns, so that a slow spell hits all alike."""
+    """The seconds of each call in its best turn. They take turns, so that all meet the same quiet spells."""
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
         for key, call in calls.items():
@@ -26,7 +26,7 @@ def interleaved(calls: Mapping[Key, Callable[[], Any]], rounds: int) -> dict[Key
                 call()
                 turn.append(time.perf_counter() - start)
             samples[key].append(statistics.median(turn))
-    return {key: statistics.median(seconds) for key, seconds in samples.items()}
+    return {key: min(seconds) for key, seconds in samples.items()}
 
 
 def peak_megabytes(call: Callable[[], Any]) -> float:
