@@ -39,11 +39,13 @@ class Structure(StructureCore):
 
     # The best trees
 
+    @property
     @lazy
     def max(self) -> Tensor:
         """(B) the best score. Its gradient is `parts(argmax)`."""
         return self._engine.best_scores(self._problem(), 1)[0]
 
+    @property
     @lazy
     def argmax(self) -> Any:
         """The best tree of each sentence."""
@@ -60,6 +62,7 @@ class Structure(StructureCore):
 
     # The distribution
 
+    @property
     @lazy
     def log_partition(self) -> Tensor:
         """(B) log Z. Its gradient is `marginals`."""
@@ -70,17 +73,20 @@ class Structure(StructureCore):
         """`log_partition`, by torch-struct's name."""
         return self.log_partition
 
+    @property
     @lazy
     def marginals(self) -> Scores:
         """The probability that a tree contains each entry of each part."""
         return self._public(self._engine.marginals(self._problem())[1])
 
+    @property
     @lazy
     def count(self) -> Tensor:
         """(B) float64, the number of trees with a finite score. It is exact up to 2⁵³."""
         count = self._engine.count(self._problem())
         return count if count.isfinite().all() else count.where(count.isfinite(), self.log_count.exp())
 
+    @property
     @lazy
     def log_count(self) -> Tensor:
         """(B) float64, the logarithm of `count`, which does not overflow."""
@@ -88,6 +94,7 @@ class Structure(StructureCore):
         uniform = {name: part.isfinite().double().log() for name, part in problem.scores.items()}
         return self._engine.log_partition(problem.with_scores(uniform))
 
+    @property
     @lazy
     def entropy(self) -> Tensor:
         """(B) the entropy, in nats."""

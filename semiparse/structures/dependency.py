@@ -33,11 +33,13 @@ class DependencyStructure(Structure):
     _with_arcs: ClassVar[type | None] = None  # For rules without arcs: a class that derives the same trees.
     _tree_hint = ": is it projective, free of cycles, and right in its number of roots?"
 
+    @property
     @lazy
     def arc_marginals(self) -> Tensor:
         """(B, N, N) the probability that h is the head of d."""
         return self._engine.marginals(self._arc_level()._problem())[1]["arc"]
 
+    @property
     @lazy
     def mbr(self) -> Tensor:
         """(B, N) the allowed tree with the most expected correct heads."""
