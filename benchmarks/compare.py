@@ -159,13 +159,18 @@ def scaling() -> None:
 
 
 def first_calls() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        rows = []
-        for name in ("empty cache", "second process"):
-            output = subprocess.check_output(
-                [sys.executable, "-c", FIRST_CALLS], env=os.environ | {"SEMIPARSE_CACHE": cache}
-            )
-            rows.append([name, *(f"{float(seconds):.2f}" for seconds in output.split())])
+    def process(cache: str) -> list[float]:
+        environment = os.environ | {"SEMIPARSE_CACHE": cache}
+        return list(
+            map(float, subprocess.check_output([sys.executable, "-c", FIRST_CALLS], env=environment).split())
+        )
+
+    turns = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            turns.append([process(cache), process(cache)])
+    best = zip(("empty cache", "second process"), torch.tensor(turns).amin(dim=0).tolist(), strict=True)
+    rows = [[name, *(f"{each:.2f}" for each in seconds)] for name, seconds in best]
     print_table(
         "Seconds for the first calls of `HeadSplitEisner2O`", ["", "`argmax`", "then `marginals`"], rows
     )
