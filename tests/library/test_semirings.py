@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import semiparse
 from semiparse import Eisner, semirings
+from semiparse.semirings.log import _MANY_VALUES
 from tests.library import oracle
 from tests.library.suite import LENGTHS, SIZE, Case
 
@@ -125,8 +126,8 @@ def test_the_chart_is_indexed_as_in_the_rules():
 
 
 def test_a_large_logsumexp_has_the_value_and_derivatives_of_torchs():
-    values = (20 * torch.randn(8, 2000, dtype=torch.float64)).requires_grad_()
-    allowed, direction = torch.rand(8, 2000) > 0.3, torch.randn_like(values)
+    values = (20 * torch.randn(8, _MANY_VALUES, dtype=torch.float64)).requires_grad_()
+    allowed, direction = torch.rand(values.shape) > 0.3, torch.randn_like(values)
     allowed[0] = True
 
     def derivatives(logsumexp):
