@@ -145,7 +145,7 @@ class Sweep:
             [minus(code(i), distance[x]) for x, i in side] for side in zone.outer_limits(list(distance))
         )
         source.add(f"stop = {extreme('smaller', upper)}")
-        source.open(f"for {start.name}_ in range({extreme('larger', lower)}, stop + 1, {LANES})")
+        source.loop(f"{start.name}_", lower, ["stop"], stride=LANES)
         source.add(*(f"{x}_ = {start.name}_ + {distance[x]}" for x in distance if x != start.name))
         source.add(f"last = stop - {start.name}_")
         return "0", "last"
