@@ -1,0 +1,1 @@
+"""Random rule systems, and their meaning. Only `translation` imports semiparse."""
