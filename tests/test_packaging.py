@@ -9,7 +9,7 @@ import zipfile
 from tests.manual import ROOT
 
 LAYERS = [
-    {"deduction", "native"},
+    {"deduction", "kernels", "native"},
     {"trees"},
     {"semirings", "entries", "scores", "parts"},
     {"backends"},

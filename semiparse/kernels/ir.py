@@ -1,0 +1,124 @@
+"""The loop IR: scalar control flow over vectors of lanes, in one type of node.
+
+A kernel's body runs once for each task, and tasks are independent. Within a task, a target may run
+the lanes side by side, so one lane sees what another has stored only after a barrier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+BOOL, I32, I64, F32, F64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
+
+
+class Type(NamedTuple):
+    dtype: DType
+    vector: bool = False  # One number for each lane.
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{'[lanes]' * self.vector}"
+
+
+INDEX, CONDITION = Type(I64), Type(BOOL)
+
+
+class Op(StrEnum):
+    """What a node does. The comments give its inputs, and in brackets its `detail`."""
+
+    # The kernel's parameters, each with its name as its detail.
+    INTEGER = auto()
+    ARRAY = auto()  # The caller's memory, with any strides.
+    SCRATCH = auto()  # Flat memory that a task has to itself. It starts undefined.
+
+    CONSTANT = auto()  # [the number]
+    TASK = auto()
+    LANE = auto()  # 0, 1, 2, ...
+    STRIDE = auto()  # array [axis]
+
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()  # Integers must not be negative.
+    MULTIPLY_ADD = auto()  # It may round once or twice.
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()  # It brings in zeros.
+    FLOOR = auto()
+    SQRT = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+    EQUAL = auto()
+    SELECT = auto()  # condition, if true, if false
+    CONVERT = auto()  # The same number in another type.
+    REINTERPRET = auto()  # The same bits in another type.
+    SPLAT = auto()  # A scalar in every lane.
+    SUM_LANES = auto()
+
+    VARIABLE = auto()  # [name]
+    GET = auto()  # variable
+    SET = auto()  # variable, value
+    # A vector access has three more inputs: a stride, and the first and the last lane at work. At
+    # least one lane is. The others touch nothing, and what they load is undefined.
+    LOAD = auto()  # memory, offset
+    STORE = auto()  # memory, value, offset
+    CLEAR = auto()  # memory, offset, count
+    PREFETCH = auto()  # memory, offset. A hint, so any offset is safe.
+
+    LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
+    WHILE = auto()  # variable
+    WHEN = auto()  # condition
+    BARRIER = auto()
+    CHECKPOINT = auto()  # The kernel may be abandoned here.
+    NOTE = auto()  # [text]
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    type: Type | None
+    inputs: tuple[Node, ...] = ()
+    detail: Any = None
+    body: list[Node] = field(default_factory=list)
+
+    @property
+    def dtype(self) -> DType:
+        assert self.type is not None
+        return self.type.dtype
+
+    @property
+    def vector(self) -> bool:
+        return self.type is not None and self.type.vector
+
+
+class Parameter(NamedTuple):
+    name: str
+    node: Node
+    strides: int = 0  # How many the caller gives.
+    size: str = ""  # The argument that says how many entries scratch memory has.
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    lanes: int
+    parameters: list[Parameter] = field(default_factory=list)
+    body: list[Node] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        from semiparse.kernels.printer import printed
+
+        return printed(self)
+
+
+def all_nodes(body: Sequence[Node]) -> Iterator[Node]:
+    for node in body:
+        yield node
+        yield from all_nodes(node.body)

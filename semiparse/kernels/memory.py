@@ -1,0 +1,91 @@
+"""Arrays and variables, as a kernel reads and writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from semiparse.kernels.ir import I32, INDEX, DType, Node, Op, Type
+from semiparse.kernels.values import Operand, Value
+
+if TYPE_CHECKING:
+    from semiparse.kernels.builder import Builder
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """Each lane's own number, plus an offset. Only the lanes `first` to `last` are at work.
+
+    As an index it makes a vector access: `arc[h + lane, d + lane]` runs down a diagonal.
+    """
+
+    builder: Builder
+    first: Operand
+    last: Operand
+    offset: Operand = 0
+
+    def __add__(self, offset: Operand) -> Lanes:
+        return replace(self, offset=offset + self.offset)
+
+    __radd__ = __add__
+
+    def at_work(self) -> Value:
+        lane = self.builder.emit(Op.LANE, Type(I32, vector=True))
+        first, last = (end.to(I32) if isinstance(end, Value) else end for end in (self.first, self.last))
+        return (lane >= first) & (lane <= last)
+
+
+Subscript: TypeAlias = "Operand | Lanes"
+
+
+class Array:
+    def __init__(self, builder: Builder, node: Node, strides: Sequence[Operand]) -> None:
+        self._builder, self._node, self._strides = builder, node, strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    def __getitem__(self, subscripts: Subscript | tuple[Subscript, ...]) -> Value:
+        place = self._place(subscripts)
+        return self._builder.emit(Op.LOAD, Type(self.dtype, len(place) > 1), self._node, *place)
+
+    def __setitem__(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        place = self._place(subscripts)
+        stored = self._builder.node(value, Type(self.dtype, len(place) > 1))
+        self._builder.emit(Op.STORE, None, self._node, stored, *place)
+
+    def clear(self, start: tuple[Operand, ...], count: Operand) -> None:
+        """Zero `count` entries that follow each other in memory."""
+        self._builder.emit(Op.CLEAR, None, self._node, *self._place(start), self._builder.node(count, INDEX))
+
+    def prefetch(self, *subscripts: Operand) -> None:
+        self._builder.emit(Op.PREFETCH, None, self._node, *self._place(subscripts))
+
+    def _place(self, subscripts: Subscript | tuple[Subscript, ...]) -> list[Node]:
+        """The offset and, for a vector, the stride from lane to lane and the lanes at work."""
+        axes = list(
+            zip(subscripts if isinstance(subscripts, tuple) else [subscripts], self._strides, strict=True)
+        )
+        place = [sum((at.offset if isinstance(at, Lanes) else at) * stride for at, stride in axes)]
+        if sliding := [(at, stride) for at, stride in axes if isinstance(at, Lanes)]:
+            lanes, strides = zip(*sliding, strict=True)
+            place += [sum(strides), lanes[0].first, lanes[0].last]
+        return [self._builder.node(each, INDEX) for each in place]
+
+
+class Variable:
+    """What carries a value out of a block, or from one turn of a loop to the next."""
+
+    def __init__(self, builder: Builder, name: str, kind: Type) -> None:
+        self._builder, self._kind = builder, kind
+        self.node = builder.emit(Op.VARIABLE, kind, detail=name).node
+
+    @property
+    def value(self) -> Value:
+        return self._builder.emit(Op.GET, self._kind, self.node)
+
+    @value.setter
+    def value(self, value: Operand) -> None:
+        self._builder.emit(Op.SET, None, self.node, self._builder.node(value, self._kind))

@@ -1,0 +1,85 @@
+"""The verifier and the interpreter catch faulty kernels, and the printer shows what was built."""
+
+import numpy as np
+import pytest
+
+from semiparse.kernels import F32, I64, Builder, Lanes
+from semiparse.kernels.verifier import KernelError
+from tests.kernels.running import interpreted
+
+
+def past_the_end(b, array, scratch):
+    array[9] = 1
+
+
+def unwritten(b, array, scratch):
+    array[b.task] = scratch[0]
+
+
+def no_barrier(b, array, scratch):
+    lane = Lanes(b, 0, 3)
+    scratch[lane] = 1
+    scratch[4 + lane] = scratch[1 + Lanes(b, 0, 2)]
+
+
+def one_entry_for_two_tasks(b, array, scratch):
+    array[0] = b.task
+
+
+def no_lane_at_work(b, array, scratch):
+    scratch[Lanes(b, 3, 2)] = 1
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (past_the_end, r"array\[9\] is out of bounds"),
+        (unwritten, r"scratch\[0\] is read before it is written"),
+        (no_barrier, r"lanes \[0, 1\] race for scratch\[1\]"),
+        (one_entry_for_two_tasks, r"two tasks race for array\[0\]"),
+        (no_lane_at_work, "the lanes at work cannot be 3 to 2"),
+    ],
+)
+def test_the_interpreter_catches(write, message):
+    b = Builder("faulty")
+    write(b, b.array("array", I64, 1), b.scratch("scratch", I64, "size"))
+    with pytest.raises(KernelError, match=message):
+        interpreted(b.finish(), 2, array=np.zeros(9, I64), size=9)
+
+
+def test_types_must_agree():
+    b = Builder("mixed")
+    b.array("out", F32, 1)[0] = b.task
+    with pytest.raises(KernelError, match="store cannot take float32, int64"):
+        b.finish()
+
+
+def test_a_value_cannot_leave_its_block():
+    b = Builder("leak")
+    with b.loop("i", 0, 3) as i:
+        double = 2 * i
+    b.array("out", I64, 1)[0] = double
+    with pytest.raises(KernelError, match="outside the block"):
+        b.finish()
+
+
+def test_python_cannot_branch_on_a_value():
+    with pytest.raises(TypeError, match="use `when` or `where`"):
+        bool(Builder("branch").task > 0)
+
+
+def test_a_kernel_prints_without_what_it_never_uses():
+    b = Builder("double", lanes=4)
+    memory, n = b.scratch("memory", F32, "size"), b.integer("n")
+    with b.loop("i", 0, n - 1, step=4) as i:
+        b.note("twice")
+        value = memory[i + Lanes(b, 0, 3)]
+        value.sqrt()
+        memory[i + Lanes(b, 0, 3)] = value * 2.0
+    assert str(b.finish()).splitlines() == [
+        "kernel double(memory: float32 scratch, n: int64 integer), 4 lanes:",
+        "  for i1 from 0 to (n - 1) by 4:",
+        "    # twice",
+        "    %1 = memory[i1 + lane for 0..3]",
+        "    memory[i1 + lane for 0..3] = (%1 * 2.0)",
+    ]

@@ -1,0 +1,125 @@
+"""The interpreter and the machine code both do what NumPy does."""
+
+import numpy as np
+import pytest
+
+from semiparse.kernels import BOOL, F32, F64, I32, I64, Builder, elementary, larger, smaller, where
+from semiparse.kernels.native import Function
+from tests.kernels.running import both_ways, compiled
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
+
+
+def mapped(run, formula, result, *inputs):
+    b = Builder("mapped")
+    arrays = [b.array(f"in{number}", each.dtype, 1) for number, each in enumerate(inputs)]
+    out = b.array("out", result, 1)
+    with b.lane_loop("i", 0, len(inputs[0]) - 1) as (i, lane):
+        out[i + lane] = formula(*(array[i + lane] for array in arrays))
+    values = np.zeros(len(inputs[0]), result)
+    run(b.finish(), 1, out=values, **{f"in{number}": each for number, each in enumerate(inputs)})
+    return values
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [F32, F64, I32, I64], ids=str)
+@pytest.mark.parametrize(
+    ("formula", "reference"),
+    [
+        (lambda x, y: 3 - x * y + 2 * -x, None),
+        (lambda x, y: abs(x - y), None),
+        (lambda x, y: larger(x, y, 4), lambda x, y: np.maximum(np.maximum(x, y), 4)),
+        (lambda x, y: smaller(x, y), np.minimum),
+        (lambda x, y: where((x <= y) & ~(x == 3), x, 7), lambda x, y: np.where((x <= y) & (x != 3), x, 7)),
+        (lambda x, y: (x > y).to(x.dtype) + y.to(BOOL).to(x.dtype), lambda x, y: 1 * (x > y) + (y != 0)),
+    ],
+)
+def test_arithmetic(run, dtype, formula, reference):
+    x, y = np.random.default_rng(0).integers(-9, 9, (2, 19)).astype(dtype)
+    assert mapped(run, formula, dtype, x, y).tolist() == (reference or formula)(x, y).tolist()
+
+
+@both_ways
+def test_integer_division_and_bits(run):
+    def formula(x, y):
+        return (x // y) ^ (x % y << 3) | (x >> 2)
+
+    x, y = np.random.default_rng(0).integers(1, 2**40, (2, 11)) >> np.array([[0], [25]])
+    assert mapped(run, formula, I64, x, y).tolist() == formula(x, y).tolist()
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_exp_and_log_over_the_whole_range(run, dtype):
+    info, generator = np.finfo(dtype), np.random.default_rng(0)
+    reach = 1.2 * float(np.log(info.max))
+    x = np.array([*SPECIAL, *generator.uniform(-reach, reach, 150), *generator.normal(size=50)], dtype)
+    with np.errstate(all="ignore"):
+        powers, edges = np.exp(x), np.array([*SPECIAL, info.max, info.tiny, info.smallest_subnormal], dtype)
+        positive = np.concatenate([powers, edges])
+        logs = np.log(positive)
+    close = {"rtol": 4 * info.eps, "atol": 2 * info.smallest_subnormal}
+    np.testing.assert_allclose(mapped(run, elementary.exp, dtype, x), powers, **close)
+    np.testing.assert_allclose(mapped(run, elementary.log, dtype, positive), logs, **close)
+
+
+@both_ways
+def test_a_diagonal_of_a_strided_array_and_a_sum_across_lanes(run):
+    b = Builder("trace")
+    matrices, traces, n = b.array("matrices", F64, 3), b.array("traces", F64, 1), b.integer("n")
+    total = b.variable("total", 0.0, F64, vector=True)
+    with b.lane_loop("i", 0, n - 1) as (i, lane):
+        total.value += where(lane.at_work(), matrices[b.task, i + lane, i + lane], 0.0)
+    traces[b.task] = total.value.sum_lanes()
+    given, found = np.arange(3 * 22 * 11.0).reshape(3, 22, 11)[::-1, ::2], np.zeros(3)
+    run(b.finish(), 3, matrices=given, traces=found, n=11)
+    assert found.tolist() == given.trace(axis1=1, axis2=2).tolist()
+
+
+@both_ways
+def test_idle_lanes_leave_scratch_memory_as_it_was(run):
+    b = Builder("overwrite")
+    memory, out = b.scratch("memory", I32, "size"), b.array("out", I32, 1)
+    memory.clear((0,), 12)
+    b.barrier()
+    with b.lane_loop("i", 1, 10) as (i, lane):
+        memory[i + lane] = 5
+    b.barrier()
+    with b.loop("i", 11, 0, step=-1) as i:
+        out[i] = memory[i]
+    found = np.ones(12, I32)
+    run(b.finish(), 1, size=12, out=found)
+    assert found.tolist() == [0, *[5] * 10, 0]
+
+
+@both_ways
+def test_while_and_when(run):
+    b = Builder("collatz")
+    steps, x = b.array("steps", I64, 1), b.variable("x", b.task + 1)
+    with b.repeat_while(lambda: x.value != 1):
+        before = x.value
+        x.value = before // 2
+        with b.when(before % 2 == 1):
+            x.value = 3 * before + 1
+        steps[b.task] += 1
+    found = np.zeros(9, I64)
+    run(b.finish(), 9, steps=found)
+    assert found.tolist() == [0, 1, 7, 2, 5, 8, 16, 3, 19]
+
+
+def test_an_array_of_another_type_is_refused():
+    b = Builder("first")
+    b.array("out", F32, 1)[0] = 1.0
+    with pytest.raises(TypeError, match="out must have 1 axes of float32, not 1 of float64"):
+        compiled(b.finish(), 1, out=np.zeros(1))
+
+
+def test_a_stopped_call_does_no_task():
+    b = Builder("mark")
+    b.array("out", I64, 1)[b.task] = 1
+    found = np.zeros(3, I64)
+    call = Function(b.finish()).bind({"out": found})
+    call.run(0, 1)
+    call.stop()
+    call.run(1, 3)
+    assert found.tolist() == [1, 0, 0]
