@@ -12,28 +12,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.trees import Array, Flags
+from semiparse.arrays import Array, Flags, absent, positions
 
 Entries = dict[str, Array]
 
 
 def flatten(indices: Sequence[Array], size: int) -> Array:
     """One array for each axis to flat positions. A -1 on any axis marks an absent entry."""
-    flat = least = indices[0]
+    flat = least = np.asarray(indices[0], np.int64)
     for index in indices[1:]:
         flat, least = flat * size + index, np.minimum(least, index)
     return np.where(least < 0, -1, flat)
 
 
-def total_score(scores: Mapping[str, Tensor], entries: Entries) -> Tensor:
+def total_score(scores: Mapping[str, Tensor], entries: Entries, dtype: torch.dtype | None = None) -> Tensor:
     """(trees,) the sum of the scores of each tree's entries."""
     picked, like = [], next(iter(scores.values()))
-    sentences = np.arange(len(next(iter(entries.values()))))[:, None] % (like.shape[0] or 1)
+    sentences = positions(len(next(iter(entries.values()))))[:, None] % (like.shape[0] or 1)
     for name, flat in entries.items():
-        positions = np.maximum(flat, 0) + sentences * scores[name].shape[1:].numel()
-        picked.append(scores[name].take(torch.as_tensor(positions, device=like.device)))
-    absent = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=like.device)
-    return torch.cat(picked, dim=1).masked_fill_(absent, 0).sum(dim=1)
+        in_batch = np.maximum(flat, 0) + sentences * scores[name].shape[1:].numel()
+        picked.append(scores[name].take(torch.as_tensor(in_batch, device=like.device)))
+    padding = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=like.device)
+    return torch.cat(picked, dim=1).masked_fill_(padding, 0).sum(dim=1, dtype=dtype)
 
 
 def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -41,9 +41,9 @@ def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Ten
     indicators = {}
     for name, flat in entries.items():
         shape = like[name].shape[1:]
-        positions = torch.from_numpy(flat).to(like[name].device)
+        on_device = torch.from_numpy(flat).to(like[name].device)
         counts = like[name].new_zeros(len(flat), shape.numel())
-        counts.scatter_add_(1, positions.clamp(min=0), (positions >= 0).to(counts))
+        counts.scatter_add_(1, on_device.clamp(min=0), (on_device >= 0).to(counts))
         indicators[name] = counts.unflatten(1, shape)
     return indicators
 
@@ -54,15 +54,15 @@ def from_indicators(indicators: Tensor) -> Array:
     found = dense.nonzero() if dense.is_contiguous() else dense.T.nonzero().flip(1)  # Scan in memory order.
     rows = found.repeat_interleave(dense[found[:, 0], found[:, 1]].long(), dim=0).cpu().numpy()
     tree, flat = rows[np.argsort(rows[:, 0], kind="stable")].T
-    slot = np.arange(len(tree)) - np.searchsorted(tree, tree)
-    entries = np.full((len(dense), slot.max(initial=0) + 1), -1)
+    slot = positions(len(tree)) - np.searchsorted(tree, tree)
+    entries = absent(len(dense), slot.max(initial=0) + 1)
     entries[tree, slot] = flat
     return entries
 
 
 def stack(arrays: Sequence[Array]) -> Array:
     """Arrays (trees, E) whose E may differ, one after another."""
-    entries = np.full((sum(map(len, arrays)), max(array.shape[1] for array in arrays)), -1)
+    entries = absent(sum(map(len, arrays)), max(array.shape[1] for array in arrays))
     row = 0
     for array in arrays:
         entries[row : row + len(array), : array.shape[1]] = array

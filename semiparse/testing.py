@@ -12,8 +12,8 @@ import torch
 
 from semiparse.deduction.derivations import Derivation, all_derivations
 from semiparse.deduction.schedule import Program, program_of
+from semiparse.projective import analyse
 from semiparse.structures import DependencyStructure, Structure
-from semiparse.trees import analyse
 
 __all__ = ["check_structure"]
 
@@ -64,7 +64,7 @@ def _from_heads(
     program: Program, candidates: Iterable[Sequence[int]], n: int, multiroot: bool
 ) -> dict[Tree, str]:
     heads = np.array(list(candidates), dtype=np.int64).reshape(-1, n + 1)
-    view, valid = analyse(heads, np.array([n]), multiroot)
+    view, valid = analyse(heads, np.array([n], np.int64), multiroot)
     rows = {
         name: np.stack(part.entries_in(view), axis=-1)[valid].tolist() for name, part in program.parts.items()
     }

@@ -9,9 +9,9 @@ import zipfile
 from tests.manual import ROOT
 
 LAYERS = [
-    {"deduction", "kernels", "native"},
+    {"deduction", "kernels", "arrays"},
     {"trees"},
-    {"semirings", "entries", "scores", "parts"},
+    {"semirings", "projective", "entries", "scores", "parts"},
     {"backends"},
     {"structures"},
     {"drawing", "testing", "interop", "__init__"},

@@ -1,1 +1,17 @@
-"""Two ways to run a program. Neither names a structure."""
+"""Two ways to solve a program's problems. Neither names a structure."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from semiparse.backends.compiled import AutoSolver, CompiledSolver
+from semiparse.backends.problem import Solver
+from semiparse.backends.pytorch import TorchSolver
+from semiparse.deduction.schedule import Program
+
+SOLVERS = {"auto": AutoSolver, "compiled": CompiledSolver, "torch": TorchSolver}
+
+
+@cache
+def solver_for(program: Program, backend: str) -> Solver:
+    return SOLVERS[backend](program)

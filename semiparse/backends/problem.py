@@ -1,17 +1,18 @@
-"""What a back end is asked, and what it answers."""
+"""What a solver is asked, and what it answers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from semiparse.deduction.schedule import Program
+from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
-from semiparse.semirings import LossAugmentedMaxSemiring
-from semiparse.trees import Array
+from semiparse.semirings import Semiring
+from semiparse.semirings.max_plus import charged
+
+ByPart = dict[str, Tensor]
 
 
 class Hamming(NamedTuple):
@@ -20,18 +21,16 @@ class Hamming(NamedTuple):
     gold: Entries
     cost: dict[str, float]
 
-    def add_to(self, scores: dict[str, Tensor]) -> dict[str, Tensor]:
-        semiring = LossAugmentedMaxSemiring(to_indicators(self.gold, scores), self.cost)
-        return {name: semiring.lift(part, name) for name, part in scores.items()}
+    def add_to(self, scores: ByPart) -> ByPart:
+        gold = to_indicators(self.gold, scores)
+        return scores | {name: charged(scores[name], gold[name] != 0, self.cost[name]) for name in gold}
 
 
-@dataclass(frozen=True)
-class Problem:
-    program: Program
-    scores: dict[str, Tensor]  # In the order of `program.parts`, with one dtype, float32 or float64.
+class Problem(NamedTuple):
+    scores: ByPart  # In the order of the parts, with one dtype, float32 or float64.
     lengths: Array
     max_bytes: int
-    hamming: Hamming | None = None  # Not yet added to `scores`, so that a kernel need not copy them.
+    costs: tuple[Hamming, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
 
     @property
     def like(self) -> Tensor:
@@ -39,46 +38,64 @@ class Problem:
         return next(iter(self.scores.values()))
 
     @property
+    def longest(self) -> int:
+        return max(self.lengths.tolist(), default=1)
+
+    @property
     def needs_gradient(self) -> bool:
         return torch.is_grad_enabled() and any(part.requires_grad for part in self.scores.values())
 
-    def with_cost_added(self) -> Problem:
-        return self if self.hamming is None else self.with_scores(self.hamming.add_to(self.scores))
+    def with_scores(self, scores: ByPart) -> Problem:
+        return Problem(scores, self.lengths, self.max_bytes)
 
-    def with_scores(self, scores: dict[str, Tensor]) -> Problem:
-        return replace(self, scores=scores, hamming=None)
+    def with_costs_added(self) -> Problem:
+        scores = self.scores
+        for cost in self.costs:
+            scores = cost.add_to(scores)
+        return self.with_scores(scores)
 
-
-def require_bytes(needed: int, max_bytes: int, lengths: Array) -> None:
-    if needed > max_bytes:
-        raise MemoryError(
-            f"the charts for {lengths.max(initial=0)} words would need at least {needed:,} bytes "
-            f"({needed / 2**30:.1f} GiB), over the limit of {max_bytes:,}: raise max_bytes, "
-            "or use shorter sentences or a smaller batch"
+    def in_float64(self) -> Problem:
+        return self.with_scores(
+            {name: part.double() for name, part in self.with_costs_added().scores.items()}
         )
 
 
-class Derivations(NamedTuple):
-    """Some trees for each sentence. Where a value is not finite there is no tree, and no entries."""
+def require_bytes(needed: int, max_bytes: int, longest: int, trees: int = 1) -> None:
+    if needed > max_bytes:
+        what, fewer = ("the charts for", "") if trees == 1 else (f"{trees:,} trees of", "fewer trees, ")
+        raise MemoryError(
+            f"{what} {longest} words would need at least {needed:,} bytes "
+            f"({needed / 2**30:.1f} GiB), over the limit of {max_bytes:,}: raise max_bytes, "
+            f"or use {fewer}shorter sentences or a smaller batch"
+        )
 
-    values: Tensor  # (trees of a sentence, B), without a gradient
+
+class Parses(NamedTuple):
+    """Some trees for each sentence. Where a score is not finite there is no tree, and no entries."""
+
+    scores: Tensor  # (trees of a sentence, B), without a gradient
     entries: Entries
 
-    def values_with_gradient(self, problem: Problem) -> Tensor:
-        """The values, with each tree's indicators as its gradient."""
+    def scores_with_gradient(self, problem: Problem) -> Tensor:
+        """With each tree's indicators as the gradient of its score."""
         if not problem.needs_gradient:
-            return self.values
-        linear = total_score(problem.scores, self.entries).view_as(self.values)  # It lacks any cost.
-        return self.values + (linear - linear.detach())
+            return self.scores
+        linear = total_score(problem.scores, self.entries).view_as(self.scores)  # It lacks any cost.
+        return self.scores + (linear - linear.detach())
 
 
-class Backend(Protocol):
-    """The queries from which all others follow. Results that are tensors are differentiable."""
+class Solver(Protocol):
+    """The queries from which all others follow. Results that are tensors are differentiable.
 
-    def chart_entries(self, program: Program, longest: int, batch_size: int) -> int: ...
+    log Z may come in a wider dtype than the scores, so that it can be subtracted from without loss.
+    """
+
+    def chart_entries(self, longest: int, batch_size: int) -> int: ...
     def best_scores(self, problem: Problem, k: int) -> Tensor: ...
-    def best_trees(self, problem: Problem, k: int) -> Derivations: ...
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Derivations: ...
+    def best_trees(self, problem: Problem, k: int) -> Parses: ...
+    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses: ...
     def count(self, problem: Problem) -> Tensor: ...
     def log_partition(self, problem: Problem) -> Tensor: ...
-    def marginals(self, problem: Problem) -> tuple[Tensor, dict[str, Tensor]]: ...
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]: ...
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor: ...
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]: ...

@@ -100,6 +100,9 @@ class Atom:
     def at(self, values: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(index.at(values) for index in self.indices)
 
+    def substituted(self, meanings: Mapping[str, Index]) -> Atom:
+        return Atom(self.symbol, tuple(meanings[index.name] + index.offset for index in self.indices))
+
     def __mul__(self, other: Atom | Product) -> Product:
         return Product((self,)) * other
 

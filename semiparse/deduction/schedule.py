@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality
-from semiparse.deduction.language import GOAL, Atom, Item, Part, Rule, RuleError, Symbol
+from semiparse.deduction.language import GOAL, Atom, Item, Part, Product, Rule, RuleError, Symbol
 from semiparse.deduction.reading import parts_of, per_class, rule_error, rules_of
 from semiparse.deduction.zones import ENDS, Zone
 
@@ -52,6 +52,11 @@ class Step:
         start, end = self.conclusion.span
         return -int(self.zone.gap(start, end)), self.zone.gap(end, start)
 
+    def excess(self, premise: Atom) -> float:
+        """The most by which an item among the premises can be wider than the conclusion."""
+        (first, last), (start, end), gap = premise.span, self.conclusion.span, self.zone.gap
+        return min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
+
     def limits(self, variable: str) -> tuple[list[Index], list[Index]]:
         """The range of a summed variable, given the conclusion and the summed variables before it."""
         earlier = self.summed[: self.summed.index(variable)]
@@ -59,19 +64,22 @@ class Step:
 
     def within(self, regions: Mapping[Symbol, Zone], atoms: Iterable[Atom]) -> Step | None:
         """The step confined so that the items among `atoms` lie in their regions."""
-        constraints = list(self.zone.constraints_on([Index(name) for name in self.zone.variables]))
+        constraints: list[Inequality] = []
         for atom in atoms:
             if isinstance(atom.symbol, Item):
                 if atom.symbol not in regions:
                     return None
                 constraints += regions[atom.symbol].constraints_on(atom.indices)
-        zone = Zone.of(self.zone.variables, constraints)
+        zone = self.zone.restricted(constraints)
         return None if zone is None else replace(self, zone=zone)
+
+    def __str__(self) -> str:
+        return str(Rule(self.conclusion, Product(self.premises)))
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """What a back end runs: `steps` for each width in turn, then `goal_steps` once."""
+    """What a back end runs: `first_steps` once, `steps` for each width in turn, then `goal_steps` once."""
 
     rules: dict[str, Rule]
     parts: dict[str, Part]
@@ -79,10 +87,17 @@ class Program:
     usable: dict[Symbol, list[Zone]]  # The same for each part.
     steps: tuple[Step, ...]
     goal_steps: tuple[Step, ...]
+    first_steps: tuple[Step, ...] = ()  # Only a rewrite makes these.
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
-        return self.steps + self.goal_steps
+        return self.first_steps + self.steps + self.goal_steps
+
+    @cached_property
+    def items(self) -> list[Symbol]:
+        """In order of name, without the goal and what the first steps stage."""
+        hidden = {GOAL.symbol, *(step.conclusion.symbol for step in self.first_steps)}
+        return sorted(self.regions.keys() - hidden, key=lambda item: item.name)
 
     @cached_property
     def time_degree(self) -> int:
@@ -215,12 +230,11 @@ def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
     order: TopologicalSorter[Symbol] = TopologicalSorter()
     culprits = {}
     for step in steps:
-        item, (start, end), gap = step.conclusion.symbol, step.conclusion.span, step.zone.gap
+        item = step.conclusion.symbol
         order.add(item)
         for atom in step.premises:
             if isinstance(atom.symbol, Item) and item is not GOAL.symbol:
-                first, last = atom.span
-                excess = min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
+                excess = step.excess(atom)
                 if excess > 0:
                     raise rule_error(owner, step.name, f"{atom.symbol.name} may be wider than the conclusion")
                 if excess == 0:

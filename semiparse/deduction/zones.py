@@ -52,6 +52,10 @@ class Zone:
             if x != y and bound < math.inf:
                 yield Inequality(named[x], named[y] + int(bound))
 
+    def restricted(self, constraints: Iterable[Inequality]) -> Zone | None:
+        own = self.constraints_on([Index(name) for name in self.variables])
+        return Zone.of(self.variables, [*own, *constraints])
+
     def covers(self, other: Zone) -> bool:
         return all(bound >= other.bounds[pair] for pair, bound in self.bounds.items())
 
@@ -105,13 +109,15 @@ class Zone:
     def points(self, given: dict[str, int]) -> Iterator[dict[str, int]]:
         """Every way to complete `given`, which holds n, to a point of the zone."""
         values = given | {ORIGIN: 0}
-        if any(values[x] - values[y] > self.bounds[x, y] for x in values for y in values):
+        if all(values[x] - values[y] <= self.bounds[x, y] for x in values for y in values):
+            yield from self._completions(values, [name for name in self.variables if name not in values])
+
+    def _completions(self, values: dict[str, int], missing: list[str]) -> Iterator[dict[str, int]]:
+        if not missing:
+            yield values
             return
-        variable = next((name for name in self.variables if name not in values), None)
-        if variable is None:
-            yield given
-            return
+        variable, *rest = missing
         lowest = max(value - self.bounds[name, variable] for name, value in values.items())
         highest = min(value + self.bounds[variable, name] for name, value in values.items())
         for value in range(int(lowest), int(highest) + 1):
-            yield from self.points(given | {variable: value})
+            yield from self._completions(values | {variable: value}, rest)

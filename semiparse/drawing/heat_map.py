@@ -9,6 +9,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from semiparse.deduction.schedule import program_of
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, words_of
@@ -46,7 +47,7 @@ def draw_chart(
     Its first index is in rows and its second in columns. Each value of any further index gets a grid.
     """
     chart, n, instance = dist.chart(semiring), int(dist.lengths[sentence]), as_semiring(semiring)
-    symbols = {symbol.name: symbol for symbol in dist._program.regions}
+    symbols = {symbol.name: symbol for symbol in program_of(type(dist), dist.multiroot).regions}
     if item not in chart:
         raise ValueError(f"there is no item {item!r} among {list(chart)}")
     symbol = symbols[item]

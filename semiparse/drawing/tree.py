@@ -11,7 +11,7 @@ from torch import Tensor
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, words_of
-from semiparse.trees import analyse
+from semiparse.projective import analyse
 
 GAP, ARC_STEP, SPAN_STEP, ARC_BASE = 18, 20, 11, -13
 UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
@@ -94,7 +94,7 @@ def _positions(
 
 def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict[int, float]) -> None:
     """A bar under each subtree, with a dot at its head."""
-    tree, valid = analyse(heads[None], np.array([len(word)]), multiroot=True)
+    tree, valid = analyse(heads[None], np.array([len(word)], np.int64), multiroot=True)
     left, right, level = tree.left[0].tolist(), tree.right[0].tolist(), dict.fromkeys(range(len(heads)), 0)
     for h in sorted(word if valid[0] else [], key=lambda h: right[h] - left[h]):
         level[heads[h]] = max(level[heads[h]], level[h] + 1)

@@ -42,11 +42,11 @@ def exponent_of(x: Value) -> Value:
 
 
 def split_exp(x: Value) -> tuple[Value, Value]:
-    """exp x as a mantissa near 1 and a whole exponent of 2. The mantissa is finite for any x."""
+    """exp x as a mantissa near 1 and a whole exponent of 2. Both are finite unless x / ln 2 is not."""
     exponent = x.multiply_add(1 / LN2, 0.5).floor()
     rest = exponent.multiply_add(-_LN2_LOW, exponent.multiply_add(-_LN2_HIGH, x))
     taylor = [1 / math.factorial(power) for power in range(_FORMATS[x.dtype].exp_terms)]
-    return _polynomial(smaller(larger(rest, -1.0), 1.0), taylor), exponent
+    return _polynomial(smaller(1.0, larger(-1.0, rest)), taylor), exponent
 
 
 def exp(x: Value) -> Value:

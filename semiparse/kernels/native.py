@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from semiparse.kernels import llvm
-from semiparse.kernels.ir import Kernel, Op
+from semiparse.kernels.ir import Kernel, Op, all_nodes
 
 Arguments = Mapping[str, Any]  # By name: an integer, an array, or the number of entries of scratch memory.
 
@@ -25,7 +25,7 @@ class Function:
         from semiparse.kernels import machine  # LLVM is large, and some programs never need it.
 
         self.entry = _SIGNATURE(machine.load(llvm.assembly(kernel), llvm.ENTRY))
-        self.lanes = kernel.lanes
+        self.lanes, self.size = kernel.lanes, sum(1 for _ in all_nodes(kernel.body))
         self.parameters = [
             (each.size or each.name, each.node.op, each.node.dtype, each.strides)
             for each in kernel.parameters

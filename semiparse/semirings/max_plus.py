@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from torch import Tensor
 
+from semiparse.kernels import DType, Value, larger, where
+from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 
 Cost = float | Mapping[str, float]
+Numbers = TypeVar("Numbers", Tensor, Value)
 
 
 class MaxSemiring(Semiring):
@@ -24,6 +29,26 @@ class MaxSemiring(Semiring):
     def sum(self, values: Tensor) -> Tensor:
         # `amax` is the faster, but its gradient would share a tie among trees.
         return values.max(dim=0).values if values.requires_grad else values.amax(dim=0)
+
+
+@dataclass(frozen=True)
+class MaxPlus(Algebra):
+    """`MaxSemiring` for the named queries, which then need no tracing."""
+
+    dtype: DType
+
+    zero = (MaxSemiring.zero,)
+    one = (MaxSemiring.one,)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (self.dtype,)
+
+    def times(self, a: Element, b: Element) -> Element:
+        return (a[0] + b[0],)
+
+    def plus(self, total: Element, term: Element) -> Element:
+        return (where(term[0] == term[0], larger(term[0], total[0]), term[0]),)
 
 
 class LossAugmentedMaxSemiring(MaxSemiring):
@@ -46,7 +71,12 @@ class LossAugmentedMaxSemiring(MaxSemiring):
         gold = self.gold[part]
         if gold.shape != scores.shape:
             raise ValueError(f"gold's {part!r} has shape {tuple(gold.shape)}, not {tuple(scores.shape)}")
-        return scores.where(gold != 0, scores + self.cost[part])
+        return charged(scores, gold != 0, self.cost[part])
+
+
+def charged(scores: Numbers, in_gold: Numbers, cost: Any) -> Numbers:
+    """The Hamming cost, for tensors and kernels alike."""
+    return scores.where(in_gold, scores + cost)
 
 
 def cost_by_part(cost: Cost, parts: Collection[str]) -> dict[str, float]:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 from torch import Tensor
 
+from semiparse.kernels import F64, DType
+from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 
 
@@ -28,6 +33,30 @@ class CountingSemiring(RealSemiring):
 
     def lift(self, scores: Tensor, part: str) -> Tensor:
         return scores.isfinite().double()
+
+
+@dataclass(frozen=True)
+class Counting(Algebra):
+    """`CountingSemiring` for the named queries, which then need no tracing."""
+
+    scores: DType
+
+    zero = (CountingSemiring.zero,)
+    one = (CountingSemiring.one,)
+    dtypes = (F64,)
+
+    @property
+    def inputs(self) -> tuple[DType, ...]:
+        return (self.scores,)
+
+    def lift(self, inputs: Element) -> Element:
+        return ((abs(inputs[0]) < math.inf).to(F64),)
+
+    def times(self, a: Element, b: Element) -> Element:
+        return (a[0] * b[0],)
+
+    def plus(self, total: Element, term: Element) -> Element:
+        return (total[0] + term[0],)
 
 
 class BooleanSemiring(Semiring):

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends import compiled, pytorch
+from semiparse.backends import SOLVERS
+from semiparse.backends.gradients import gradient
 from semiparse.backends.problem import Hamming, Problem
+from semiparse.deduction import Rule
+from semiparse.deduction.reading import Rules, rules_of
+from semiparse.deduction.schedule import program_of
 from semiparse.entries import same_trees, total_score
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
 from semiparse.semirings.max_plus import Cost, cost_by_part
 from semiparse.structures import information, inputs
-from semiparse.structures.core import GivenTrees, StructureCore
+from semiparse.structures.codec import Codec, GivenTrees
+from semiparse.structures.indicators import Indicators
 from semiparse.structures.lazy import lazy
+from semiparse.structures.state import PartNames, Setting, State
 
 
-class Structure(StructureCore):
+class Structure:
     """A distribution over the trees that some rules derive, with p(y) ∝ exp(the sum of y's part scores).
 
     Subclass it and add rules. A tree is `Scores` of 0/1 indicators, all 0 for "no tree".
@@ -37,28 +46,77 @@ class Structure(StructureCore):
         max_bytes: A query whose charts would be larger raises `MemoryError`.
     """
 
+    part_names = PartNames()
+    """The names of the parts that the class scores."""
+
+    multiroot, backend, max_bytes = Setting(), Setting(), Setting()
+
+    _exhaustive: ClassVar[bool] = False
+
+    def __init_subclass__(cls, exhaustive: bool = False) -> None:
+        super().__init_subclass__()
+        cls._exhaustive = exhaustive  # Not inherited: a subclass may well rule trees out.
+
+    def __init__(
+        self,
+        scores: Mapping[str, Tensor] | Tensor,
+        lengths: Tensor | Sequence[int] | None = None,
+        multiroot: bool = False,
+        backend: Literal["auto", "compiled", "torch"] = "auto",
+        *,
+        max_bytes: int = 8 * 2**30,
+    ) -> None:
+        if backend not in SOLVERS:
+            raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
+        owner, multiroot = type(self), bool(multiroot)
+        given = inputs.checked_scores(owner.__name__, program_of(owner, multiroot).parts, scores)
+        like = next(iter(given.values()))
+        if backend == "compiled" and not like.is_cpu:
+            raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {like.device}")
+        words = inputs.checked_lengths(lengths, *like.shape[:2])
+        self._state = State(owner, given, words, multiroot, backend, max_bytes)
+
+    @classmethod
+    def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
+        """The rules in force, by name."""
+        return Rules(rules_of(cls, multiroot))
+
+    @property
+    def lengths(self) -> Tensor:
+        """(B) the number of words in each sentence."""
+        return self._codec.tensor(self._state.lengths.copy())
+
+    @property
+    def scores(self) -> Scores:
+        """The scores in force, after any `condition` or `loss_augmented`."""
+        return self._public(self._state.problem(parsing=False).with_costs_added().scores)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._public(self._state.scores)}, multiroot={self.multiroot})"
+
     # The best trees
 
     @property
     @lazy
     def max(self) -> Tensor:
         """(B) the best score. Its gradient is `parts(argmax)`."""
-        return self._engine.best_scores(self._problem(), 1)[0]
+        return self._state.solver.best_scores(self._state.problem(), 1)[0]
 
     @property
     @lazy
     def argmax(self) -> Any:
         """The best tree of each sentence."""
-        return self._write_trees(self._engine.best_trees(self._problem(), 1).entries, (self._batch_size,))
+        state = self._state
+        return self._codec.write(state.solver.best_trees(state.problem(), 1).entries, (state.batch_size,))
 
     def kmax(self, k: int) -> Tensor:
         """(k, B) the k best scores in descending order, -inf past the last tree."""
-        return self._engine.best_scores(self._problem(), _positive(k))
+        return self._state.solver.best_scores(self._state.problem(), _positive(k))
 
     def topk(self, k: int) -> Any:
         """The k best trees on a leading axis, distinct and best first, then "no tree"."""
-        entries = self._engine.best_trees(self._problem(), _positive(k)).entries
-        return self._write_trees(entries, (k, self._batch_size))
+        entries = self._state.solver.best_trees(self._state.problem(), _positive(k)).entries
+        return self._codec.write(entries, (k, self._state.batch_size))
 
     # The distribution
 
@@ -66,7 +124,7 @@ class Structure(StructureCore):
     @lazy
     def log_partition(self) -> Tensor:
         """(B) log Z. Its gradient is `marginals`."""
-        return self._engine.log_partition(self._problem())
+        return self._precise_log_partition.to(self._state.dtype)
 
     @property
     def partition(self) -> Tensor:
@@ -77,36 +135,36 @@ class Structure(StructureCore):
     @lazy
     def marginals(self) -> Scores:
         """The probability that a tree contains each entry of each part."""
-        return self._public(self._engine.marginals(self._problem())[1])
+        return self._public(self._state.solver.marginals(self._state.problem())[1])
 
     @property
     @lazy
     def count(self) -> Tensor:
         """(B) float64, the number of trees with a finite score. It is exact up to 2⁵³."""
-        count = self._engine.count(self._problem())
+        count = self._state.solver.count(self._state.problem())
         return count if count.isfinite().all() else count.where(count.isfinite(), self.log_count.exp())
 
     @property
     @lazy
     def log_count(self) -> Tensor:
         """(B) float64, the logarithm of `count`, which does not overflow."""
-        problem = self._problem()
+        problem = self._state.problem()
         uniform = {name: part.isfinite().double().log() for name, part in problem.scores.items()}
-        return self._engine.log_partition(problem.with_scores(uniform))
+        return self._state.solver.log_partition(problem.with_scores(uniform))
 
     @property
     @lazy
     def entropy(self) -> Tensor:
         """(B) the entropy, in nats."""
-        return information.entropy(self._engine, self._problem())
+        return information.entropy(self._state)
 
     def cross_entropy(self, q: Self) -> Tensor:
         """(B) the expectation of -log q(y). It is inf if `q` forbids a tree that this allows."""
-        return information.cross_entropy(self._engine, *self._aligned_problems(q))
+        return information.cross_entropy(*self._aligned(q))
 
     def kl(self, q: Self) -> Tensor:
         """(B) the Kullback-Leibler divergence KL(self ‖ q)."""
-        return information.cross_entropy(self._engine, *self._aligned_problems(q), relative=True)
+        return information.cross_entropy(*self._aligned(q), relative=True)
 
     def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Any:
         """Exact, independent samples, with `shape` as leading axes."""
@@ -114,32 +172,35 @@ class Structure(StructureCore):
         if any(size < 0 for size in axes):
             raise ValueError(f"the shape of a sample cannot be negative: {axes}")
         count = math.prod(axes)
-        entries = self._engine.sample(self._problem(), count or 1, generator).entries
-        wanted = {name: flat[: count * self._batch_size] for name, flat in entries.items()}
-        return self._write_trees(wanted, (*axes, self._batch_size))
+        entries = self._state.solver.sample(self._state.problem(), count or 1, generator).entries
+        wanted = {name: flat[: count * self._state.batch_size] for name, flat in entries.items()}
+        return self._codec.write(wanted, (*axes, self._state.batch_size))
 
     # Given trees
 
     def score(self, heads: Any) -> Tensor:
         """(..., B) the score of each tree, and -inf for anything that is no tree of the structure."""
-        return self._score(self._read_trees(heads), self._problem(parsing=False))
+        return self._score(self._codec.read(heads), self._state.problem(parsing=False))
 
     def log_prob(self, heads: Any) -> Tensor:
         """(..., B) the log-probability of each tree, and -inf for what is no tree of the structure."""
-        return self._normalised(self.score(heads))
+        given, log_partition = self._codec.read(heads), self._normaliser()
+        return self._normalised(
+            self._score(given, self._state.problem(parsing=False), log_partition.dtype), log_partition
+        )
 
     def parts(self, heads: Any) -> Scores:
         """0/1 indicators of the entries that each tree contains."""
-        given = self._read_valid_trees(heads, samples=True, blanks=True)
-        return self._indicators(given.entries, given.shape)
+        given = self._codec.read_valid(heads, samples=True, blanks=True)
+        return self._indicators(given)
 
     def entries(self, heads: Any) -> dict[str, Tensor]:
         """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors."""
-        given, rows = self._read_valid_trees(heads, samples=True, blanks=True), {}
+        given, rows = self._codec.read_valid(heads, samples=True, blanks=True), {}
         for name in self.part_names:
             tree, slot = np.nonzero(given.entries[name] >= 0)
-            within = np.unravel_index(given.entries[name][tree, slot], self._given[name].shape[1:])
-            rows[name] = self._tensor(np.stack([*np.unravel_index(tree, given.shape), *within], axis=1))
+            within = np.unravel_index(given.entries[name][tree, slot], self._state.scores[name].shape[1:])
+            rows[name] = self._codec.tensor(np.stack([*np.unravel_index(tree, given.shape), *within], axis=1))
         return rows
 
     # Costs
@@ -150,89 +211,101 @@ class Structure(StructureCore):
         Δ counts the parts of y, of every kind, that gold lacks. `cost` weighs them: a number, or
         a mapping from part name to weight, in which the default is 1.
         """
-        return self._augmented(self._read_valid_trees(gold, samples=False, blanks=True), cost)
+        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost)
+        return self._changed(costs=(*self._state.costs, hamming))
 
     def margin_loss(self, gold: Any, cost: Cost = 1.0) -> Tensor:
         """(B) the max-margin loss: max(0, max over y of s(y) + Δ(y, gold) - s(gold))."""
-        given, problem = self._read_valid_trees(gold, samples=False, blanks=False), self._problem()
+        given, problem = self._codec.read_valid(gold, samples=False, blanks=False), self._state.problem()
         gold_score = self._score(given, problem)
-        self._refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
-        rival = self._engine.best_trees(self._augmented(given, cost)._problem(), 1)
-        loss = rival.values_with_gradient(problem)[0] - gold_score
+        self._codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
+        rival = self._state.solver.best_trees(
+            problem._replace(costs=(*problem.costs, self._hamming(given, cost))), 1
+        )
+        loss = rival.scores_with_gradient(problem)[0] - gold_score
         # Two ways of adding up the gold score round differently, and must not leave a loss.
-        return loss.masked_fill(self._tensor(same_trees(rival.entries, given.entries)), 0).relu()
+        return loss.masked_fill(self._codec.tensor(same_trees(rival.entries, given.entries)), 0).relu()
 
     def expected_cost(self, gold: Any, cost: Cost = 1.0) -> Tensor:
         """(B) the expectation of Δ(y, gold)."""
-        given = self._read_valid_trees(gold, samples=False, blanks=True)
-        in_gold, marginals = (
-            self._indicators(given.entries, given.shape),
-            self._engine.marginals(self._problem())[1],
-        )
-        costs = [
-            weight * marginals[name].masked_fill(in_gold[name] != 0, 0).flatten(1).sum(dim=1)
-            for name, weight in cost_by_part(cost, self.part_names).items()
-        ]
-        return torch.stack(costs).sum(dim=0)
+        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost)
+        marginals = self._state.solver.marginals(self._state.problem())[1]
+        costs = hamming.add_to({name: torch.zeros_like(part) for name, part in marginals.items()})
+        return torch.stack(
+            [(costs[name] * part).flatten(1).sum(dim=1) for name, part in marginals.items()]
+        ).sum(dim=0)
 
     # Any semiring
 
     def evaluate(self, semiring: Semiring | type) -> Tensor:
         """(B, ...) the value of the goal. A semiring's class will do, and so will one of torch-struct's."""
-        return self._evaluate(self._problem(), as_semiring(semiring))
+        return self._state.solver.evaluate(self._state.problem(), as_semiring(semiring))
 
     def gradient(self, semiring: Semiring | type) -> Scores:
         """The gradient of `evaluate(semiring).sum()` with respect to the scores."""
-        instance = as_semiring(semiring)
-        return self._public(
-            pytorch.gradient(self._problem(), lambda problem: self._evaluate(problem, instance))[1]
-        )
+        value_of = partial(self._state.solver.evaluate, semiring=as_semiring(semiring))
+        return self._public(gradient(self._state.problem(), value_of)[1])
 
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
         """Each item by name, (B, N, ...), indexed as in the rules, and the semiring's zero if unused."""
-        self._require_pytorch("chart")
-        return pytorch.chart(self._problem(), as_semiring(semiring))
+        return self._state.solver.chart(self._state.problem(), as_semiring(semiring))
 
-    def _evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        if self._engine is compiled and compiled.supports(semiring):
-            return compiled.evaluate(problem, semiring)
-        self._require_pytorch(type(semiring).__name__)
-        return pytorch.evaluate(problem, semiring)
+    @property
+    def _codec(self) -> Codec:
+        return Indicators(self._state, type(self), self._exhaustive)
 
-    def _require_pytorch(self, what: str) -> None:
-        if self.backend == "compiled":
-            raise ValueError(f"there is no compiled kernel for {what}: use backend='auto' or 'torch'")
+    def _changed(self, **changes: Any) -> Self:
+        twin = copy.copy(self)
+        twin._state = replace(self._state, **changes)
+        return twin
 
-    def _score(self, trees: GivenTrees, problem: Problem) -> Tensor:
-        scores = total_score(problem.with_cost_added().scores, trees.entries)
-        return (scores if trees.valid.all() else scores.where(self._tensor(trees.valid), -math.inf)).view(
-            trees.shape
-        )
+    def _public(self, by_part: Mapping[str, Tensor]) -> Scores:
+        """Without the parts that a query added for its own use."""
+        return Scores({name: by_part[name] for name in self.part_names})
 
-    def _normalised(self, log_weight: Tensor) -> Tensor:
-        # Not the cached log Z, whose graph an earlier backward pass may have freed.
-        problem = self._problem()
-        log_partition = self._engine.log_partition(problem) if problem.needs_gradient else self.log_partition
-        return (log_weight - log_partition).masked_fill(log_weight == -math.inf, -math.inf)
+    def _indicators(self, trees: GivenTrees) -> Scores:
+        return Indicators(self._state, type(self), self._exhaustive).write(trees.entries, trees.shape)
 
-    def _augmented(self, gold: GivenTrees, cost: Cost) -> Self:
-        hamming = Hamming(
+    def _hamming(self, gold: GivenTrees, cost: Cost) -> Hamming:
+        return Hamming(
             {name: gold.entries[name] for name in self.part_names}, cost_by_part(cost, self.part_names)
         )
-        earlier = () if self._hamming is None else (self._hamming.add_to,)
-        return self._changed(_hamming=hamming, _edits=self._edits + earlier)
 
-    def _aligned_problems(self, q: Self) -> tuple[Problem, Problem]:
+    def _score(self, trees: GivenTrees, problem: Problem, dtype: torch.dtype | None = None) -> Tensor:
+        scores = total_score(problem.with_costs_added().scores, trees.entries, dtype)
+        if not trees.valid.all():
+            scores = scores.where(self._codec.tensor(trees.valid), -math.inf)
+        return scores.view(trees.shape)
+
+    @property
+    @lazy
+    def _precise_log_partition(self) -> Tensor:
+        return self._state.solver.log_partition(self._state.problem())
+
+    def _normaliser(self) -> Tensor:
+        # Not the cached log Z, if an earlier backward pass may have freed its graph.
+        problem = self._state.problem()
+        return (
+            self._state.solver.log_partition(problem)
+            if problem.needs_gradient
+            else self._precise_log_partition
+        )
+
+    def _normalised(self, log_weight: Tensor, log_partition: Tensor) -> Tensor:
+        surprise = information.at_least_zero(log_partition - log_weight)
+        return (0 - surprise).masked_fill(log_weight == -math.inf, -math.inf).to(self._state.dtype)
+
+    def _aligned(self, q: Self) -> tuple[State, State]:
         if type(q) is not type(self):
             raise ValueError(f"q must be of the same class, {type(self).__name__}, not {type(q).__name__}")
         for what, own, other in [
             ("root mode", self.multiroot, q.multiroot),
-            ("lengths", self._lengths.tolist(), q._lengths.tolist()),
-            ("padded size N", self._size, q._size),
+            ("lengths", self._state.lengths.tolist(), q._state.lengths.tolist()),
+            ("padded size N", self._state.size, q._state.size),
         ]:
             if own != other:
                 raise ValueError(f"q must have the same {what}, {own}, not {other}")
-        return self._problem(), q._problem()
+        return self._state, q._state
 
 
 def _positive(k: int) -> int:

@@ -7,33 +7,32 @@ import math
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import Backend, Problem
+from semiparse.backends.problem import Problem
+from semiparse.structures.state import State
 
 
-def entropy(backend: Backend, p: Problem) -> Tensor:
-    precise = _in_float64(p)
-    log_partition, marginals = backend.marginals(precise)
-    return _surprise(log_partition, marginals, log_partition, precise).to(p.like.dtype)
+def entropy(state: State) -> Tensor:
+    p = state.problem().in_float64()  # The result is a small difference of two large sums.
+    log_partition, marginals = state.solver.marginals(p)
+    return at_least_zero(_surprise(log_partition, marginals, log_partition, p)).to(state.dtype)
 
 
-def cross_entropy(backend: Backend, p: Problem, q: Problem, relative: bool = False) -> Tensor:
-    """H(p, q) or, if `relative`, H(p, q) - H(p)."""
-    dtype = torch.promote_types(p.like.dtype, q.like.dtype)
-    p, q = _in_float64(p), _in_float64(q)
-    log_partition, marginals = backend.marginals(p)
-    value = _surprise(log_partition, marginals, backend.log_partition(q), q)
+def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
+    """H(p, q) or, if `relative`, H(p, q) - H(p). Both states have the same rules."""
+    dtype = torch.promote_types(own.dtype, other.dtype)
+    p, q = own.problem().in_float64(), other.problem().in_float64()
+    log_partition, marginals = own.solver.marginals(p)
+    value = _surprise(log_partition, marginals, own.solver.log_partition(q), q)
     if relative:
         value = (value - _surprise(log_partition, marginals, log_partition, p)).where(
             value != math.inf, math.inf
         )
-    return value.to(dtype)
+    return at_least_zero(value).to(dtype)
 
 
-def _in_float64(problem: Problem) -> Problem:
-    # The result is a small difference of two large sums.
-    return problem.with_scores(
-        {name: part.double() for name, part in problem.with_cost_added().scores.items()}
-    )
+def at_least_zero(value: Tensor) -> Tensor:
+    """For what only rounding can make negative. So the gradient stays."""
+    return value.where(~(value < 0), value - value.detach())
 
 
 def _surprise(

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from semiparse.arrays import Array
 from semiparse.deduction import Part
-from semiparse.trees import Array
 
 
 def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
@@ -59,12 +59,13 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
 
 
 def checked_lengths(given: Tensor | Sequence[int] | None, batch_size: int, size: int) -> Array:
-    lengths = np.full(batch_size, size - 1) if given is None else integers(given, "lengths")
+    lengths = integers([size - 1] * batch_size if given is None else given, "lengths")
     if lengths.shape != (batch_size,):
         raise ValueError(
             f"lengths has shape {lengths.shape}, but must be ({batch_size},), one for each sentence"
         )
-    if batch_size and not 1 <= lengths.min() <= lengths.max() < size:
+    numbers = lengths.tolist()  # For one sentence, NumPy's reductions would take as long as the parse.
+    if numbers and not 1 <= min(numbers) <= max(numbers) < size:
         sentence = int(np.argmax((lengths < 1) | (lengths >= size)))
         raise ValueError(
             f"sentence {sentence} has length {lengths[sentence]}, but lengths count words and must lie in "
@@ -79,10 +80,6 @@ def integers(given: Any, name: str) -> Array:
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {array.dtype}")
     return array.astype(np.int64)
-
-
-def working_dtype(scores: Mapping[str, Tensor]) -> torch.dtype:
-    return torch.float64 if any(part.dtype == torch.float64 for part in scores.values()) else torch.float32
 
 
 def _shape(part: Part) -> str:

@@ -16,10 +16,11 @@ def lazy(compute: Callable[[Any], T]) -> Callable[[Any], T]:
 
     @wraps(compute)
     def get(self: Any) -> T:
-        tracked = torch.is_grad_enabled() and any(part.requires_grad for part in self._given.values())
+        state = self._state
+        tracked = torch.is_grad_enabled() and any(part.requires_grad for part in state.scores.values())
         key = compute.__name__, tracked, torch.is_inference_mode_enabled()
-        if key not in self._cache:
-            self._cache[key] = compute(self)
-        return self._cache[key]
+        if key not in state.answers:
+            state.answers[key] = compute(self)
+        return state.answers[key]
 
     return get

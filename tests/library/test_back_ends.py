@@ -13,10 +13,12 @@ from tests.library.oracle import random_scores
 
 PROGRAM = """
 import torch, semiparse
-from numba.core import event
-with event.install_recorder("numba:compile") as compilations:
+from unittest.mock import patch
+from llvmlite.binding import TargetMachine
+with patch.object(TargetMachine, "emit_object", autospec=True, side_effect=TargetMachine.emit_object) as emit:
     dist = semiparse.HeadedSpan(torch.zeros(1, 6, 6, 6))
-    print(round(dist.log_partition.exp().item()), "compiled" if compilations.buffer else "cached")
+    assert dist.count == dist.log_partition.exp().round()
+    print(int(dist.count), "compiled" if emit.called else "cached")
 """
 
 

@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 
 from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
 from semiparse.deduction import rule
-from semiparse.semirings import EntropySemiring, LossAugmentedMaxSemiring, MaxSemiring
+from semiparse.semirings import LossAugmentedMaxSemiring
 from tests.library import oracle
 
 ARC, SIB = torch.zeros(2, 5, 5), torch.zeros(2, 5, 5, 5)
@@ -114,11 +114,6 @@ def test_a_forbidden_gold_tree():
         (lambda dist: dist.kl(HeadedSpan(SIB)), "same class"),
         (lambda dist: Eisner(ARC, backend="numba"), "backend must be"),
         (lambda dist: Eisner(ARC.to("meta"), backend="compiled"), "runs on the CPU"),
-        (
-            lambda dist: Eisner(ARC, backend="compiled").evaluate(EntropySemiring),
-            "no compiled kernel for Entropy",
-        ),
-        (lambda dist: Eisner(ARC, backend="compiled").chart(MaxSemiring), "no compiled kernel for chart"),
     ],
 )
 def test_bad_questions(ask, message):

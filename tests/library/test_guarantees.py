@@ -172,7 +172,7 @@ def test_scores_and_structures_can_be_pickled():
 
 
 def test_importing_the_library_is_light():
-    heavy = "{'transformers', 'numba', 'torch_struct', 'semiparse_models'}"
+    heavy = "{'transformers', 'llvmlite', 'torch_struct', 'semiparse_models'}"
     assert (
         subprocess.check_output(
             [sys.executable, "-c", f"import semiparse, sys; print(sys.modules.keys() & {heavy})"]

@@ -130,13 +130,7 @@ class TestAgainstTheInterpreter:
         assert_agree(dict(zip(scores, gradients, strict=True)), case.curvature)
 
 
-@pytest.mark.parametrize(
-    "backend",
-    [
-        "compiled",
-        pytest.param("torch", marks=pytest.mark.xfail(strict=True, reason="it marks a derivation of -inf")),
-    ],
-)
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
 def test_the_max_plus_gradient_is_zero_without_a_derivation(backend):
     forbidden = torch.full((1, 4, 4), -math.inf, dtype=torch.double)
     assert not Eisner(forbidden, backend=backend).gradient(MaxSemiring).arc.any()

@@ -1,16 +1,19 @@
-"""The compiled back end: Numba kernels for the CPU, generated from the rules."""
+"""The compiled back end: kernels for the CPU, built from the rules and the semiring."""
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from semiparse.backends import pytorch
-from semiparse.backends.compiled import launch, sweeps
-from semiparse.backends.compiled.layout import layout_of, records
-from semiparse.backends.problem import Derivations, Problem
+from semiparse.backends.compiled import launch
+from semiparse.backends.compiled.any_semiring import AnySemiring
+from semiparse.backends.compiled.inside_outside import InsideOutside
+from semiparse.backends.compiled.layout import chart_size
+from semiparse.backends.problem import ByPart, Parses, Problem
+from semiparse.backends.pytorch import TorchSolver
+from semiparse.deduction import rewrites
 from semiparse.deduction.schedule import Program
 from semiparse.semirings import (
     CountingSemiring,
@@ -20,93 +23,69 @@ from semiparse.semirings import (
     MaxSemiring,
     Semiring,
 )
+from semiparse.semirings.max_plus import MaxPlus
+from semiparse.semirings.real import Counting
+from semiparse.semirings.tracing import NoKernel
 
 
-def supports(semiring: Semiring) -> bool:
-    # A subclass may have changed the algebra.
-    return type(semiring) in (
-        MaxSemiring,
-        LossAugmentedMaxSemiring,
-        KBestSemiring,
-        LogSemiring,
-        CountingSemiring,
-    )
+class CompiledSolver:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._pytorch = TorchSolver(program)
+        self._with_every_item = rewrites.with_staged_parts(program)
+        self._fastest = rewrites.with_staged_parts(
+            rewrites.with_shared_sums(rewrites.without_copies(program))
+        )
+        self._sums = InsideOutside(self._fastest, self._pytorch)
+
+    def chart_entries(self, longest: int, batch_size: int) -> int:
+        """One chart will do, whatever the batch."""
+        return chart_size(self._fastest, longest)
+
+    def best_trees(self, problem: Problem, k: int) -> Parses:
+        return launch.best_trees(self._fastest, problem, MaxPlus(launch.dtype_of(problem)), k)
+
+    def best_scores(self, problem: Problem, k: int) -> Tensor:
+        return self.best_trees(problem, k).scores_with_gradient(problem)
+
+    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
+        return self._sums.sample(problem.with_costs_added(), count, generator)
+
+    def count(self, problem: Problem) -> Tensor:
+        return launch.totals(self._fastest, problem, Counting(launch.dtype_of(problem)), [problem.scores])[0]
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        return self._sums.log_partition(problem.with_costs_added())
+
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        return self._sums.marginals(problem.with_costs_added())
+
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        kind = type(semiring)  # A subclass may have changed the algebra.
+        if kind is CountingSemiring:
+            return self.count(problem)
+        if isinstance(semiring, KBestSemiring) and kind is KBestSemiring:
+            return self.best_scores(problem, semiring.k).T
+        if kind in (MaxSemiring, LossAugmentedMaxSemiring, LogSemiring):
+            scores = problem.with_costs_added().scores
+            plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
+            goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
+            return semiring.lower(goal.to(plain.like.dtype))
+        return AnySemiring(self.program, problem, semiring).goal(self._fastest)
+
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        return AnySemiring(self.program, problem, semiring).items(self._with_every_item)
 
 
-def evaluate(problem: Problem, semiring: Semiring) -> Tensor:
-    """For a semiring that the kernels support."""
-    if isinstance(semiring, CountingSemiring):
-        return count(problem)
-    if isinstance(semiring, KBestSemiring):
-        return best_scores(problem, semiring.k).T
-    lifted = problem.with_scores(
-        {name: semiring.lift(part, name) for name, part in problem.with_cost_added().scores.items()}
-    )
-    return semiring.lower(
-        log_partition(lifted) if isinstance(semiring, LogSemiring) else best_scores(lifted, 1)[0]
-    )
+class AutoSolver(CompiledSolver):
+    """It leaves to PyTorch the semirings that have no kernel."""
 
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        with suppress(NoKernel):
+            return super().evaluate(problem, semiring)
+        return self._pytorch.evaluate(problem, semiring)
 
-def chart_entries(program: Program, longest: int, batch_size: int) -> int:
-    """One chart will do, whatever the batch."""
-    return int(records(layout_of(program), longest)[-1, 0, 1])
-
-
-def best_trees(problem: Problem, k: int) -> Derivations:
-    return launch.trees(problem, k)
-
-
-def best_scores(problem: Problem, k: int) -> Tensor:
-    return best_trees(problem, k).values_with_gradient(problem)
-
-
-def sample(problem: Problem, count: int, generator: torch.Generator | None) -> Derivations:
-    seeds = torch.randint(2**32, (len(problem.lengths),), generator=generator, device="cpu")
-    return launch.trees(problem.with_cost_added(), count, seeds.numpy())
-
-
-def count(problem: Problem) -> Tensor:
-    weights = {name: CountingSemiring().lift(part, name) for name, part in problem.scores.items()}
-    return launch.totals(problem.with_scores(weights), sweeps.REAL)[0]
-
-
-def log_partition(problem: Problem) -> Tensor:
-    if problem.needs_gradient:
-        return marginals(problem)[0]
-    return launch.totals(problem.with_cost_added(), sweeps.LOG)[0]
-
-
-def marginals(problem: Problem) -> tuple[Tensor, dict[str, Tensor]]:
-    problem = problem.with_cost_added()
-    value, *parts = _InsideOutside.apply(problem, *problem.scores.values())
-    return value, dict(zip(problem.scores, parts, strict=True))
-
-
-class _InsideOutside(torch.autograd.Function):
-    """log Z and the marginals. The marginals' own gradient comes from the PyTorch back end."""
-
-    @staticmethod
-    def forward(ctx: Any, problem: Problem, *scores: Tensor) -> tuple[Tensor, ...]:
-        value, parts = launch.totals(problem, sweeps.LOG, with_gradient=True)
-        ctx.problem = problem.with_scores({})
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*scores, *parts)
-        return value, *parts
-
-    @staticmethod
-    def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
-        of_value, *of_parts = incoming
-        names, saved = list(ctx.problem.program.parts), ctx.saved_tensors
-        scores, parts = saved[: len(names)], saved[len(names) :]
-        gradients: list[Any] = [None] * len(names)
-        if of_value is not None:
-            gradients = [of_value.reshape(-1, *[1] * (part.ndim - 1)) * part for part in parts]
-        if directions := {name: each for name, each in zip(names, of_parts, strict=True) if each is not None}:
-            curvature = pytorch.hessian_product(
-                ctx.problem.with_scores(dict(zip(names, scores, strict=True))), directions
-            )
-            gradients = [
-                curvature[name] if g is None else g + curvature[name]
-                for name, g in zip(names, gradients, strict=True)
-            ]
-        return None, *gradients
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        with suppress(NoKernel):
+            return super().chart(problem, semiring)
+        return self._pytorch.chart(problem, semiring)

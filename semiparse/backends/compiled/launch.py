@@ -1,151 +1,156 @@
-"""Handing tensors to kernels, and taking their results back. Nothing here has a gradient."""
+"""Running kernels on a batch. Nothing here has a gradient."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.compiled import sweeps
-from semiparse.backends.compiled.layout import VALUE, Layout, layout_of, records
-from semiparse.backends.compiled.options import arity, most_options, options
-from semiparse.backends.compiled.source import Source
-from semiparse.backends.compiled.threads import share_work
-from semiparse.backends.problem import Derivations, Problem, require_bytes
-from semiparse.entries import stack
-from semiparse.trees import Array
+from semiparse.arrays import absent
+from semiparse.backends.compiled.best import best_kernel
+from semiparse.backends.compiled.costs import Costs
+from semiparse.backends.compiled.drawn import drawn_kernel
+from semiparse.backends.compiled.inside import chart_kernel, total_kernel
+from semiparse.backends.compiled.layout import chart_size
+from semiparse.backends.compiled.outside import gradient_kernel
+from semiparse.backends.compiled.ranked import ranked_kernel
+from semiparse.backends.compiled.walk import agenda_size
+from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
+from semiparse.deduction.schedule import Program
+from semiparse.kernels import F32, F64, I64, DType, Kernel, threads
+from semiparse.kernels.native import Function
+from semiparse.semirings.algebra import Algebra
+from semiparse.semirings.max_plus import MaxPlus
+from semiparse.semirings.scaled import Scaled
 
-WORK_PER_THREAD = 400_000  # In Σ n ** time_degree of max-plus. Less is done before a thread has woken.
+# Work is Σ n ** time_degree, times the size of the kernel, which is about 1,000 for max-plus.
+_WORK_PER_THREAD = 10**9  # Less is done before a thread has woken.
+_LONG_WORK = 3 * 10**10  # More keeps the caller's thread free for Ctrl-C.
+_SHARES_PER_THREAD = 4
 
-_drivers: dict[tuple[Any, ...], Callable[..., bool]] = {}
+Inputs = Sequence[ByPart]  # For each of an algebra's inputs, (B, N, ...) for each part.
+
+
+def dtype_of(problem: Problem) -> DType:
+    return F64 if problem.like.dtype == torch.float64 else F32
+
+
+def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> Tensor:
+    """(results, B)"""
+    results = np.empty((len(algebra.results), len(problem.lengths)), algebra.results[0])
+    outputs = {f"total{number}": row for number, row in enumerate(results)}
+    _run(_function(total_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    return torch.from_numpy(results)
+
+
+def charts(
+    program: Program, problem: Problem, algebra: Algebra, inputs: Inputs, components: tuple[int, ...]
+) -> list[Tensor]:
+    """(B, N, ..., *components) for each of the program's items."""
+    (batch_size, size), dtype = problem.like.shape[:2], algebra.results[0]
+    shapes = [(batch_size, *[size] * item.rank, *components) for item in program.items]
+    require_bytes(sum(map(math.prod, shapes)) * dtype.itemsize, problem.max_bytes, problem.longest)
+    tables = [np.full(shape, np.array(algebra.zero, dtype).reshape(components)) for shape in shapes]
+    outputs = {
+        f"item{number}:{item.name}": table[..., *index]
+        for item, table in zip(program.items, tables, strict=True)
+        for number, index in enumerate(np.ndindex(components))
+    }
+    _run(_function(chart_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    return [torch.from_numpy(table) for table in tables]
+
+
+def gradients(program: Program, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[Tensor, ByPart]:
+    """log Z, and the flow to each part."""
+    total = np.empty(len(problem.lengths), F64)
+    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
+    flows = {name: np.empty(part.shape, algebra.dtype) for name, part in problem.scores.items()}
+    outputs = {"total0": total} | {f"gradient:{name}": flow for name, flow in flows.items()}
+    _run(_function(gradient_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    return torch.from_numpy(total), {name: torch.from_numpy(flow) for name, flow in flows.items()}
+
+
+def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
+    if len(problem.costs) > 1:
+        problem = problem.with_costs_added()
+    arguments = _named([problem.scores])
+    for hamming in problem.costs:
+        arguments |= Costs.arguments(program, hamming, problem.longest, algebra.dtype)
+    function = _function(best_kernel if k == 1 else ranked_kernel, program, algebra, bool(problem.costs))
+    return _walked(function, program, problem, arguments, k, algebra.dtype)
+
+
+def drawn_trees(program: Program, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
+    """Their scores are log Z."""
+    arguments = _named([problem.scores]) | {"seeds": seeds.numpy()}
+    return _walked(_function(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
 
 
 @cache
-def _address(dtype: Any, write: Callable[..., Source], layout: Layout, *settings: Any) -> int:
-    from semiparse.backends.compiled import build  # Numba is slow to import.
-
-    return build.function_address(write(layout, *settings), dtype)
+def _function(build: Callable[..., Kernel], program: Program, *settings: Any) -> Function:
+    return Function(build(program, *settings))
 
 
-class Launch:
-    """One batch, ready for a kernel. It owns the tensors whose addresses the threads are given."""
-
-    def __init__(self, problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False) -> None:
-        self.layout, self.lengths, self.size = (
-            layout_of(problem.program),
-            problem.lengths,
-            problem.like.shape[1],
-        )
-        self.dtype = np.dtype(np.float64 if problem.like.dtype == torch.float64 else np.float32)
-        by_length = records(self.layout, int(self.lengths.max(initial=1)))
-        self.longest, self.chart_size, self.gold_bits = by_length[-1, 0, :3].tolist()
-
-        bytes_per_thread = (1 + with_gradient) * self.chart_size * self.dtype.itemsize
-        require_bytes(bytes_per_thread, problem.max_bytes, self.lengths)
-        self.threads = min(
-            torch.get_num_threads(), len(self.lengths), int(problem.max_bytes // bytes_per_thread)
-        )
-        if self.threads > 1:
-            effort = 4 if algebra is sweeps.LOG else 1
-            work = effort * int((self.lengths**problem.program.time_degree).sum())
-            self.threads = min(self.threads, work // WORK_PER_THREAD)
-
-        self.scores = [part.resolve_neg() for part in problem.scores.values()]
-        # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
-        self.gradients = [
-            torch.from_numpy(np.empty(part.shape, self.dtype)) for part in self.scores if with_gradient
-        ]
-        self.records = by_length[self.lengths]
-        self._record_tensors()
-        self.inside = _address(self.dtype, sweeps.inside, self.layout, algebra)
-
-    def _record_tensors(self) -> None:
-        """Put the addresses and strides of the scores, and of their gradients, in the records."""
-        tensors = [(part.data_ptr(), part.stride()) for part in self.scores]
-        for number, part in enumerate(self.scores):
-            contiguous = tuple(self.size**power for power in reversed(range(part.ndim)))
-            tensors.append((self.gradients[number].data_ptr() if self.gradients else 0, contiguous))
-        rows = self.records[:, self.layout.row(self.layout.parts[0], VALUE) :]
-        rows[:] = [
-            (start, *strides[1:], *[0] * (self.layout.columns - len(strides))) for start, strides in tensors
-        ]
-        batch_strides = np.array([strides[0] for _, strides in tensors], np.int64) * self.dtype.itemsize
-        rows[:, :, 0] += np.outer(np.arange(len(rows)), batch_strides)
-
-    def run(
-        self, driver: str, settings: tuple[bool, ...], second: int, arguments: Callable[[], tuple[Any, ...]]
-    ) -> bool:
-        """`second` is the address of the function after `inside`. Each thread calls `arguments`."""
-        longest_first, ahead = np.argsort(-self.lengths), max(self.threads, 1)
-        upcoming = np.concatenate([longest_first[ahead:], longest_first[:ahead]])
-        batch = np.zeros(1, np.int64), longest_first, upcoming, self.records
-
-        def all_arguments() -> tuple[Any, ...]:
-            return batch, (self.inside, second), np.empty(self.chart_size, self.dtype), *arguments()
-
-        key = driver, settings, self.dtype
-        if key not in _drivers:
-            from semiparse.backends.compiled import build
-
-            _drivers[key] = build.driver(driver, settings, all_arguments())
-        return share_work(lambda: _drivers[key](*all_arguments()), self.threads)
+def _named(inputs: Inputs) -> dict[str, Any]:
+    return {
+        f"input{number}:{name}": part.numpy(force=True)
+        for number, parts in enumerate(inputs)
+        for name, part in parts.items()
+    }
 
 
-def totals(
-    problem: Problem, algebra: sweeps.Algebra, with_gradient: bool = False
-) -> tuple[Tensor, list[Tensor]]:
-    """The goal's value for each sentence and, in the log semiring if wanted, its gradient for each part."""
-    launch = Launch(problem, algebra, with_gradient)
-    values = np.empty(len(problem.lengths), launch.dtype)
-    outside = _address(launch.dtype, sweeps.outside, launch.layout) if with_gradient else 0
-
-    def arguments() -> tuple[Any, ...]:
-        flow = np.empty(launch.chart_size if with_gradient else 0, launch.dtype)
-        return values, flow, launch.size
-
-    launch.run("totals", (with_gradient,), outside, arguments)
-    return torch.from_numpy(values), launch.gradients
-
-
-def trees(problem: Problem, count: int, seeds: Array | None = None) -> Derivations:
-    """The `count` best trees or, given a seed for each sentence, `count` samples."""
-    program, batch_size, parts = problem.program, len(problem.lengths), len(problem.scores)
-    sampling, ranking, charged = seeds is not None, seeds is None and count > 1, problem.hamming is not None
-    launch = Launch(problem, sweeps.LOG if sampling else sweeps.CHARGED_MAX if charged else sweeps.MAX)
-    list_options = _address(launch.dtype, options, launch.layout, charged)
-    values = np.empty((count, batch_size), launch.dtype)
-    gold, costs = _gold_and_costs(problem, launch.dtype)
-    most, premises = most_options(program, launch.longest), arity(program)
-
-    def arguments() -> tuple[Any, ...]:
-        steps = 2 * room * len(program.regions)
-        hamming = gold, costs, np.zeros(launch.gold_bits // 8 + 4 if charged else 0, np.uint8)
-        terms, children = np.empty(most), np.empty((most, premises), np.int64)
-        agenda, filled = np.empty(steps * premises, np.int64), np.empty(parts, np.int64)
-        ranks = None
-        if ranking:  # Regrets, branches and routes.
-            ranks = np.empty(count), np.empty((count, 3), np.int64), np.empty((count, steps), np.int64)
-        return (values, entries), hamming, (terms, children, agenda, filled), ranks, seeds
-
-    room = launch.longest  # Usually a tree has at most one entry of a part for each word.
+def _walked(
+    function: Function,
+    program: Program,
+    problem: Problem,
+    arguments: dict[str, Any],
+    trees: int,
+    dtype: DType,
+) -> Parses:
+    batch_size, longest = len(problem.lengths), problem.longest
+    arguments.update(trees=trees, batch_size=batch_size, agenda=agenda_size(program, longest))
+    room = longest  # Usually a tree has at most one entry of a part for each word.
     while True:
-        entries = np.full((parts, count, batch_size, room), -1)
-        if launch.run("trees", (sampling, ranking, charged), list_options, arguments):
-            by_part = entries.reshape(parts, count * batch_size, room)
-            return Derivations(torch.from_numpy(values), dict(zip(program.parts, by_part, strict=True)))
-        room *= 2
+        if trees > 1 or room > longest:
+            require_bytes(
+                trees * batch_size * (len(program.parts) * room + 1) * 8, problem.max_bytes, longest, trees
+            )
+        scores, needed = np.empty((trees, batch_size), dtype), np.empty(batch_size, I64)
+        arguments.update(scores=scores, needed=needed, room=room)
+        entries = {}
+        for name in program.parts:
+            entries[name] = absent(trees * batch_size, room)
+            arguments[f"entries:{name}"] = entries[name]
+        _run(function, program, problem, arguments, walks=trees)
+        if (most := max(needed.tolist(), default=0)) <= room:
+            return Parses(torch.from_numpy(scores), entries)
+        room = most
 
 
-def _gold_and_costs(problem: Problem, dtype: Any) -> tuple[Array, Any]:
-    """(parts, B, E) and (parts,)."""
-    parts, batch_size = problem.program.parts, len(problem.lengths)
-    if problem.hamming is None:
-        return np.empty((0, 0, 0), np.int64), np.empty(0, dtype)
-    gold, cost = problem.hamming
-    entries = stack([gold.get(name, np.empty((batch_size, 0), np.int64)) for name in parts])
-    costs = np.array([cost.get(name, 0) for name in parts], dtype)
-    return entries.reshape(len(parts), batch_size, entries.shape[1]), costs
+def _run(
+    function: Function, program: Program, problem: Problem, arguments: dict[str, Any], walks: int = 0
+) -> None:
+    lengths, longest = problem.lengths, problem.longest
+    arguments.update(lengths=lengths, size=problem.like.shape[1], chart=chart_size(program, longest))
+    scratch_bytes = function.scratch_bytes(arguments)
+    require_bytes(scratch_bytes, problem.max_bytes, longest)
+
+    def work(n: Any) -> Any:
+        return function.size * (n**program.time_degree + walks * 20 * n**2)
+
+    most_threads = min(torch.get_num_threads(), len(lengths), problem.max_bytes // scratch_bytes)
+    if len(lengths) * work(longest) < (2 * _WORK_PER_THREAD if most_threads > 1 else _LONG_WORK):
+        function.bind(arguments).run(0, len(lengths))
+        return
+    done = work(lengths.astype(F64)).cumsum()
+    calls = [
+        function.bind(arguments) for _ in range(int(min(most_threads, max(done[-1] // _WORK_PER_THREAD, 1))))
+    ]
+    cuts = done.searchsorted(np.linspace(0, done[-1], _SHARES_PER_THREAD * len(calls) + 1), side="right")
+    threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)

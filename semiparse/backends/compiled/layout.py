@@ -1,104 +1,110 @@
 """Where a kernel keeps each entry of one sentence's chart.
 
-Sliding a rule along the sentence adds 1 to all of its indices. So an item is stored by the
-distances of its other indices from its start, with the start as the fastest axis: the same rule on
-neighbouring spans then reads neighbouring numbers, and fills the lanes of a SIMD vector.
+An entry is found by its start, and by the distances of its other indices from that start. The start
+is the fastest axis, so one rule on neighbouring spans reads neighbouring numbers: one vector.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import cache, lru_cache, reduce
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-import numpy as np
-
-from semiparse.deduction.indices import Index
-from semiparse.deduction.language import Atom, Item, Part, Symbol
-from semiparse.deduction.schedule import Program, Step
+from semiparse.backends.compiled.loops import Place
+from semiparse.deduction.language import GOAL, Atom, Item, Symbol
+from semiparse.deduction.schedule import Program
 from semiparse.deduction.zones import Zone
-from semiparse.trees import Array
+from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
+from semiparse.semirings.algebra import Element
 
-LANES = 8
-MARGIN = LANES  # Idle lanes may touch this much on either side of the chart. The goal comes first.
-GOLD, VALUE, FLOW = range(3)  # A part has three tables: its gold bits, its scores and their gradient.
+_LINE = 16  # The size is a multiple of this, so that whole vectors fill it.
+_FILLED_AT_ONCE = 2**20  # Between two checkpoints.
+
+
+class _Table(NamedTuple):
+    base: Operand
+    start: int  # The axis.
+    strides: dict[int, Operand]  # For the distance on each other axis.
 
 
 class Layout:
-    """A program as kernels run it."""
+    """Tables one after another. `n` may be a kernel's value, or a number to learn the size beforehand."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.parts: list[Symbol] = list(program.parts.values())
-        self.regions = dict(program.regions)
-        # Scores are read with a stride, so those that are read many times are worth a copy in the chart.
-        self.staging: list[Step] = []
-        copies: dict[Symbol, Item] = {}
-        for part in self.parts:
-            reread = [(step, atom) for step in program.steps for atom in _reread(step) if atom.symbol is part]
-            if reread:
-                region = reduce(Zone.hull, (step.zone.project(atom.indices) for step, atom in reread))
-                copy = copies[part] = Item(f"{part.name}__copy", " ".join(region.variables))
-                axes = tuple(map(Index, region.variables))
-                self.regions[copy] = region
-                self.staging.append(Step(copy.name, Atom(copy, axes), (Atom(part, axes),), region))
+    def __init__(self, regions: Mapping[Symbol, Zone | None], n: Operand) -> None:
+        self.size: Operand = 0
+        self._tables = {symbol: self._add(symbol, region, n) for symbol, region in regions.items()}
+        self.size = (self.size + (_LINE - 1)) & -_LINE
 
-        def from_copies(step: Step) -> Step:
-            staged = {atom: Atom(copies[atom.symbol], atom.indices) for atom in _reread(step)}
-            return replace(step, premises=tuple(staged.get(atom, atom) for atom in step.premises))
+    def offset(self, symbol: Symbol, indices: Sequence[Operand]) -> Operand:
+        base, start, strides = self._tables[symbol]
+        distances = ((indices[axis] - indices[start]) * stride for axis, stride in strides.items())
+        return sum(distances, base + indices[start])
 
-        self.steps = [from_copies(step) for step in program.steps]
-        self.items = list(self.regions)
-        self.columns = 1 + max(symbol.rank for symbol in (*self.items, *self.parts))
-
-    def row(self, symbol: Symbol, role: int = VALUE) -> int:
-        """Which row of a sentence's record describes this table."""
-        if isinstance(symbol, Part):
-            return 1 + len(self.items) + role * len(self.parts) + self.parts.index(symbol)
-        return 1 + self.items.index(symbol)
+    def _add(self, symbol: Symbol, region: Zone | None, n: Operand) -> _Table:
+        start, end = (symbol.start, symbol.end) if isinstance(symbol, Item) else (0, 0)
+        base, stride, strides = self.size, n + 1, {}
+        self.size += stride
+        for axis in sorted(set(range(symbol.rank)) - {start}, key=lambda axis: axis == end):
+            below, above = _reach(region, axis, start), _reach(region, start, axis)
+            low, high = -n if below is None else -below, n if above is None else above
+            span = larger(high - low, 0)
+            strides[axis], base, self.size = stride, base - low * stride, self.size + span * stride
+            # For any one start an index has only n + 1 values, so rows may interleave and never meet.
+            stride = stride * (smaller(span, n) + 1)
+        return _Table(base, start, strides)
 
 
-layout_of = cache(Layout)
+def _reach(region: Zone | None, near: int, far: int) -> int | None:
+    """The most by which the index on one axis may exceed another, if there is a most."""
+    bound = math.inf if region is None else region.bounds[region.variables[far], region.variables[near]]
+    return None if bound == math.inf else int(bound)
 
 
-@lru_cache(maxsize=256)
-def records(layout: Layout, longest: int) -> Array:
-    """(longest + 1, rows, columns): what a kernel knows of a sentence of each length.
-
-    Row 0 holds n, the size of the chart and the number of gold bits. Each other row is a table: a
-    base and a stride for each index. The rows for the user's tensors are left to be filled in.
-    """
-    n = np.arange(longest + 1)
-    record = np.zeros((len(n), 1 + len(layout.items) + 3 * len(layout.parts), layout.columns), np.int64)
-    record[:, 0, 0] = n
-    for column, symbols in enumerate([layout.items, layout.parts], start=1):
-        end = np.full_like(n, MARGIN)
-        for symbol in symbols:
-            start = symbol.start if isinstance(symbol, Item) else 0
-            table = record[:, layout.row(symbol, GOLD)]
-            base, strides, size = table[:, 0], table[:, 1:], n + 1
-            base[:], strides[:, start] = end, 1
-            for axis in set(range(symbol.rank)) - {start}:
-                low, high = _distances(layout.regions.get(symbol), start, axis, n)
-                base -= low * size
-                strides[:, axis] = size
-                strides[:, start] -= size
-                size = size * np.maximum(high - low + 1, 0)
-            end += size
-        record[:, 0, column] = end + MARGIN
-    return record
+@lru_cache(maxsize=1024)
+def chart_size(program: Program, n: int) -> int:
+    return Layout(program.regions, n).size  # type: ignore[return-value]
 
 
-def _distances(region: Zone | None, start: int, axis: int, n: Array) -> tuple[Array | int, Array | int]:
-    """The least and the most by which an index may exceed the start."""
-    if region is None:
-        return -n, n
-    anchor, other = region.variables[start], region.variables[axis]
-    below, above = region.bounds[anchor, other], region.bounds[other, anchor]
-    return -n if below == math.inf else -int(below), n if above == math.inf else int(above)
+class Chart:
+    """Scratch memory with a few numbers for each entry of each item. Its size is the argument `chart`."""
 
+    def __init__(self, b: Builder, name: str, layout: Layout, dtypes: Sequence[DType]) -> None:
+        self._b, self._layout = b, layout
+        self._planes: list[Array] = [
+            b.scratch(f"{name}{number}", dtype, size="chart") for number, dtype in enumerate(dtypes)
+        ]
 
-def _reread(step: Step) -> list[Atom]:
-    """The parts under a step's sum of which each entry serves several cells."""
-    parts = (atom for atom in step.inner if isinstance(atom.symbol, Part) and atom.symbol.rank > 1)
-    return [atom for atom in parts if len(atom.variables) < len(step.zone.variables)]
+    def fill(self, numbers: Sequence[float]) -> None:
+        b, last = self._b, self._layout.size - 1
+        with b.loop("chunk", 0, last, _FILLED_AT_ONCE) as chunk:
+            b.checkpoint()
+            with b.loop("entry", chunk, smaller(chunk + _FILLED_AT_ONCE - 1, last), b.lanes) as entry:
+                self._store(Lanes(b, 0, b.lanes - 1) + entry, numbers)
+        b.barrier()
+
+    def __getitem__(self, where: tuple[Atom, Place]) -> Element:
+        position = self._position(*where)
+        return tuple(plane[position] for plane in self._planes)
+
+    def __setitem__(self, where: tuple[Atom, Place], values: Sequence[Operand]) -> None:
+        self._store(self._position(*where), values)
+
+    def entry(self, item: Symbol, indices: Sequence[Operand]) -> Element:
+        position = self._layout.offset(item, indices)
+        return tuple(plane[position] for plane in self._planes)
+
+    @property
+    def goal(self) -> Element:
+        return self.entry(GOAL.symbol, (0, 0))
+
+    @goal.setter
+    def goal(self, values: Sequence[Value]) -> None:
+        self._store(self._layout.offset(GOAL.symbol, (0, 0)), values)
+
+    def _position(self, atom: Atom, place: Place) -> Operand | Lanes:
+        return place.slid(self._layout.offset(atom.symbol, place.indices(atom)))
+
+    def _store(self, position: Operand | Lanes, values: Sequence[Operand]) -> None:
+        for plane, value in zip(self._planes, values, strict=True):
+            plane[position] = value

@@ -2,126 +2,93 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from einops import repeat
 from torch import Tensor
 
-from semiparse.backends.problem import Derivations, Problem
+from semiparse.backends.gradients import gradient
+from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
 from semiparse.backends.pytorch.inside import Chart, chart_entries
-from semiparse.backends.pytorch.trace import Best, Draw, trace
-from semiparse.entries import from_indicators, stack
+from semiparse.backends.pytorch.ranked import ranked_trees
+from semiparse.backends.pytorch.trace import Best, Drawn, trace
+from semiparse.deduction.schedule import Program
+from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
 
 SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
+_COARSEST_FLOAT32 = 2**13  # Past this log Z, float32 would round a probability by more than 0.1%.
+_SHRINK = 2.0**-64
 
 
-def evaluate(problem: Problem, semiring: Semiring) -> Tensor:
-    return Chart(problem, semiring).goal()
+@dataclass(frozen=True)
+class TorchSolver:
+    program: Program
+
+    def chart_entries(self, longest: int, batch_size: int) -> int:
+        return chart_entries(self.program, longest, batch_size)
+
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        return semiring.lower(Chart(self.program, problem, semiring).goal())
+
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        items = Chart(self.program, problem, semiring, crop=False).items()
+        return {name: semiring.lower(values) for name, values in items.items()}
+
+    def best_scores(self, problem: Problem, k: int) -> Tensor:
+        entries = k * self.chart_entries(problem.longest, len(problem.lengths))
+        require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.longest, trees=k)
+        if k == 1:
+            scores = self.evaluate(problem, MaxSemiring())[None]
+        else:
+            scores = self.evaluate(problem, KBestSemiring(k)).T
+        return scores.where(scores.isfinite(), scores.detach())  # No tree, so no gradient.
+
+    def best_trees(self, problem: Problem, k: int) -> Parses:
+        return trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
+
+    @torch.no_grad()
+    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
+        problem, batch_size = problem.with_costs_added(), len(problem.lengths)
+        size = self.chart_entries(problem.like.shape[1] - 1, batch_size or 1) * problem.like.element_size()
+        at_once, drawn = max(1, min(SAMPLING_BYTES, problem.max_bytes) // size), []
+        for done in range(0, count, at_once):
+            copies = min(at_once, count - done)
+            scores = {
+                name: repeat(part, "b ... -> (s b) ...", s=copies) for name, part in problem.scores.items()
+            }
+            copied = problem._replace(scores=scores, lengths=np.tile(problem.lengths, copies))
+            drawn.append(trace(self.program, copied, Drawn(generator)))
+            if _too_coarse(drawn[-1].scores):
+                drawn[-1] = trace(self.program, copied.in_float64(), Drawn(generator))
+        entries = {name: stack([each.entries[name] for each in drawn]) for name in problem.scores}
+        return Parses(torch.cat([each.scores[0] for each in drawn]).view(count, batch_size), entries)
+
+    def count(self, problem: Problem) -> Tensor:
+        return self.evaluate(problem, CountingSemiring())
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        value = self.evaluate(problem, LogSemiring())
+        if _too_coarse(value):
+            return self.evaluate(problem.in_float64(), LogSemiring())
+        if not value.is_cpu or value.isfinite().all():
+            return value
+        # Even float64 may have overflowed. Scores so vast keep only their order, which shrinking keeps too.
+        factor = torch.full_like(value, _SHRINK).masked_fill(value.isfinite(), 1)
+        scores = problem.with_costs_added().scores
+        shrunk = {name: part * factor.view(-1, *[1] * (part.ndim - 1)) for name, part in scores.items()}
+        return self.evaluate(problem.with_scores(shrunk), LogSemiring()) / factor
+
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        return gradient(problem, self.log_partition)
 
 
-def chart(problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-    return Chart(problem, semiring, crop=False).items()
-
-
-def gradient(problem: Problem, value_of: Callable[[Problem], Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-    """A value and its gradient by the scores. Both keep their graphs if the scores have one."""
-    keep_graph = problem.needs_gradient
-    with _tracked(problem, keep_graph) as tracked:
-        value = value_of(tracked)
-        if not value.requires_grad:
-            raise ValueError("the semiring's value has no gradient with respect to the scores")
-        gradients = _gradients(value, tracked, create_graph=keep_graph)
-    return value if keep_graph else value.detach(), gradients
-
-
-def best_scores(problem: Problem, k: int) -> Tensor:
-    values = evaluate(problem, MaxSemiring())[None] if k == 1 else evaluate(problem, KBestSemiring(k)).T
-    return values.where(values.isfinite(), values.detach())  # No tree, so no gradient.
-
-
-def best_trees(problem: Problem, k: int) -> Derivations:
-    if k == 1:
-        return trace(problem, Best())
-    with _tracked(problem) as tracked:  # The gradient of each rank's score marks its tree.
-        ranks = []
-        for value in best_scores(tracked, k):
-            entries = {name: from_indicators(part) for name, part in _gradients(value, tracked).items()}
-            ranks.append(Derivations(value.detach(), entries))
-    return _join(ranks, k)
-
-
-@torch.no_grad()
-def sample(problem: Problem, count: int, generator: torch.Generator | None) -> Derivations:
-    problem = problem.with_cost_added()
-    entries = chart_entries(problem.program, problem.like.shape[1] - 1, len(problem.lengths) or 1)
-    at_once = max(1, min(SAMPLING_BYTES, problem.max_bytes) // (entries * problem.like.element_size()))
-    drawn = []
-    for done in range(0, count, at_once):
-        copies = min(at_once, count - done)
-        scores = {name: repeat(part, "b ... -> (s b) ...", s=copies) for name, part in problem.scores.items()}
-        drawn.append(
-            trace(replace(problem, scores=scores, lengths=np.tile(problem.lengths, copies)), Draw(generator))
-        )
-    return _join(drawn, count)
-
-
-def count(problem: Problem) -> Tensor:
-    return evaluate(problem, CountingSemiring())
-
-
-def log_partition(problem: Problem) -> Tensor:
-    value = evaluate(problem, LogSemiring())
-    return value.where(value != -math.inf, value.detach())
-
-
-def marginals(problem: Problem) -> tuple[Tensor, dict[str, Tensor]]:
-    return gradient(problem, log_partition)
-
-
-def hessian_product(problem: Problem, directions: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The gradient of Σ directions × marginals, with the directions held constant."""
-    keep_graph = torch.is_grad_enabled()
-    with _tracked(problem, keep_graph) as tracked:
-        first = marginals(tracked)[1]
-        outputs = {name: first[name] for name in directions if first[name].requires_grad}
-        second = torch.autograd.grad(
-            list(outputs.values()),
-            list(tracked.scores.values()),
-            [directions[name] for name in outputs],
-            create_graph=keep_graph,
-            materialize_grads=True,
-        )
-    return dict(zip(problem.scores, second, strict=True))
-
-
-@contextmanager
-def _tracked(problem: Problem, keep_graph: bool = False) -> Iterator[Problem]:
-    """Turn autograd on, over stand-ins for the scores, whatever mode the caller is in."""
-
-    def stand_in(part: Tensor) -> Tensor:
-        if keep_graph and part.requires_grad:
-            return part.view_as(part)  # One tensor may serve as two parts.
-        return (part.clone() if part.is_inference() else part).detach().requires_grad_()
-
-    with torch.inference_mode(False), torch.enable_grad():
-        yield replace(problem, scores={name: stand_in(part) for name, part in problem.scores.items()})
-
-
-def _gradients(value: Tensor, problem: Problem, create_graph: bool = False) -> dict[str, Tensor]:
-    parts = list(problem.scores.values())
-    gradients = torch.autograd.grad(
-        value.sum(), parts, retain_graph=True, create_graph=create_graph, materialize_grads=True
+def _too_coarse(log_partition: Tensor) -> bool:
+    """Only the CPU is asked, as another device would have to stop to answer."""
+    return (
+        log_partition.is_cpu
+        and log_partition.dtype == torch.float32
+        and not (log_partition.abs() < _COARSEST_FLOAT32).all()
     )
-    return dict(zip(problem.scores, gradients, strict=True))
-
-
-def _join(pieces: list[Derivations], count: int) -> Derivations:
-    values = torch.cat([piece.values.flatten() for piece in pieces])
-    entries = {name: stack([piece.entries[name] for piece in pieces]) for name in pieces[0].entries}
-    return Derivations(values.view(count, len(values) // count), entries)

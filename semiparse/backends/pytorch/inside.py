@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import Problem, require_bytes
+from semiparse.backends.problem import ByPart, Problem, require_bytes
 from semiparse.backends.pytorch import plan
+from semiparse.backends.pytorch.lifting import lifted
 from semiparse.backends.pytorch.tables import Rows, Tables
 from semiparse.deduction.language import GOAL, Symbol
 from semiparse.deduction.schedule import Program
 from semiparse.semirings import Semiring
+from semiparse.semirings.guarded import guarded_sum
 
 
 def chart_entries(program: Program, longest: int, batch_size: int) -> int:
@@ -24,71 +26,77 @@ def chart_entries(program: Program, longest: int, batch_size: int) -> int:
 
 
 class Chart:
-    """Every item's value in one semiring. A table has a row for each entry: (size ** rank, B, components)."""
+    """Every item's value in one semiring. A table has a row for each entry: (size ** rank, B, components).
 
-    def __init__(self, problem: Problem, semiring: Semiring, crop: bool = True) -> None:
-        self.program, self.semiring, self.device = problem.program, semiring, problem.like.device
-        self.size = int(problem.lengths.max(initial=1)) + 1 if crop else problem.like.shape[1]
-        entries = chart_entries(self.program, self.size - 1, len(problem.lengths)) * int(
-            np.size(semiring.zero)
-        )
-        require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.lengths)
+    `parts` are the problem's scores, if they are already lifted.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        problem: Problem,
+        semiring: Semiring,
+        crop: bool = True,
+        parts: ByPart | None = None,
+    ) -> None:
+        self.program, self.semiring, self.device = program, semiring, problem.like.device
+        self.size = problem.longest + 1 if crop else problem.like.shape[1]
+        entries = chart_entries(program, self.size - 1, len(problem.lengths)) * int(np.size(semiring.zero))
+        require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.longest)
         self.lengths = torch.from_numpy(problem.lengths).to(self.device, torch.int32)
         self.all_full = bool((problem.lengths == self.size - 1).all())
 
-        scores = problem.with_cost_added().scores
-        usable = {part: torch.zeros((), dtype=torch.bool, device=self.device) for part in self.program.usable}
-        for part, lengths in plan.usable(self.program, problem.like.shape[1], self.device):
-            usable[part] = usable[part] | lengths.admit(
-                self.lengths[:1] if self.all_full else self.lengths, batch_first=True
-            )
-        lifted = {part: self._lift(part, scores[part.name], mask) for part, mask in usable.items()}
-        like = next(iter(lifted.values()))
+        tables = self._as_tables(parts or lifted(program, problem, semiring))
+        like = next(iter(tables.values()))
         self.zero, self.one = (like.new_tensor(value) for value in (semiring.zero, semiring.one))
         self.value_shape = like.shape[1:]
-        rows = {item: self.size**item.rank + 1 for item in self.program.regions}
-        empty = {item: self.zero.expand(count, *self.value_shape).clone() for item, count in rows.items()}
-        self.tables = Tables({**lifted, **empty})
-        for move in plan.moves(self.program, self.size, self.device):
+        for item in program.regions:
+            tables[item] = self.zero.expand(self.size**item.rank + 1, *self.value_shape).clone()
+        self.tables = Tables(tables)
+        for move in plan.moves(program, self.size, self.device):
             self._apply(move)
 
     def goal(self) -> Tensor:
-        return self.semiring.lower(self._whole(GOAL.symbol)[0, 0])
+        """(B, components)"""
+        values = self.table(GOAL.symbol)[:, 0, 0]
+        if values.requires_grad:  # No tree, so no gradient.
+            return values.where(~(self.zero.isinf() & (values == self.zero)), values.detach())
+        return values
 
     def items(self) -> dict[str, Tensor]:
-        """(B, N, ..., components) for each item."""
-        items = sorted(self.program.regions.keys() - {GOAL.symbol}, key=lambda item: item.name)
-        return {item.name: self.semiring.lower(self._whole(item).movedim(item.rank, 0)) for item in items}
+        return {item.name: self.table(item) for item in self.program.items}
 
-    def _whole(self, item: Symbol) -> Tensor:
-        shape = (1, 1) if item is GOAL.symbol else (self.size,) * item.rank
-        return self.tables.read([Rows(item, torch.arange(math.prod(shape), device=self.device), shape)])[0]
+    def table(self, symbol: Symbol) -> Tensor:
+        """(B, size, ..., components)"""
+        shape = (1, 1) if symbol is GOAL.symbol else (self.size,) * symbol.rank
+        rows = Rows(symbol, torch.arange(math.prod(shape), device=self.device), shape)
+        return self.tables.read([rows])[0].movedim(symbol.rank, 0)
 
-    def _lift(self, part: Symbol, scores: Tensor, usable: Tensor) -> Tensor:
-        # A NaN where no tree looks would still reach the gradient, be it a score or the semiring's own.
-        values = self.semiring.lift(blanked := scores.where(usable, 0), part.name)
-        if values is not blanked:
-            components = (1,) * (values.ndim - scores.ndim)
-            values = values.where(
-                usable.view(usable.shape + components), values.new_tensor(self.semiring.zero)
-            )
-        cropped = values[(slice(None), *[slice(self.size)] * part.rank)].flatten(1, part.rank)
-        return cropped.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+    def sum_terms(self, move: plan.Move, terms: Tensor) -> Tensor:
+        """(K, C, B, components) to each cell's sum."""
+        return guarded_sum(self.semiring, terms, self.zero, self.one)
+
+    def accumulate(self, move: plan.Move, earlier_and_own: Tensor) -> Tensor:
+        return guarded_sum(self.semiring, earlier_and_own, self.zero, self.one)
+
+    def _as_tables(self, parts: ByPart) -> dict[Symbol, Tensor]:
+        tables: dict[Symbol, Tensor] = {}
+        for name, part in self.program.parts.items():
+            cropped = parts[name][:, *[slice(self.size)] * part.rank].flatten(1, part.rank)
+            tables[part] = cropped.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+        return tables
 
     def _apply(self, move: plan.Move) -> None:
-        semiring, step = self.semiring, move.step
+        times, step = self.semiring.times, move.step
         premises = self.tables.read(move.reads)
-        inner, factors = premises[: len(step.inner)], list(premises[len(step.inner) :])
-        earlier = factors.pop() if step.accumulates else None
+        inner, factors = premises[: len(step.inner)], list(premises[len(step.inner) : len(step.premises)])
         if inner:
-            factors.insert(0, semiring.sum(self._zero_outside(reduce(semiring.times, inner), move.terms)))
-        values = reduce(
-            semiring.times, factors or [self.one.expand(*move.conclusion.shape, *self.value_shape)]
-        )
+            factors.insert(0, self.sum_terms(move, self._zero_outside(reduce(times, inner), move.terms)))
+        values = reduce(times, factors or [self.one.expand(*move.conclusion.shape, *self.value_shape)])
         if not (move.always and self.all_full):
             values = self._zero_outside(values, move.cells)
-        if earlier is not None:
-            values = semiring.sum(torch.stack([earlier, values]))
+        if step.accumulates:
+            values = self.accumulate(move, torch.stack([premises[-1], values]))
         self.tables.write(move.conclusion, values)
 
     def _zero_outside(self, values: Tensor, lengths: plan.Lengths | None) -> Tensor:

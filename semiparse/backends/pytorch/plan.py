@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.arrays import Array, Flags, positions
 from semiparse.backends.pytorch.tables import Rows
 from semiparse.deduction.indices import LENGTH, ORIGIN
 from semiparse.deduction.language import Atom, Item, Symbol
 from semiparse.deduction.schedule import Program, Step
 from semiparse.deduction.zones import Zone
-from semiparse.trees import Array, Flags
 
 T = TypeVar("T")
 LARGEST_KEPT_PLAN = 2**22  # In size ** time_degree. A larger plan is made as it is used, and not kept.
@@ -43,6 +43,7 @@ class Move:
     """One step at one width: K terms are summed into each of C cells."""
 
     step: Step
+    width: int
     conclusion: Rows  # C
     reads: tuple[Rows, ...]  # K, C for each inner premise; C for each outer; the conclusion if it accumulates
     terms: Lengths | None  # K, C; None if every term counts wherever its cell does
@@ -78,13 +79,13 @@ def moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
     schedule = [(step, width) for width in range(size) for step in program.steps]
     for step, width in schedule + [(step, 0) for step in program.goal_steps]:
         if width in cells[step]:
-            yield _move(step, cells[step][width], size, device)
+            yield _move(step, width, cells[step][width], size, device)
 
 
 def _grid(zone: Zone, variables: tuple[str, ...], size: int) -> tuple[dict[str, Array], Flags]:
     """Every value of the variables, and whether it lies in the zone for some length below `size`."""
-    values = dict(zip(variables, np.indices((size,) * len(variables), sparse=True), strict=True))
-    named = {ORIGIN: np.array(0)} | values
+    values = dict(zip(variables, np.indices((size,) * len(variables), np.int64, sparse=True), strict=True))
+    named = {ORIGIN: np.array(0, np.int64)} | values
     tests = [named[x] - named[y] <= zone.bounds[x, y] for x in named for y in named if x != y]
     tests += [named[x] - (size - 1) <= zone.bounds[x, LENGTH] for x in named]
     return values, reduce(np.logical_and, tests)
@@ -107,16 +108,16 @@ def _terms(step: Step, cells: dict[str, Array], size: int) -> tuple[dict[str, Ar
     terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
     inside = np.ones_like(next(iter(terms.values())), dtype=bool)
     for x in step.summed:
-        known = {ORIGIN: np.zeros(inside.shape, dtype=int)} | terms
+        known = {ORIGIN: np.zeros(inside.shape, dtype=np.int64)} | terms
         lowest = reduce(
             np.maximum, [v - int(bounds[y, x]) for y, v in known.items() if bounds[y, x] < math.inf]
         )
-        known[LENGTH] = np.array(size - 1)
+        known[LENGTH] = np.array(size - 1, np.int64)
         highest = reduce(
             np.minimum, [v + int(bounds[x, y]) for y, v in known.items() if bounds[x, y] < math.inf]
         )
         choices = int((highest - lowest).max()) + 1
-        wanted = (lowest + np.arange(choices)[:, None, None]).reshape(-1, inside.shape[1])
+        wanted = (lowest + positions(choices)[:, None, None]).reshape(-1, inside.shape[1])
         if len(inside) > 1:
             terms = {name: np.tile(v, (choices, 1)) if len(v) > 1 else v for name, v in terms.items()}
             inside, highest = (
@@ -127,7 +128,7 @@ def _terms(step: Step, cells: dict[str, Array], size: int) -> tuple[dict[str, Ar
     return terms, inside
 
 
-def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) -> Move:
+def _move(step: Step, width: int, cells: dict[str, Array], size: int, device: torch.device) -> Move:
     terms, inside = _terms(step, cells, size)
     everywhere = np.ones(inside.shape[1], dtype=bool)
 
@@ -147,6 +148,7 @@ def _move(step: Step, cells: dict[str, Array], size: int, device: torch.device) 
     no_zero_row = not inside.all() and not any(isinstance(atom.symbol, Item) for atom in step.inner)
     return Move(
         step,
+        width,
         conclusion,
         reads=(*inner, *outer, *([conclusion] if step.accumulates else [])),
         terms=_lengths(step.zone, terms, inside, device) if tied_to_length or no_zero_row else None,
@@ -159,7 +161,7 @@ def _lengths(zone: Zone, values: dict[str, Array], inside: Flags, device: torch.
     def tensor(array: Array) -> Tensor:
         return torch.tensor(np.broadcast_to(array, inside.shape).astype(np.int32), device=device)
 
-    bounds, named = zone.bounds, {ORIGIN: np.array(0)} | values
+    bounds, named = zone.bounds, {ORIGIN: np.array(0, np.int64)} | values
     least = reduce(np.maximum, [value - int(bounds[x, LENGTH]) for x, value in named.items()])
     most = [value + int(bounds[LENGTH, x]) for x, value in named.items() if bounds[LENGTH, x] < math.inf]
     never = np.iinfo(np.int32).max

@@ -2,65 +2,80 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import Derivations, Problem
+from semiparse.backends.problem import Parses, Problem
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.inside import Chart
 from semiparse.deduction.language import GOAL
+from semiparse.deduction.schedule import Program, Step
 from semiparse.entries import flatten, from_indicators
 from semiparse.semirings import MaxSemiring
 from semiparse.semirings.log import logsumexp
 
 
-class Best(MaxSemiring):
-    """Max-plus that remembers which term won each sum. It overwrites the terms."""
-
-    def __init__(self) -> None:
-        self.choices: list[Tensor] = []
-
-    def sum(self, values: Tensor) -> Tensor:
+class Best:
+    def choose(self, terms: Tensor) -> tuple[Tensor, Tensor]:
+        """The sum of the terms, which it overwrites, and the position of the one that is chosen."""
         # `max(dim=0)` would give the same first winner, but is not vectorised on the CPU.
-        best, count = values.amax(dim=0), len(values)
-        countdown = torch.arange(count, 0, -1, dtype=values.dtype, device=values.device)[:, None, None]
-        winner = values.eq_(best).mul_(countdown).amax(dim=0).clamp_(min=1)  # NaN equals nothing.
-        self.choices.append(count - winner.long())
-        return best
+        best, count = terms.amax(dim=0), len(terms)
+        countdown = torch.arange(count, 0, -1, dtype=terms.dtype, device=terms.device)[:, None, None]
+        winner = terms.eq_(best).mul_(countdown).amax(dim=0).clamp_(min=1)  # NaN equals nothing.
+        return best, count - winner.long()
 
 
-class Draw(Best):
-    """The log semiring, which draws one term of each sum by its weight."""
+@dataclass
+class Drawn(Best):
+    """In the log semiring, it draws one term of each sum by its weight."""
 
-    def __init__(self, generator: torch.Generator | None) -> None:
-        super().__init__()
-        self.generator = generator
+    generator: torch.Generator | None
 
-    def sum(self, values: Tensor) -> Tensor:
-        noise = torch.empty_like(values).exponential_(generator=self.generator)
-        super().sum(values - noise.clamp(min=torch.finfo(noise.dtype).tiny).log())  # The Gumbel-max trick.
-        return logsumexp(values)
+    def choose(self, terms: Tensor) -> tuple[Tensor, Tensor]:
+        noise = torch.empty_like(terms).exponential_(generator=self.generator)
+        gumbel = -noise.clamp(min=torch.finfo(noise.dtype).tiny).log()
+        return logsumexp(terms), super().choose(terms + gumbel)[1]
+
+
+class _Pointers(Chart):
+    """A chart that remembers each choice, (C, B), by step and width."""
+
+    def __init__(self, program: Program, problem: Problem, chooser: Best) -> None:
+        self._chooser = chooser
+        self.chosen_terms: dict[tuple[Step, int], Tensor] = {}
+        self.overrides_earlier: dict[tuple[Step, int], Tensor] = {}
+        super().__init__(program, problem, MaxSemiring())
+
+    def sum_terms(self, move: plan.Move, terms: Tensor) -> Tensor:
+        total, self.chosen_terms[move.step, move.width] = self._chooser.choose(terms)
+        return total
+
+    def accumulate(self, move: plan.Move, earlier_and_own: Tensor) -> Tensor:
+        total, self.overrides_earlier[move.step, move.width] = self._chooser.choose(earlier_and_own)
+        return total
 
 
 @torch.no_grad()
-def trace(problem: Problem, semiring: Best) -> Derivations:
-    chart = Chart(problem, semiring)
-    values, program, size = chart.goal(), problem.program, chart.size
+def trace(program: Program, problem: Problem, chooser: Best) -> Parses:
+    chart = _Pointers(program, problem, chooser)
+    scores, size = chart.goal(), chart.size
     # How often each sentence's tree uses each row, passed down from the goal.
     uses = {
-        symbol: values.new_zeros(size**symbol.rank + 1, len(values), dtype=torch.int16)
+        symbol: scores.new_zeros(size**symbol.rank + 1, len(scores), dtype=torch.int16)
         for symbol in (*program.regions, *program.parts.values())
     }
-    uses[GOAL.symbol][0] = values.isfinite()
+    uses[GOAL.symbol][0] = scores.isfinite()
     for move in reversed(list(plan.moves(program, size, chart.device))):
         step, cells = move.step, move.conclusion
         used = uses[cells.symbol].index_select(0, cells.flat)  # C, B
         if step.accumulates:
-            by_earlier_steps = used.where(semiring.choices.pop() == 0, 0)
+            by_earlier_steps = used.where(chart.overrides_earlier.pop((step, move.width)) == 0, 0)
             uses[cells.symbol].index_copy_(0, cells.flat, by_earlier_steps)
             used = used - by_earlier_steps
-        choice = semiring.choices.pop().T if step.inner else None  # B, C
+        choice = chart.chosen_terms.pop((step, move.width)).T if step.inner else None  # B, C
         for rows in move.reads[: len(step.premises)]:
             if choice is not None and len(rows.shape) == 2:
                 uses[rows.symbol].scatter_add_(0, rows.flat.view(rows.shape).gather(0, choice).T, used)
@@ -71,4 +86,4 @@ def trace(problem: Problem, semiring: Best) -> Derivations:
         cropped = from_indicators(uses[part].T)
         indices = np.unravel_index(np.maximum(cropped, 0), (size,) * part.rank)
         entries[name] = np.where(cropped < 0, -1, flatten(indices, problem.like.shape[1]))
-    return Derivations(values[None], entries)
+    return Parses(scores[None], entries)

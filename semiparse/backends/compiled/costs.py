@@ -1,0 +1,53 @@
+"""The Hamming cost inside a kernel, so that scores need not be copied to be charged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from semiparse.backends.compiled.layout import Layout
+from semiparse.backends.compiled.loops import Place
+from semiparse.backends.problem import Hamming
+from semiparse.deduction.language import Atom
+from semiparse.deduction.schedule import Program
+from semiparse.kernels import BOOL, I64, Builder, DType, Operand, Value
+from semiparse.semirings.max_plus import charged
+
+
+class Costs:
+    """It marks the sentence's gold entries in a table that is laid out like the chart."""
+
+    def __init__(self, b: Builder, program: Program, n: Value, size: Value, dtype: DType) -> None:
+        self._layout, self._in_gold = _layout(program, n), b.scratch("in_gold", BOOL, size="marks")
+        costs = b.array("costs", dtype, rank=1)
+        self._costs = {name: costs[number] for number, name in enumerate(program.parts)}
+        self._in_gold.clear((0,), self._layout.size)
+        for name, part in program.parts.items():
+            gold = b.array(f"gold:{name}", I64, rank=2)
+            with b.loop("slot", 0, b.integer(f"slots:{name}") - 1) as slot:
+                flat = gold[b.task, slot]
+                with b.when(flat >= 0):
+                    indices = [flat]
+                    for _ in range(part.rank - 1):
+                        indices[:1] = indices[0] // size, indices[0] % size
+                    with b.when(*(index <= n for index in indices)):
+                        self._in_gold[self._layout.offset(part, indices)] = True
+        b.barrier()
+
+    def added_to(self, score: Value, atom: Atom, place: Place) -> Value:
+        in_gold = self._in_gold[place.slid(self._layout.offset(atom.symbol, place.indices(atom)))]
+        return charged(score, in_gold, self._costs[atom.symbol.name])
+
+    @staticmethod
+    def arguments(program: Program, hamming: Hamming, longest: int, dtype: DType) -> dict[str, Any]:
+        costs = np.array([hamming.cost.get(name, 0) for name in program.parts], dtype)
+        arguments = {"costs": costs, "marks": _layout(program, longest).size}
+        for name in program.parts:
+            gold = hamming.gold.get(name, np.empty((0, 0), I64))
+            arguments |= {f"gold:{name}": gold, f"slots:{name}": gold.shape[1]}
+        return arguments
+
+
+def _layout(program: Program, n: Operand) -> Layout:
+    return Layout(dict.fromkeys(program.parts.values()), n)

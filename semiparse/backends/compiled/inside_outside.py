@@ -1,0 +1,126 @@
+"""log Z, its first two derivatives and samples, in the narrowest arithmetic that is sure of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from semiparse.backends.compiled import launch
+from semiparse.backends.gradients import pulled_back, with_gradient_of
+from semiparse.backends.problem import ByPart, Parses, Problem
+from semiparse.backends.pytorch import TorchSolver
+from semiparse.deduction.schedule import Program
+from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
+
+
+@dataclass(frozen=True)
+class InsideOutside:
+    """Its problems have no costs. Scores too vast even for float64 kernels go to PyTorch."""
+
+    program: Program
+    pytorch: TorchSolver
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        if problem.needs_gradient:
+            return self.marginals(problem)[0]
+        for wide in _widening(problem):
+            (value,) = launch.totals(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
+            if _in_range(value):
+                return value
+        return self.pytorch.log_partition(wide)
+
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        if not problem.needs_gradient:
+            return self.flows(problem)
+        value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
+        return value, dict(zip(problem.scores, parts, strict=True))
+
+    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
+        seeds = torch.randint(2**62, (len(problem.lengths),), generator=generator, device="cpu")
+        for wide in _widening(problem):
+            parses = launch.drawn_trees(self.program, wide, Scaled(launch.dtype_of(wide)), count, seeds)
+            if _in_range(parses.scores[0]):
+                return parses
+        return self.pytorch.sample(wide, count, generator)
+
+    def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        """`marginals`, where they need no gradient."""
+        for wide in _widening(problem):
+            value, parts = launch.gradients(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
+            if _in_range(value):
+                break
+        else:
+            value, parts = self.pytorch.marginals(wide)
+        return value, _like(problem.like, parts)
+
+    def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The gradient of Σ directions × marginals."""
+        count = len(directions)
+
+        def named(tensors: Sequence[Tensor]) -> ByPart:
+            return dict(zip(problem.scores, tensors, strict=True))
+
+        def marginals(*scores: Tensor) -> list[Tensor]:
+            return list(self.pytorch.marginals(problem.with_scores(named(scores)))[1].values())
+
+        def slow(*both: Tensor) -> Sequence[Tensor]:
+            return pulled_back(marginals, both[:count], both[count:])
+
+        def fast(*both: Tensor) -> Sequence[Tensor]:
+            for wide in _widening(problem):
+                inputs = [wide.scores, _like(wide.like, named(directions))]
+                value, parts = launch.gradients(self.program, wide, ScaledDual(launch.dtype_of(wide)), inputs)
+                if _in_range(value):
+                    return list(_like(problem.like, parts).values())
+            return slow(*both)
+
+        return with_gradient_of(slow, fast, [*problem.scores.values(), *directions])
+
+
+def _widening(problem: Problem) -> Iterator[Problem]:
+    yield problem
+    if problem.like.dtype != torch.float64:
+        yield problem.in_float64()
+
+
+def _in_range(log_partition: Tensor) -> bool:
+    return OUT_OF_RANGE not in log_partition.tolist()
+
+
+def _like(like: Tensor, parts: ByPart) -> ByPart:
+    return {name: part.to(like.dtype) for name, part in parts.items()}
+
+
+class _Marginals(torch.autograd.Function):
+    """log Z and the marginals."""
+
+    @staticmethod
+    def forward(ctx: Any, sums: InsideOutside, problem: Problem, *scores: Tensor) -> tuple[Tensor, ...]:
+        value, parts = sums.flows(problem)
+        ctx.sums, ctx.problem = sums, problem.with_scores({})
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*scores, *parts.values())
+        return value, *parts.values()
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
+        (of_value, *of_parts), saved = incoming, ctx.saved_tensors
+        scores, marginals = saved[: len(of_parts)], saved[len(of_parts) :]
+        gradients: Sequence[Any] = [None] * len(scores)
+        if any(each is not None for each in of_parts):
+            problem = ctx.problem.with_scores(dict(zip(ctx.sums.program.parts, scores, strict=True)))
+            directions = [
+                part.new_zeros(()).expand_as(part) if each is None else each
+                for each, part in zip(of_parts, marginals, strict=True)
+            ]
+            gradients = ctx.sums.curvature(problem, directions)
+        if of_value is not None:
+            slopes = (of_value.to(part).view(-1, *[1] * (part.ndim - 1)) * part for part in marginals)
+            gradients = [
+                slope if g is None else g + slope for g, slope in zip(gradients, slopes, strict=True)
+            ]
+        return None, None, *gradients

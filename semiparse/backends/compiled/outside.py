@@ -1,0 +1,74 @@
+"""The outside pass: the goal's probability flows down the chart, to the items and then to the parts."""
+
+from __future__ import annotations
+
+import math
+
+from semiparse.backends.compiled.inside import Inside
+from semiparse.backends.compiled.layout import Chart
+from semiparse.backends.compiled.loops import Place
+from semiparse.deduction.language import Atom, Part
+from semiparse.deduction.schedule import Program, Step
+from semiparse.kernels import Kernel
+from semiparse.semirings.scaled import Flow, Scaled
+
+
+def gradient_kernel(program: Program, algebra: Scaled) -> Kernel:
+    """It writes the total, and the last component of each part's flow to `gradient:name`, (B, N, ...).
+
+    Those arrays must be contiguous.
+    """
+    inside = Inside("gradient", program, algebra)
+    inside.write_total()
+    Outside(inside, algebra)
+    return inside.b.finish()
+
+
+class Outside:
+    def __init__(self, inside: Inside, algebra: Scaled) -> None:
+        b, program = inside.b, inside.program
+        self._b, self._inside, self._algebra = b, inside, algebra
+        self._contested = {step.conclusion.symbol for step in program.all_steps if step.accumulates}
+        self._gradients = {}
+        for name, part in program.parts.items():
+            gradient = self._gradients[part] = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1)
+            with b.loop("row", 0, inside.size - 1) as row:
+                b.checkpoint()
+                gradient.clear(
+                    (b.task, row, *[0] * (part.rank - 1)), math.prod([inside.size] * (part.rank - 1))
+                )
+        self._flows = Chart(b, "flow", inside.layout, algebra.flows)
+        self._flows.fill([0.0] * len(algebra.flows))
+        self._flows.goal = algebra.certainty(inside.chart.goal)
+        b.barrier()
+        for step, cell in inside.loops.sweep(program, backward=True):
+            self._distribute(step, cell)
+
+    def _distribute(self, step: Step, cell: Place) -> None:
+        flow = self._flows[step.conclusion, cell]
+        if step.inner or step.conclusion.symbol in self._contested:  # Otherwise the only term takes it all.
+            flow = self._share_among_terms(step, cell, flow)
+        for atom in step.outer:
+            self._credit(atom, cell, flow)
+
+    def _share_among_terms(self, step: Step, cell: Place, flow: Flow) -> Flow:
+        """Credit the inner premises, and return how much of the flow came this step's way."""
+        inside, algebra = self._inside, self._algebra
+        ratio = algebra.ratio(flow, inside.chart[step.conclusion, cell])
+        if step.outer:
+            ratio = algebra.times(ratio, inside.product(step.outer, cell))
+        passed = [self._b.variable("passed", 0.0, dtype, vector=bool(cell.lanes)) for dtype in algebra.flows]
+        with inside.loops.terms(step, cell) as term:
+            share = algebra.share(ratio, inside.product(step.inner, term))
+            for atom in step.inner:
+                self._credit(atom, term, share)
+            for variable, amount in zip(passed, share, strict=True):
+                variable.value += term.only_at_work(amount, 0.0, among=cell)
+        return tuple(each.value for each in passed)
+
+    def _credit(self, atom: Atom, place: Place, flow: Flow) -> None:
+        self._b.barrier()  # Another lane may have credited the same entry.
+        if isinstance(atom.symbol, Part):
+            self._gradients[atom.symbol][self._b.task, *map(place.slid, place.indices(atom))] += flow[-1]
+        else:
+            self._flows[atom, place] = [a + b for a, b in zip(self._flows[atom, place], flow, strict=True)]

@@ -1,0 +1,48 @@
+"""The k best trees: one max-plus chart on the device, and then a lazy search of it on the host."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+import torch
+
+from semiparse.arrays import absent
+from semiparse.backends.problem import Parses, Problem, require_bytes
+from semiparse.backends.pytorch.inside import Chart
+from semiparse.deduction.derivations import Entry
+from semiparse.deduction.ranking import best_derivations
+from semiparse.deduction.schedule import Program
+from semiparse.semirings import MaxSemiring
+
+_BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
+
+
+@torch.no_grad()
+def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
+    batch_size, size, longest = len(problem.lengths), problem.like.shape[1], problem.longest
+    require_bytes(k * batch_size * longest * _BYTES_FOR_A_WORD, problem.max_bytes, longest, trees=k)
+    chart = Chart(program, problem, MaxSemiring())
+    tables = {
+        each: chart.table(each).numpy(force=True) for each in (*program.regions, *program.parts.values())
+    }
+    scores = np.full((k, batch_size), -math.inf)
+    scores[0] = chart.goal().numpy(force=True)
+    flat: dict[str, dict[int, list[int]]] = {name: {} for name in program.parts}  # By part and tree.
+    for sentence, n in enumerate(problem.lengths.tolist()):
+
+        def best_score(entry: Entry, sentence: int = sentence) -> float:
+            return tables[entry.symbol].item(sentence, *entry.indices)
+
+        for rank, (score, parts) in enumerate(best_derivations(program, n, best_score, k)):
+            scores[rank, sentence] = score
+            for part, indices in parts:
+                position = reduce(lambda position, index: position * size + index, indices)
+                flat[part.name].setdefault(rank * batch_size + sentence, []).append(position)
+    entries = {}
+    for name, trees in flat.items():
+        entries[name] = absent(k * batch_size, max(map(len, trees.values()), default=1))
+        for tree, positions in trees.items():
+            entries[name][tree, : len(positions)] = positions
+    return Parses(problem.like.new_tensor(scores), entries)

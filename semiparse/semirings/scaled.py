@@ -1,0 +1,114 @@
+"""The log semiring as kernels compute it: a weight is mantissa × 2 ** exponent, with a whole exponent.
+
+Products and sums then need no exp or log, and cannot overflow. They keep the mantissa's precision
+while exponents are added exactly. A sentence for which that is in doubt is lowered to +inf, and must
+be parsed again in a wider type.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from semiparse.kernels import F64, DType, Value, elementary, larger, smaller, where
+from semiparse.semirings.algebra import Algebra, Element
+
+OUT_OF_RANGE = math.inf
+
+Flow = tuple[Value, ...]  # The probability that a tree uses an entry, with a component for each mantissa.
+
+
+@dataclass(frozen=True)
+class Scaled(Algebra):
+    """An element is (exponent, mantissa)."""
+
+    dtype: DType
+
+    zero = (-math.inf, 0.0)
+    one = (0.0, 1.0)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (self.dtype,) * len(self.zero)
+
+    @property
+    def inputs(self) -> tuple[DType, ...]:
+        return self.flows
+
+    @property
+    def results(self) -> tuple[DType, ...]:
+        return (F64,)
+
+    @property
+    def flows(self) -> tuple[DType, ...]:
+        return self.dtypes[1:]
+
+    @property
+    def _exact_exponents(self) -> float:
+        return 2.0 ** (np.finfo(self.dtype).nmant - 1)
+
+    def lift(self, inputs: Element) -> Element:
+        # A mask such as -1e9 loses precision only in trees that then count for nothing. But a huge
+        # positive score could cancel it, and so is made to push the goal out of range.
+        score, highest, vast = inputs[0], self._exact_exponents / 1024, math.sqrt(np.finfo(self.dtype).max)
+        mantissa, exponent = elementary.split_exp(smaller(highest, larger(-vast, score)))
+        exponent = where(score > -math.inf, where(score < highest, exponent, vast**1.5), -math.inf)
+        return exponent, mantissa
+
+    def times(self, a: Element, b: Element) -> Element:
+        return a[0] + b[0], a[1] * b[1]
+
+    def plus(self, total: Element, term: Element) -> Element:
+        peak = larger(total[0], term[0])
+        old, new = (elementary.power_of_two(each[0] - peak) for each in (total, term))
+        return peak, *(a.multiply_add(old, b * new) for a, b in zip(total[1:], term[1:], strict=True))
+
+    def tidy(self, a: Element) -> Element:
+        shift = elementary.exponent_of(a[1])
+        factor = elementary.power_of_two(-shift)
+        return a[0] + shift, *(mantissa * factor for mantissa in a[1:])
+
+    def lower(self, a: Element) -> Element:
+        exponent, mantissa = (each.to(F64) for each in a[:2])
+        in_doubt = (abs(exponent) > self._exact_exponents) & (exponent > -math.inf) & (mantissa > 0.0)
+        return (where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa)),)
+
+    # The outside pass: a term's share of a cell's flow is flow × term / total.
+
+    def certainty(self, total: Element) -> Flow:
+        """The goal's flow: 1, or 0 if there is no tree, or NaN."""
+        return (total[0] > -math.inf).to(self.dtype) + total[1] * 0.0, *(each * 0.0 for each in total[2:])
+
+    def ratio(self, flow: Flow, total: Element) -> Element:
+        return where(flow[0] == 0.0, -math.inf, -total[0]), flow[0] / total[1]
+
+    def share(self, ratio: Element, term: Element) -> Flow:
+        exponent, *mantissas = self.times(ratio, term)
+        factor = elementary.power_of_two(exponent)
+        # A cell that leads to no tree has no flow, but may hold NaN.
+        return tuple(where(factor > 0.0, mantissa * factor, 0.0) for mantissa in mantissas)
+
+
+@dataclass(frozen=True)
+class ScaledDual(Scaled):
+    """(exponent, mantissa, slope), where the slope is the mantissa's derivative along a direction.
+
+    The inputs are the scores and that direction. The slopes of the flows are then the derivative of
+    the marginals along it, which is the gradient of Σ direction × marginals.
+    """
+
+    zero = (-math.inf, 0.0, 0.0)
+    one = (0.0, 1.0, 0.0)
+
+    def lift(self, inputs: Element) -> Element:
+        (score, direction), (exponent, mantissa) = inputs, super().lift(inputs)
+        return exponent, mantissa, where(score > -math.inf, mantissa * direction, 0.0)
+
+    def times(self, a: Element, b: Element) -> Element:
+        return *super().times(a, b), a[1].multiply_add(b[2], a[2] * b[1])
+
+    def ratio(self, flow: Flow, total: Element) -> Element:
+        exponent, mantissa = super().ratio(flow, total)
+        return exponent, mantissa, (flow[1] - mantissa * total[2]) / total[1]

@@ -1,0 +1,95 @@
+"""Recording the operations that a function applies to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
+
+_LARGEST_LITERAL = 4096
+
+
+class NoKernel(ValueError):
+    """Why a semiring cannot run in a kernel."""
+
+
+class Slot(NamedTuple):
+    """A tensor that the function was given, or made."""
+
+    number: int
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Literal(NamedTuple):
+    """A tensor from outside, such as a parameter, with the values that it had."""
+
+    values: Any
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Call(NamedTuple):
+    operation: Any
+    arguments: Sequence[Any]
+    options: dict[str, Any]
+    results: Any
+
+
+class Tape(NamedTuple):
+    inputs: list[Slot]
+    calls: list[Call]
+    result: Slot | Literal
+
+
+def record(function: Callable[..., Tensor], *inputs: Tensor) -> Tape:
+    recorder = _Recorder(wants_gradients=torch.is_grad_enabled())
+    slots = [recorder.remember(each) for each in inputs]
+    with recorder:
+        result = function(*inputs)
+    return Tape(slots, recorder.calls, recorder.refer_to(result))
+
+
+def each_of(kind: Any, change: Callable[[Any], Any], nested: Any) -> Any:
+    """Change everything of one kind in a call's arguments, options or results."""
+    if isinstance(nested, kind):
+        return change(nested)
+    if isinstance(nested, dict):
+        return {name: each_of(kind, change, each) for name, each in nested.items()}
+    return [each_of(kind, change, each) for each in nested] if isinstance(nested, list | tuple) else nested
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, wants_gradients: bool) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self._wants_gradients = wants_gradients
+        self._slots: dict[int, Slot] = {}
+        self._alive: list[Tensor] = []  # So that no id is used twice.
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in operation.tags:
+            raise NoKernel(f"it draws random numbers, with {operation}")
+        arguments, options = each_of(Tensor, self.refer_to, [args, kwargs or {}])
+        if operation.overloadpacket.__name__.endswith("_") and isinstance(arguments[0], Literal):
+            raise NoKernel(f"it changes a tensor of its own, with {operation}")
+        results = operation(*args, **kwargs or {})
+        self.calls.append(Call(operation, arguments, options, each_of(Tensor, self.remember, results)))
+        return results
+
+    def remember(self, tensor: Tensor) -> Slot:
+        slot = self._slots[id(tensor)] = Slot(len(self._alive), tuple(tensor.shape), tensor.dtype)
+        self._alive.append(tensor)
+        return slot
+
+    def refer_to(self, tensor: Tensor) -> Slot | Literal:
+        if id(tensor) in self._slots:
+            return self._slots[id(tensor)]
+        if tensor.requires_grad and self._wants_gradients:
+            raise NoKernel("it reads a parameter that needs a gradient")
+        if tensor.numel() > _LARGEST_LITERAL:
+            raise NoKernel(f"it reads a tensor of more than {_LARGEST_LITERAL} numbers")
+        return Literal(tensor.tolist(), tuple(tensor.shape), tensor.dtype)

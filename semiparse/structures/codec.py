@@ -1,0 +1,93 @@
+"""How one kind of tree passes in and out. Queries and solvers know a tree only as its part entries."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from semiparse.arrays import Flags
+from semiparse.backends.problem import Problem
+from semiparse.deduction.derivations import Entry
+from semiparse.deduction.membership import derives
+from semiparse.entries import Entries, same_trees, to_indicators
+from semiparse.structures.state import State
+
+
+class GivenTrees(NamedTuple):
+    """Trees from the user, with their sample and batch axes flattened."""
+
+    shape: tuple[int, ...]  # (*samples, B)
+    entries: Entries  # None where not valid.
+    valid: Flags  # The rules derive it.
+    blank: Flags  # It is the marker for "no tree".
+
+
+class Codec(ABC):
+    """`structure` is the user's class. If it is `exhaustive`, its rules derive every well-formed tree."""
+
+    hint = ""  # What to look for in a tree that is refused.
+
+    def __init__(self, state: State, structure: type, exhaustive: bool) -> None:
+        self.state, self.structure, self.exhaustive = state, structure, exhaustive
+
+    @abstractmethod
+    def write(self, entries: Entries, shape: tuple[int, ...]) -> Any:
+        """Trees as the user sees them, with `shape` as their leading axes."""
+
+    @abstractmethod
+    def _decode(self, trees: Any) -> GivenTrees:
+        """As `read`, but any well-formed tree counts as valid."""
+
+    def read(self, trees: Any) -> GivenTrees:
+        given = self._decode(trees)
+        valid = given.valid if self.exhaustive else self._derived(given)
+        if valid.all():
+            return given
+        entries = {name: np.where(valid[:, None], flat, -1) for name, flat in given.entries.items()}
+        return given._replace(entries=entries, valid=valid)
+
+    def read_valid(self, trees: Any, samples: bool, blanks: bool) -> GivenTrees:
+        given = self.read(trees)
+        if not samples and len(given.shape) > 1:
+            raise ValueError(f"there must be one gold tree for each sentence, not {given.shape[:-1]} of them")
+        faulty = ~(given.valid | (given.blank & blanks))
+        self.refuse(faulty, f"is not one that {self.structure.__name__} derives{self.hint}")
+        return given
+
+    def refuse(self, faulty: Flags, fault: str) -> None:
+        if faulty.any():
+            raise ValueError(f"the tree of sentence {int(faulty.argmax()) % self.state.batch_size} {fault}")
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        like, tensor = self.state.like, torch.from_numpy(array)
+        return tensor if like.is_cpu else tensor.to(like.device)
+
+    def _derived(self, trees: GivenTrees) -> Flags:
+        """Parse with each tree's own entries alone, for the derivation that uses the most."""
+        state, entries = self.state, trees.entries
+        counts = to_indicators(entries, state.problem().scores)
+        own = {name: torch.where(part > 0, 1.0, -math.inf) for name, part in counts.items()}
+        lengths = np.tile(state.lengths, math.prod(trees.shape[:-1]))
+        fullest = state.solver.best_trees(Problem(own, lengths, state.max_bytes), 1)
+        sizes = sum((flat >= 0).sum(axis=1) for flat in entries.values())
+        possible = trees.valid & (fullest.scores[0].numpy(force=True) >= sizes)
+        derived = possible & same_trees(fullest.entries, entries)
+        # Another derivation may use the same entries, but each as often as the tree does.
+        for tree in np.flatnonzero(possible & ~derived):
+            derived[tree] = derives(state.program, int(lengths[tree]), self._multiset(entries, tree))
+        return derived
+
+    def _multiset(self, entries: Entries, tree: int) -> Counter[Entry]:
+        return Counter(
+            Entry(part, tuple(map(int, np.unravel_index(flat, (self.state.size,) * part.rank))))
+            for name, part in self.state.program.parts.items()
+            for flat in entries[name][tree]
+            if flat >= 0
+        )
