@@ -59,6 +59,13 @@ class Zone:
     def covers(self, other: Zone) -> bool:
         return all(bound >= other.bounds[pair] for pair, bound in self.bounds.items())
 
+    def meets(self, other: Zone) -> bool:
+        return self.restricted(other.constraints_on([Index(name) for name in self.variables])) is not None
+
+    def is_pinned(self, variable: str) -> bool:
+        """Whether it has one value for each length."""
+        return any(self.bounds[variable, end] + self.bounds[end, variable] == 0 for end in ENDS)
+
     def hull(self, other: Zone) -> Zone:
         """The smallest zone that holds both."""
         return Zone(

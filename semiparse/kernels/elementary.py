@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from semiparse.kernels.ir import F32, F64, I32, I64, DType
-from semiparse.kernels.values import Value, larger, smaller, where
+from semiparse.kernels.values import Operand, Value, larger, smaller, where
 
 LN2 = math.log(2)
-# ln 2 in two pieces. The first has 9 bits, so that its multiples are exact.
-_LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4
+_LN2_IN_PIECES = 355 / 512, -2.1219444005469058e-4  # The first has 9 bits, so its multiples are exact.
 
 
 class _Format(NamedTuple):
@@ -22,14 +21,17 @@ class _Format(NamedTuple):
     log_terms: int
 
 
-_FORMATS = {F32: _Format(I32, 23, 127, 8, 5), F64: _Format(I64, 52, 1023, 14, 11)}
+_FORMATS = {F32: _Format(I32, 23, 127, 7, 5), F64: _Format(I64, 52, 1023, 13, 11)}
 
 
-def power_of_two(exponent: Value) -> Value:
-    """For a whole exponent that does not overflow. It is 0 where it underflows, and for NaN."""
+def power_of_two(exponent: Value, less: Operand = 0) -> Value:
+    """2 ** (exponent - less), for whole numbers, without overflow. It is 0 where it underflows, and for NaN.
+
+    `less` costs nothing where it is the same for several calls. It must lie within ±2²² in float32.
+    """
     form = _FORMATS[exponent.dtype]
-    # Beside 2 ** fraction_bits, a whole number lands in the lowest bits.
-    biased = larger(exponent, -form.bias) + float(2**form.fraction_bits + form.bias)
+    anchor = float(2**form.fraction_bits)  # Beside this, a whole number lands in the lowest bits.
+    biased = larger(exponent + (anchor + form.bias - less), anchor)
     return (biased.bits_as(form.integer) << form.fraction_bits).bits_as(exponent.dtype)
 
 
@@ -41,17 +43,21 @@ def exponent_of(x: Value) -> Value:
     return (field | anchor).bits_as(x.dtype) - float(2**form.fraction_bits + form.bias)
 
 
-def split_exp(x: Value) -> tuple[Value, Value]:
-    """exp x as a mantissa near 1 and a whole exponent of 2. Both are finite unless x / ln 2 is not."""
-    exponent = x.multiply_add(1 / LN2, 0.5).floor()
-    rest = exponent.multiply_add(-_LN2_LOW, exponent.multiply_add(-_LN2_HIGH, x))
+def split_exp(x: Value, ln2: Sequence[float] = (LN2,)) -> tuple[Value, Value]:
+    """exp x as a mantissa near 1 and a whole exponent of 2, for |x| up to 2 ** fraction_bits.
+
+    With ln 2 in one piece, the error is that of rounding x once more.
+    """
+    exponent, rest = x.multiply_add(1 / LN2, 0.5).floor(), x
+    for piece in ln2:
+        rest = exponent.multiply_add(-piece, rest)
     taylor = [1 / math.factorial(power) for power in range(_FORMATS[x.dtype].exp_terms)]
-    return _polynomial(smaller(1.0, larger(-1.0, rest)), taylor), exponent
+    return _polynomial(rest, taylor), exponent
 
 
 def exp(x: Value) -> Value:
     reach = float(_FORMATS[x.dtype].bias)  # exp is 0 or inf beyond this.
-    mantissa, exponent = split_exp(smaller(larger(x, -reach), reach))
+    mantissa, exponent = split_exp(smaller(larger(x, -reach), reach), _LN2_IN_PIECES)
     half = (exponent * 0.5).floor()  # In two steps, the result may overflow or be subnormal.
     return where(x == x, mantissa * power_of_two(half) * power_of_two(exponent - half), x)
 
@@ -69,7 +75,8 @@ def log(x: Value) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.builder.constant(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.multiply_add(x, coefficient)
+    """Of an odd number of terms. Horner's rule in x² has half as many steps that wait for each other."""
+    total, square = x.builder.constant(coefficients[-1], x.dtype), x * x
+    for power in range(len(coefficients) - 3, -1, -2):
+        total = total.multiply_add(square, x.multiply_add(coefficients[power + 1], coefficients[power]))
     return total

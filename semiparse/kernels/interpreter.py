@@ -11,7 +11,7 @@ from semiparse.kernels.ir import I32, DType, Kernel, Node, Op
 from semiparse.kernels.native import Arguments
 from semiparse.kernels.verifier import KernelError
 
-_SCALAR_CODE = -1  # It counts as a lane of its own.
+_SCALAR_CODE, _ADDING = -1, -2  # Each counts as a lane of its own.
 
 _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
@@ -137,6 +137,11 @@ class _Task:
                 memory, value, *place = inputs
                 for lane, offset in self.offsets(*place):
                     memory.write(offset, lane, value if lane == _SCALAR_CODE else value[lane])
+            case Op.ADD_TO:
+                memory, value, *place = inputs
+                for lane, offset in self.offsets(*place):
+                    amount = value if lane == _SCALAR_CODE else value[lane]
+                    memory.write(offset, _ADDING, memory.read(offset, _ADDING) + amount)
             case Op.CLEAR:
                 memory, start, count = inputs
                 for offset in range(start, start + count):

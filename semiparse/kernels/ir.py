@@ -69,6 +69,7 @@ class Op(StrEnum):
     # least one lane is. The others touch nothing, and what they load is undefined.
     LOAD = auto()  # memory, offset
     STORE = auto()  # memory, value, offset
+    ADD_TO = auto()  # As STORE. Lanes may add to one entry without a barrier between them.
     CLEAR = auto()  # memory, offset, count
     PREFETCH = auto()  # memory, offset. A hint, so any offset is safe.
 

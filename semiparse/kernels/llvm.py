@@ -133,6 +133,8 @@ class _Writer:
                 self.add(f"store {self.typed(inputs[1])}, ptr {self.slots[inputs[0]]}")
             case Op.STORE:
                 self.store(*inputs)
+            case Op.ADD_TO:
+                self.add_to(*inputs)
             case Op.CLEAR:
                 memory, offset, length = inputs
                 size = self.let(f"mul {self.typed(length)}, {memory.dtype.itemsize}")
@@ -226,16 +228,33 @@ class _Writer:
             self.let(f"zext {self.typed(stored)} to {kind}") if stored.dtype == BOOL else self.name(stored)
         )
         if lanes and not _is_run(memory, *lanes):
-            for lane, at in self.lane_addresses(element, address, *lanes):
-                own = self.let(f"extractelement {kind} {value}, i64 {lane}")
+            # From the top down, the last lane at work overwrites the idle ones that share its address.
+            for lane, (nearest, at) in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
+                own = self.let(f"extractelement {kind} {value}, i64 {lane if _is(lanes[1], 0) else nearest}")
                 self.add(f"store {element} {own}, ptr {at}, align 1")
             return
         if lanes:
-            old = self.let(f"load {kind}, ptr {address}, align 1")
+            old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
             value = self.let(
                 f"select <{self.lanes} x i1> {self.mask(*lanes[1:])}, {kind} {value}, {kind} {old}"
             )
         self.add(f"store {kind} {value}, ptr {address}, align 1")
+
+    def add_to(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
+        def increase(kind: str, at: str, by: str) -> None:
+            add, old = "fadd" if amount.dtype.kind == "f" else "add", self.let(f"load {kind}, ptr {at}, align 1")
+            self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
+
+        address, kind, value = self.address(memory, offset), self.type(amount), self.name(amount)
+        if lanes:
+            mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
+            value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
+        if not lanes or _is_run(memory, *lanes):
+            increase(kind, address, value)
+            return
+        element = _stored(amount.dtype)
+        for lane, (_, at) in enumerate(self.lane_addresses(element, address, *lanes)):
+            increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
 
     def address(self, memory: Node, offset: Node) -> str:
         return self.let(

@@ -52,9 +52,11 @@ class Array:
         return self._builder.emit(Op.LOAD, Type(self.dtype, len(place) > 1), self._node, *place)
 
     def __setitem__(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
-        place = self._place(subscripts)
-        stored = self._builder.node(value, Type(self.dtype, len(place) > 1))
-        self._builder.emit(Op.STORE, None, self._node, stored, *place)
+        self._write(Op.STORE, subscripts, value)
+
+    def add_to(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        """Cheaper than `+=`, and needs no barrier before the next `add_to`."""
+        self._write(Op.ADD_TO, subscripts, value)
 
     def clear(self, start: tuple[Operand, ...], count: Operand) -> None:
         """Zero `count` entries that follow each other in memory."""
@@ -62,6 +64,11 @@ class Array:
 
     def prefetch(self, *subscripts: Operand) -> None:
         self._builder.emit(Op.PREFETCH, None, self._node, *self._place(subscripts))
+
+    def _write(self, op: Op, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        place = self._place(subscripts)
+        stored = self._builder.node(value, Type(self.dtype, len(place) > 1))
+        self._builder.emit(op, None, self._node, stored, *place)
 
     def _place(self, subscripts: Subscript | tuple[Subscript, ...]) -> list[Node]:
         """The offset and, for a vector, the stride from lane to lane and the lanes at work."""

@@ -57,9 +57,9 @@ class _Printer:
                 return f"{self.name(node, node.detail)}: {node.type}"
             case Op.SET:
                 return " = ".join(inputs)
-            case Op.STORE:
+            case Op.STORE | Op.ADD_TO:
                 memory, value, *place = inputs
-                return f"{_access(memory, *place)} = {value}"
+                return f"{_access(memory, *place)} {'=' if node.op is Op.STORE else '+='} {value}"
         text = _expression(node, inputs)
         if node.type is None:
             return text

@@ -53,7 +53,7 @@ def _well_typed(node: Node) -> bool:
             return len(set(types)) == 1
         case Op.LOAD:
             return types[1:] == [INDEX] * (4 if node.vector else 1)
-        case Op.STORE:
+        case Op.STORE | Op.ADD_TO:
             memory, value = node.inputs[:2]
             return memory.dtype == value.dtype and types[2:] == [INDEX] * (4 if value.vector else 1)
         case Op.CLEAR | Op.PREFETCH:

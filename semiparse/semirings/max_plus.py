@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from semiparse.kernels import DType, Value, larger, where
+from semiparse.kernels import DType, Value, larger, smaller
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 
@@ -44,11 +44,18 @@ class MaxPlus(Algebra):
     def dtypes(self) -> tuple[DType, ...]:
         return (self.dtype,)
 
+    def lift(self, inputs: Element) -> Element:
+        # A maximum of one instruction would lose NaN, so it travels as +inf.
+        return (smaller(inputs[0], math.inf),)
+
     def times(self, a: Element, b: Element) -> Element:
         return (a[0] + b[0],)
 
     def plus(self, total: Element, term: Element) -> Element:
-        return (where(term[0] == term[0], larger(term[0], total[0]), term[0]),)
+        return (larger(term[0], total[0]),)
+
+    def lower(self, a: Element) -> Element:
+        return (a[0].where(a[0] < math.inf, math.nan),)
 
 
 class LossAugmentedMaxSemiring(MaxSemiring):

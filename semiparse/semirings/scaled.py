@@ -50,12 +50,15 @@ class Scaled(Algebra):
         return 2.0 ** (np.finfo(self.dtype).nmant - 1)
 
     def lift(self, inputs: Element) -> Element:
-        # A mask such as -1e9 loses precision only in trees that then count for nothing. But a huge
-        # positive score could cancel it, and so is made to push the goal out of range.
-        score, highest, vast = inputs[0], self._exact_exponents / 1024, math.sqrt(np.finfo(self.dtype).max)
-        mantissa, exponent = elementary.split_exp(smaller(highest, larger(-vast, score)))
-        exponent = where(score > -math.inf, where(score < highest, exponent, vast**1.5), -math.inf)
-        return exponent, mantissa
+        # A mask such as -1e9 is raised: its trees still count for nothing, or put the goal out of range.
+        # A huge positive score could cancel a mask, and so gets an exponent that is sure to do the latter.
+        score, lowest, highest = inputs[0], -2 * self._exact_exponents, self._exact_exponents / 4096
+        mantissa, exponent = elementary.split_exp(smaller(larger(score, lowest), highest))
+        alarm = where(score < math.inf, score.builder.constant(self._vast(0.7), self.dtype), self._vast(0.9))
+        return where(score < highest, where(score > -math.inf, exponent, score), alarm), mantissa
+
+    def _vast(self, share_of_range: float) -> float:
+        return float(np.finfo(self.dtype).max) ** share_of_range
 
     def times(self, a: Element, b: Element) -> Element:
         return a[0] + b[0], a[1] * b[1]
@@ -72,23 +75,24 @@ class Scaled(Algebra):
 
     def lower(self, a: Element) -> Element:
         exponent, mantissa = (each.to(F64) for each in a[:2])
-        in_doubt = (abs(exponent) > self._exact_exponents) & (exponent > -math.inf) & (mantissa > 0.0)
-        return (where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa)),)
+        in_doubt = (abs(exponent) > self._exact_exponents) & (exponent > -math.inf)
+        value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
+        return (value.where(exponent < self._vast(0.8), math.nan),)
 
     # The outside pass: a term's share of a cell's flow is flow × term / total.
 
     def certainty(self, total: Element) -> Flow:
         """The goal's flow: 1, or 0 if there is no tree, or NaN."""
-        return (total[0] > -math.inf).to(self.dtype) + total[1] * 0.0, *(each * 0.0 for each in total[2:])
+        flow = (total[0] > -math.inf).to(self.dtype).where(total[0] < self._vast(0.8), math.nan)
+        return flow, *(each * 0.0 for each in total[2:])
 
     def ratio(self, flow: Flow, total: Element) -> Element:
-        return where(flow[0] == 0.0, -math.inf, -total[0]), flow[0] / total[1]
+        idle = flow[0] == 0.0
+        return where(idle, -math.inf, -total[0]), where(idle, 0.0, flow[0] / total[1])
 
     def share(self, ratio: Element, term: Element) -> Flow:
-        exponent, *mantissas = self.times(ratio, term)
-        factor = elementary.power_of_two(exponent)
-        # A cell that leads to no tree has no flow, but may hold NaN.
-        return tuple(where(factor > 0.0, mantissa * factor, 0.0) for mantissa in mantissas)
+        factor = elementary.power_of_two(term[0], less=-ratio[0])
+        return tuple(mantissa * factor for mantissa in self.times(ratio, term)[1:])
 
 
 @dataclass(frozen=True)
@@ -112,3 +116,7 @@ class ScaledDual(Scaled):
     def ratio(self, flow: Flow, total: Element) -> Element:
         exponent, mantissa = super().ratio(flow, total)
         return exponent, mantissa, (flow[1] - mantissa * total[2]) / total[1]
+
+    def share(self, ratio: Element, term: Element) -> Flow:
+        flow, slope = super().share(ratio, term)
+        return flow, slope.where(flow != 0.0, 0.0)  # Where no tree looks, the direction may be NaN.

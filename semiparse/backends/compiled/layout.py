@@ -90,6 +90,11 @@ class Chart:
     def __setitem__(self, where: tuple[Atom, Place], values: Sequence[Operand]) -> None:
         self._store(self._position(*where), values)
 
+    def add_to(self, atom: Atom, place: Place, amounts: Sequence[Value]) -> None:
+        position = self._position(atom, place)
+        for plane, amount in zip(self._planes, amounts, strict=True):
+            plane.add_to(position, amount)
+
     def entry(self, item: Symbol, indices: Sequence[Operand]) -> Element:
         position = self._layout.offset(item, indices)
         return tuple(plane[position] for plane in self._planes)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index
 from semiparse.deduction.language import Atom
 from semiparse.deduction.schedule import Program, Step
-from semiparse.deduction.zones import ENDS, Zone
+from semiparse.deduction.zones import Zone
 from semiparse.kernels import Builder, Lanes, Operand, Value, larger, smaller
 
 
@@ -85,7 +85,7 @@ class Loops:
                 [Place(self._ends).at(limit) - distances[x] for x, limit in side]
                 for side in zone.outer_limits(list(distances))
             )
-            if _is_pinned(zone, start.name):
+            if zone.is_pinned(start.name):  # There is nothing to slide.
                 position, lanes = (
                     blocks.enter_context(b.loop(start.name, larger(*lower), smaller(*upper))),
                     None,
@@ -142,8 +142,3 @@ class Loops:
         shortest, longest = -zone.bounds[ORIGIN, LENGTH], zone.bounds[LENGTH, ORIGIN]
         conditions = [self.n >= int(shortest)] if shortest > 1 else []
         return conditions + ([self.n <= int(longest)] if longest < math.inf else [])
-
-
-def _is_pinned(zone: Zone, x: str) -> bool:
-    """Whether a variable has one value for each length, so that there is nothing to slide."""
-    return any(zone.bounds[x, end] + zone.bounds[end, x] == 0 for end in ENDS)

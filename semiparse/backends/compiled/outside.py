@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import combinations
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.layout import Chart
@@ -29,6 +30,7 @@ class Outside:
         b, program = inside.b, inside.program
         self._b, self._inside, self._algebra = b, inside, algebra
         self._contested = {step.conclusion.symbol for step in program.all_steps if step.accumulates}
+        self._credited_once = {part for part in program.parts.values() if _credited_once(part, program)}
         self._gradients = {}
         for name, part in program.parts.items():
             gradient = self._gradients[part] = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1)
@@ -67,8 +69,23 @@ class Outside:
         return tuple(each.value for each in passed)
 
     def _credit(self, atom: Atom, place: Place, flow: Flow) -> None:
-        self._b.barrier()  # Another lane may have credited the same entry.
-        if isinstance(atom.symbol, Part):
-            self._gradients[atom.symbol][self._b.task, *map(place.slid, place.indices(atom))] += flow[-1]
+        if not isinstance(atom.symbol, Part):
+            self._flows.add_to(atom, place, flow)
+            return
+        gradient, entry = self._gradients[atom.symbol], (self._b.task, *map(place.slid, place.indices(atom)))
+        if atom.symbol in self._credited_once:
+            gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
         else:
-            self._flows[atom, place] = [a + b for a, b in zip(self._flows[atom, place], flow, strict=True)]
+            gradient.add_to(entry, flow[-1])
+
+
+def _credited_once(part: Part, program: Program) -> bool:
+    """Whether no entry of a part belongs to two terms or cells."""
+    zones = []
+    for step in program.all_steps:
+        for atom in (atom for atom in step.premises if atom.symbol is part):
+            loops = step.zone.variables if atom in step.inner else step.conclusion.variables
+            if any(x not in atom.variables and not step.zone.is_pinned(x) for x in loops):
+                return False
+            zones.append(step.zone.project(atom.indices))
+    return not any(first.meets(second) for first, second in combinations(zones, 2))

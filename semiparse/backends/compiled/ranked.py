@@ -22,7 +22,7 @@ from semiparse.semirings.max_plus import MaxPlus
 def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
     """It writes `scores`, (trees, B), and the entries of each tree whose score is finite."""
     inside = Inside("ranked", program, algebra, charged)
-    b, walk, (best,) = inside.b, Walk(inside), inside.chart.goal
+    b, walk, (best,) = inside.b, Walk(inside), algebra.lower(inside.chart.goal)
     scores, last = b.array("scores", algebra.dtype, rank=2), b.integer("trees") - 1
     with b.loop("tree", 0, last) as tree:
         scores[tree, b.task] = best - where(tree == 0, b.constant(0.0, algebra.dtype), math.inf)
