@@ -12,13 +12,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from semiparse.backends.compiled.loops import Place
+from semiparse.deduction.indices import ORIGIN
 from semiparse.deduction.language import GOAL, Atom, Item, Symbol
 from semiparse.deduction.schedule import Program
 from semiparse.deduction.zones import Zone
 from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
 from semiparse.semirings.algebra import Element
 
-_LINE = 16  # The size is a multiple of this, so that whole vectors fill it.
+_VECTOR = 8  # Entries. No kernel has more lanes.
 _FILLED_AT_ONCE = 2**20  # Between two checkpoints.
 
 
@@ -34,7 +35,6 @@ class Layout:
     def __init__(self, regions: Mapping[Symbol, Zone | None], n: Operand) -> None:
         self.size: Operand = 0
         self._tables = {symbol: self._add(symbol, region, n) for symbol, region in regions.items()}
-        self.size = (self.size + (_LINE - 1)) & -_LINE
 
     def offset(self, symbol: Symbol, indices: Sequence[Operand]) -> Operand:
         base, start, strides = self._tables[symbol]
@@ -43,7 +43,10 @@ class Layout:
 
     def _add(self, symbol: Symbol, region: Zone | None, n: Operand) -> _Table:
         start, end = (symbol.start, symbol.end) if isinstance(symbol, Item) else (0, 0)
-        base, stride, strides = self.size, n + 1, {}
+        first = 0 if region is None else -int(region.bounds[ORIGIN, region.variables[start]])
+        # A row is an odd number of vectors: it stays aligned, and rows spread over the cache's sets.
+        stride = (larger(n - first + _VECTOR, 0) & -_VECTOR) | _VECTOR
+        base, strides = self.size - first, {}
         self.size += stride
         for axis in sorted(set(range(symbol.rank)) - {start}, key=lambda axis: axis == end):
             below, above = _reach(region, axis, start), _reach(region, start, axis)
