@@ -29,6 +29,7 @@ class Hamming(NamedTuple):
 class Problem(NamedTuple):
     scores: ByPart  # In the order of the parts, with one dtype, float32 or float64.
     lengths: Array
+    longest: int
     max_bytes: int
     costs: tuple[Hamming, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
 
@@ -38,15 +39,11 @@ class Problem(NamedTuple):
         return next(iter(self.scores.values()))
 
     @property
-    def longest(self) -> int:
-        return max(self.lengths.tolist(), default=1)
-
-    @property
     def needs_gradient(self) -> bool:
         return torch.is_grad_enabled() and any(part.requires_grad for part in self.scores.values())
 
     def with_scores(self, scores: ByPart) -> Problem:
-        return Problem(scores, self.lengths, self.max_bytes)
+        return Problem(scores, self.lengths, self.longest, self.max_bytes)
 
     def with_costs_added(self) -> Problem:
         scores = self.scores

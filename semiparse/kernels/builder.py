@@ -29,7 +29,9 @@ class Builder:
     # Parameters
 
     def integer(self, name: str) -> Value:
-        return Value(self, self._parameter(Op.INTEGER, name, I64))
+        """It may be asked for more than once."""
+        known = {each.name: each.node for each in self._kernel.parameters_of(Op.INTEGER)}
+        return Value(self, known.get(name) or self._parameter(Op.INTEGER, name, I64))
 
     def array(self, name: str, dtype: DType, rank: int) -> Array:
         """The caller gives a NumPy array."""
@@ -39,8 +41,8 @@ class Builder:
         return Array(self, node, [Value(self, stride) for stride in strides])
 
     def scratch(self, name: str, dtype: DType, size: str) -> Array:
-        """The caller gives the number of entries, as the argument that `size` names."""
-        return Array(self, self._parameter(Op.SCRATCH, name, dtype, size=size), [1])
+        """The caller gives the number of entries, as the integer that `size` names."""
+        return Array(self, self._parameter(Op.SCRATCH, name, dtype, self.integer(size).node), [1])
 
     # Values
 
@@ -114,9 +116,9 @@ class Builder:
             return self.emit(Op.SPLAT, Type(operand.dtype, vector=True), operand.node).node
         return operand.node
 
-    def _parameter(self, op: Op, name: str, dtype: DType, strides: int = 0, size: str = "") -> Node:
-        node = Node(op, Type(dtype), detail=name)
-        self._kernel.parameters.append(Parameter(name, node, strides, size))
+    def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, strides: int = 0) -> Node:
+        node = Node(op, Type(dtype), inputs, name)
+        self._kernel.parameters.append(Parameter(name, node, strides))
         return node
 
     @contextmanager

@@ -8,7 +8,7 @@ from semiparse.kernels.values import Value, larger, smaller, where
 
 
 class Heap:
-    """Integers by their float64 keys, least first. The argument that `size` names says how many must fit."""
+    """Integers by their float64 keys, least first. The integer that `size` names says how many must fit."""
 
     def __init__(self, b: Builder, name: str, size: str) -> None:
         self._b, self.count = b, b.variable(f"{name}_count", 0)

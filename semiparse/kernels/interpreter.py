@@ -35,15 +35,13 @@ _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
 
 def interpret(kernel: Kernel, arguments: Arguments, tasks: range) -> None:
     """Raises `KernelError` for an address out of bounds, a read of unwritten scratch memory, or a race."""
-    given = {each.node: arguments[each.size or each.name] for each in kernel.parameters}
-    arrays = {node: _Memory(node.detail, array) for node, array in given.items() if node.op is Op.ARRAY}
+    arrays = {each.node: _Memory(each.name, arguments[each.name]) for each in kernel.parameters_of(Op.ARRAY)}
     for task in tasks:
+        integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
         memories = arrays | {
-            node: _Memory(node.detail, np.zeros(size, node.dtype), defined=False)
-            for node, size in given.items()
-            if node.op is Op.SCRATCH
+            node: _Memory(name, np.zeros(integers[node.inputs[0]], node.dtype), defined=False)
+            for name, node, _ in kernel.parameters_of(Op.SCRATCH)
         }
-        integers = {node: np.int64(number) for node, number in given.items() if node.op is Op.INTEGER}
         with np.errstate(all="ignore"):
             _Task(task, kernel.lanes, memories, integers).block(kernel.body)
         for memory in arrays.values():

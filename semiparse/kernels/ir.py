@@ -34,7 +34,9 @@ class Op(StrEnum):
     # The kernel's parameters, each with its name as its detail.
     INTEGER = auto()
     ARRAY = auto()  # The caller's memory, with any strides.
-    SCRATCH = auto()  # Flat memory that a task has to itself. It starts undefined.
+    SCRATCH = (
+        auto()
+    )  # size, an integer parameter. Flat memory, undefined at first, that a task has to itself.
 
     CONSTANT = auto()  # [the number]
     TASK = auto()
@@ -71,7 +73,6 @@ class Op(StrEnum):
     STORE = auto()  # memory, value, offset
     ADD_TO = auto()  # As STORE. Lanes may add to one entry without a barrier between them.
     CLEAR = auto()  # memory, offset, count
-    PREFETCH = auto()  # memory, offset. A hint, so any offset is safe.
 
     LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
     WHILE = auto()  # variable
@@ -103,7 +104,6 @@ class Parameter(NamedTuple):
     name: str
     node: Node
     strides: int = 0  # How many the caller gives.
-    size: str = ""  # The argument that says how many entries scratch memory has.
 
 
 @dataclass(eq=False)
@@ -112,6 +112,9 @@ class Kernel:
     lanes: int
     parameters: list[Parameter] = field(default_factory=list)
     body: list[Node] = field(default_factory=list)
+
+    def parameters_of(self, kind: Op) -> list[Parameter]:
+        return [each for each in self.parameters if each.node.op is kind]
 
     def __str__(self) -> str:
         from semiparse.kernels.printer import printed

@@ -1,54 +1,28 @@
 """The LLVM target: a kernel as LLVM assembly.
 
-The function `run(words, first, last)` does the tasks from `first` to before `last`. The first of
-its 64-bit `words` tells it to stop once it is not 0. The rest are the parameters in order: an
-integer, the address of scratch memory, or an array's address and its strides in bytes.
-
-One thread runs all the lanes, so a barrier is nothing. Masked accesses are slow on many processors,
-so idle lanes rewrite what they find in scratch memory, which must have a vector to spare at each
-end. In an array they repeat the access of the nearest lane at work.
+The function `run(words, first, last)` does the tasks from `first` to before `last`. Its 64-bit
+`words` are a flag that tells it to stop, the address of its scratch memory, the integers, and each
+array's address and strides in bytes.
 """
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from collections.abc import Iterator
 
-from semiparse.kernels.ir import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
+from semiparse.kernels.ir import Kernel, Node, Op
+from semiparse.kernels.llvm_body import Body
 
 ENTRY = "run"
 
-_NAMES = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
-_INTEGER = {
-    Op.ADD: "add",
-    Op.SUBTRACT: "sub",
-    Op.MULTIPLY: "mul",
-    Op.DIVIDE: "udiv",
-    Op.AND: "and",
-    Op.OR: "or",
-    Op.XOR: "xor",
-    Op.SHIFT_LEFT: "shl",
-    Op.SHIFT_RIGHT: "lshr",
-    Op.LESS: "icmp slt",
-    Op.LESS_EQUAL: "icmp sle",
-    Op.EQUAL: "icmp eq",
-}
-_FLOAT = {
-    Op.ADD: "fadd",
-    Op.SUBTRACT: "fsub",
-    Op.MULTIPLY: "fmul",
-    Op.DIVIDE: "fdiv",
-    Op.LESS: "fcmp olt",
-    Op.LESS_EQUAL: "fcmp ole",
-    Op.EQUAL: "fcmp oeq",
-}
-_INTRINSICS = {Op.MULTIPLY_ADD: "fmuladd", Op.FLOOR: "floor", Op.SQRT: "sqrt"}
+_CACHE_LINE = 64
+_MODULE = """
+define internal void @task({arguments}) noinline nounwind {{
+{body}
+}}
 
-_DRIVER = """
 define void @{entry}(ptr %words, i64 %first, i64 %last) {{
 entry:
-{loads}
+{unpacking}
   br label %next
 next:
   %task = phi i64 [%first, %entry], [%following, %work]
@@ -64,293 +38,52 @@ work:
 done:
   ret void
 }}
+
+{declarations}
 """
 
 
 def assembly(kernel: Kernel) -> str:
-    words = []
-    for number, parameter in enumerate(kernel.parameters):
-        words.append(("i64" if parameter.node.op is Op.INTEGER else "ptr", f"%p{number}"))
-        words += [("i64", f"%p{number}.{axis}") for axis in range(parameter.strides)]
-    loads = (
-        f"  {name}.at = getelementptr i64, ptr %words, i64 {position}\n  {name} = load {kind}, ptr {name}.at"
-        for position, (kind, name) in enumerate(words, start=1)
-    )
-    typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in words)
-    arguments = ", ".join(["ptr %words", "i64 %task", *typed])
-    writer = _Writer(kernel)
-    return "\n".join(
-        [
-            f"define internal void @task({arguments}) noinline nounwind {{",
-            *writer.lines,
-            "}",
-            _DRIVER.format(entry=ENTRY, loads="\n".join(loads), arguments=arguments),
-            *sorted(writer.declarations),
+    body = Body(kernel)
+    names = body.names
+    words = [("i64", "%end0"), *(("i64", names[each.node]) for each in kernel.parameters_of(Op.INTEGER))]
+    for array in kernel.parameters_of(Op.ARRAY):
+        words += [
+            ("ptr", names[array.node]),
+            *(("i64", f"{names[array.node]}.{axis}") for axis in range(array.strides)),
         ]
+    scratch = [("ptr", names[each.node]) for each in kernel.parameters_of(Op.SCRATCH)]
+    typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in words[1:] + scratch)
+    return _MODULE.format(
+        entry=ENTRY,
+        arguments=", ".join(["ptr %words", "i64 %task", *typed]),
+        unpacking="\n".join([*_loads(words), *_scratch_addresses(kernel, names)]),
+        body="\n".join(body.lines),
+        declarations="\n".join(sorted(body.declarations)),
     )
 
 
-class _Writer:
-    def __init__(self, kernel: Kernel) -> None:
-        self.lanes, self.numbers = kernel.lanes, count()
-        self.lines: list[str] = []
-        self.declarations: set[str] = set()
-        self.names = {each.node: f"%p{number}" for number, each in enumerate(kernel.parameters)}
-        self.slots = {
-            node: self.let(f"alloca {self.type(node)}")
-            for node in all_nodes(kernel.body)
-            if node.op in (Op.VARIABLE, Op.LOOP)
-        }
-        self.block(kernel.body)
-        self.add("br label %end", "end:", "ret void")
-
-    def block(self, body: Sequence[Node]) -> None:
-        for node in body:
-            if name := self.statement(node):
-                self.names[node] = name
-
-    def statement(self, node: Node) -> str | None:
-        inputs = node.inputs
-        match node.op:
-            case Op.LOOP:
-                self.loop(node)
-            case Op.WHILE:
-                self.repeat(
-                    lambda: self.let(f"load i1, ptr {self.slots[inputs[0]]}"), lambda: self.block(node.body)
-                )
-            case Op.WHEN:
-                then, after = self.label(), self.label()
-                self.add(f"br {self.typed(inputs[0])}, label %{then}, label %{after}", f"{then}:")
-                self.block(node.body)
-                self.add(f"br label %{after}", f"{after}:")
-            case Op.CHECKPOINT:
-                going, after = (
-                    self.let(f"icmp eq i64 {self.let('load volatile i64, ptr %words')}, 0"),
-                    self.label(),
-                )
-                self.add(f"br i1 {going}, label %{after}, label %end", f"{after}:")
-            case Op.SET:
-                self.add(f"store {self.typed(inputs[1])}, ptr {self.slots[inputs[0]]}")
-            case Op.STORE:
-                self.store(*inputs)
-            case Op.ADD_TO:
-                self.add_to(*inputs)
-            case Op.CLEAR:
-                memory, offset, length = inputs
-                size = self.let(f"mul {self.typed(length)}, {memory.dtype.itemsize}")
-                start = self.address(memory, offset)
-                self.call("void", "memset.p0.i64", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
-            case Op.PREFETCH:  # For reading, into the second level of the data cache.
-                self.call("void", "prefetch.p0", f"ptr {self.address(*inputs)}", "i32 0", "i32 2", "i32 1")
-            case Op.VARIABLE | Op.BARRIER | Op.NOTE:
-                pass
-            case _:
-                return self.expression(node)
-        return None
-
-    def expression(self, node: Node) -> str:
-        kind, inputs = self.type(node), node.inputs
-        match node.op:
-            case Op.TASK:
-                return "%task"
-            case Op.LANE:
-                return self.lane_numbers()
-            case Op.STRIDE:
-                return self.let(
-                    f"sdiv exact i64 {self.name(inputs[0])}.{node.detail}, {inputs[0].dtype.itemsize}"
-                )
-            case Op.GET:
-                return self.let(f"load {kind}, ptr {self.slots[inputs[0]]}")
-            case Op.LOAD:
-                return self.load(node)
-            case Op.SELECT:
-                return self.let(f"select {', '.join(map(self.typed, inputs))}")
-            case Op.CONVERT:
-                return self.let(
-                    f"{_conversion(inputs[0].dtype, node.dtype)} {self.typed(inputs[0])} to {kind}"
-                )
-            case Op.REINTERPRET:
-                return self.let(f"bitcast {self.typed(inputs[0])} to {kind}")
-            case Op.SPLAT:
-                return self.splat(_NAMES[node.dtype], self.name(inputs[0]))
-            case Op.SUM_LANES:
-                add, start = ("fadd", [f"{kind} 0.0"]) if node.dtype.kind == "f" else ("add", [])
-                return self.call(
-                    kind, f"vector.reduce.{add}.{self.suffix(inputs[0])}", *start, self.typed(inputs[0])
-                )
-            case op if op in _INTRINSICS:
-                return self.call(kind, f"{_INTRINSICS[op]}.{self.suffix(node)}", *map(self.typed, inputs))
-        instruction = (_FLOAT if inputs[0].dtype.kind == "f" else _INTEGER)[node.op]
-        return self.let(f"{instruction} {self.typed(inputs[0])}, {self.name(inputs[1])}")
-
-    # Control
-
-    def loop(self, node: Node) -> None:
-        (first, last, step), slot = node.inputs, self.slots[node]
-
-        def test() -> str:
-            self.names[node] = self.let(f"load i64, ptr {slot}")
-            return self.let(
-                f"icmp {'sle' if step.detail > 0 else 'sge'} {self.typed(node)}, {self.name(last)}"
-            )
-
-        def turn() -> None:
-            self.block(node.body)
-            self.add(f"store i64 {self.let(f'add nsw {self.typed(node)}, {step.detail}')}, ptr {slot}")
-
-        self.add(f"store {self.typed(first)}, ptr {slot}")
-        self.repeat(test, turn)
-
-    def repeat(self, test: Callable[[], str], turn: Callable[[], None]) -> None:
-        top, body, after = self.label(), self.label(), self.label()
-        self.add(f"br label %{top}", f"{top}:")
-        self.add(f"br i1 {test()}, label %{body}, label %{after}", f"{body}:")
-        turn()
-        self.add(f"br label %{top}", f"{after}:")
-
-    # Memory
-
-    def load(self, node: Node) -> str:
-        memory, offset, *lanes = node.inputs
-        address, kind, element = self.address(memory, offset), self.stored_type(node), _stored(node.dtype)
-        if not lanes or _is_run(memory, *lanes):
-            value = self.let(f"load {kind}, ptr {address}, align 1")
-        else:
-            value = "poison"
-            for lane, (_, at) in enumerate(self.lane_addresses(element, address, *lanes)):
-                loaded = self.let(f"load {element}, ptr {at}, align 1")
-                value = self.let(f"insertelement {kind} {value}, {element} {loaded}, i64 {lane}")
-        return self.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype == BOOL else value
-
-    def store(self, memory: Node, stored: Node, offset: Node, *lanes: Node) -> None:
-        address, kind, element = self.address(memory, offset), self.stored_type(stored), _stored(stored.dtype)
-        value = (
-            self.let(f"zext {self.typed(stored)} to {kind}") if stored.dtype == BOOL else self.name(stored)
-        )
-        if lanes and not _is_run(memory, *lanes):
-            # From the top down, the last lane at work overwrites the idle ones that share its address.
-            for lane, (nearest, at) in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
-                own = self.let(f"extractelement {kind} {value}, i64 {lane if _is(lanes[1], 0) else nearest}")
-                self.add(f"store {element} {own}, ptr {at}, align 1")
-            return
-        if lanes:
-            old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
-            value = self.let(
-                f"select <{self.lanes} x i1> {self.mask(*lanes[1:])}, {kind} {value}, {kind} {old}"
-            )
-        self.add(f"store {kind} {value}, ptr {address}, align 1")
-
-    def add_to(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
-        def increase(kind: str, at: str, by: str) -> None:
-            add, old = "fadd" if amount.dtype.kind == "f" else "add", self.let(f"load {kind}, ptr {at}, align 1")
-            self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
-
-        address, kind, value = self.address(memory, offset), self.type(amount), self.name(amount)
-        if lanes:
-            mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
-            value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
-        if not lanes or _is_run(memory, *lanes):
-            increase(kind, address, value)
-            return
-        element = _stored(amount.dtype)
-        for lane, (_, at) in enumerate(self.lane_addresses(element, address, *lanes)):
-            increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
-
-    def address(self, memory: Node, offset: Node) -> str:
-        return self.let(
-            f"getelementptr {_stored(memory.dtype)}, ptr {self.name(memory)}, {self.typed(offset)}"
-        )
-
-    def lane_addresses(
-        self, element: str, address: str, stride: Node, first: Node, last: Node
-    ) -> Iterator[tuple[str, str]]:
-        """For each lane, the nearest lane at work and its address."""
-        for lane in range(self.lanes):
-            capped = self.call("i64", "smin.i64", f"i64 {lane}", self.typed(last))
-            nearest = (
-                capped if _is(first, 0) else self.call("i64", "smax.i64", f"i64 {capped}", self.typed(first))
-            )
-            distance = self.let(f"mul {self.typed(stride)}, {nearest}")
-            yield nearest, self.let(f"getelementptr {element}, ptr {address}, i64 {distance}")
-
-    def mask(self, first: Node, last: Node) -> str:
-        def compared(test: str, end: Node) -> str:
-            ends = self.splat("i32", self.let(f"trunc {self.typed(end)} to i32"))
-            return self.let(f"icmp {test} <{self.lanes} x i32> {self.lane_numbers()}, {ends}")
-
-        return self.let(f"and <{self.lanes} x i1> {compared('sge', first)}, {compared('sle', last)}")
-
-    # Text
-
-    def add(self, *lines: str) -> None:
-        self.lines += lines
-
-    def let(self, instruction: str) -> str:
-        name = f"%v{next(self.numbers)}"
-        self.add(f"{name} = {instruction}")
-        return name
-
-    def label(self) -> str:
-        return f"block{next(self.numbers)}"
-
-    def call(self, result: str, intrinsic: str, *arguments: str) -> str:
-        kinds = (each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments)
-        self.declarations.add(f"declare {result} @llvm.{intrinsic}({', '.join(kinds)})")
-        instruction = f"call {result} @llvm.{intrinsic}({', '.join(arguments)})"
-        if result != "void":
-            return self.let(instruction)
-        self.add(instruction)
-        return ""
-
-    def splat(self, element: str, scalar: str) -> str:
-        kind = f"<{self.lanes} x {element}>"
-        single = self.let(f"insertelement {kind} poison, {element} {scalar}, i64 0")
-        return self.let(f"shufflevector {kind} {single}, {kind} poison, <{self.lanes} x i32> zeroinitializer")
-
-    def lane_numbers(self) -> str:
-        return f"<{', '.join(f'i32 {lane}' for lane in range(self.lanes))}>"
-
-    def name(self, node: Node) -> str:
-        if node.op is not Op.CONSTANT:
-            return self.names[node]
-        exact = (
-            f"0x{struct.pack('>d', node.detail).hex()}" if node.dtype.kind == "f" else str(int(node.detail))
-        )
-        return f"<{', '.join([f'{_NAMES[node.dtype]} {exact}'] * self.lanes)}>" if node.vector else exact
-
-    def typed(self, node: Node) -> str:
-        return f"{self.type(node)} {self.name(node)}"
-
-    def type(self, node: Node) -> str:
-        return f"<{self.lanes} x {_NAMES[node.dtype]}>" if node.vector else _NAMES[node.dtype]
-
-    def stored_type(self, node: Node) -> str:
-        return f"<{self.lanes} x {_stored(node.dtype)}>" if node.vector else _stored(node.dtype)
-
-    def suffix(self, node: Node) -> str:
-        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind}{8 * node.dtype.itemsize}"
+def scratch_margin(kernel: Kernel) -> int:
+    """The bytes that each scratch array needs beyond its entries."""
+    return 2 * _spare(kernel) + _CACHE_LINE
 
 
-def _stored(dtype: DType) -> str:
-    return "i8" if dtype == BOOL else _NAMES[dtype]
+def _spare(kernel: Kernel) -> int:
+    return kernel.lanes * 8  # The bytes that idle lanes may touch beyond either end.
 
 
-def _is(node: Node, number: int) -> bool:
-    return node.op is Op.CONSTANT and node.detail == number
+def _loads(words: list[tuple[str, str]]) -> Iterator[str]:
+    for position, (kind, name) in enumerate(words, start=1):
+        yield f"{name}.at = getelementptr i64, ptr %words, i64 {position}"
+        yield f"{name} = load {kind}, ptr {name}.at"
 
 
-def _is_run(memory: Node, stride: Node, *_: Node) -> bool:
-    """Whether the lanes are neighbours in scratch memory, and so can be accessed as one."""
-    return memory.op is Op.SCRATCH and _is(stride, 1)
-
-
-def _conversion(source: DType, target: DType) -> str:
-    widening = target.itemsize > source.itemsize
-    return {
-        "bi": "zext",
-        "bf": "uitofp",
-        "ii": "sext" if widening else "trunc",
-        "if": "sitofp",
-        "fi": "fptosi",
-        "ff": "fpext" if widening else "fptrunc",
-    }[source.kind + target.kind]
+def _scratch_addresses(kernel: Kernel, names: dict[Node, str]) -> Iterator[str]:
+    """Each array starts on a cache line, after the one before."""
+    for number, each in enumerate(kernel.parameters_of(Op.SCRATCH)):
+        name, gap = names[each.node], _spare(kernel) * (2 if number else 1) + _CACHE_LINE - 1
+        yield f"{name}.past = add i64 %end{number}, {gap}"
+        yield f"{name}.start = and i64 {name}.past, -{_CACHE_LINE}"
+        yield f"{name} = inttoptr i64 {name}.start to ptr"
+        yield f"{name}.bytes = mul i64 {names[each.node.inputs[0]]}, {each.node.dtype.itemsize}"
+        yield f"%end{number + 1} = add i64 {name}.start, {name}.bytes"

@@ -62,9 +62,6 @@ class Array:
         """Zero `count` entries that follow each other in memory."""
         self._builder.emit(Op.CLEAR, None, self._node, *self._place(start), self._builder.node(count, INDEX))
 
-    def prefetch(self, *subscripts: Operand) -> None:
-        self._builder.emit(Op.PREFETCH, None, self._node, *self._place(subscripts))
-
     def _write(self, op: Op, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
         place = self._place(subscripts)
         stored = self._builder.node(value, Type(self.dtype, len(place) > 1))

@@ -1,9 +1,10 @@
-"""Calling a kernel's machine code with NumPy arrays."""
+"""Calling a kernel's machine code with NumPy arrays. A short sentence is parsed faster than this is run."""
 
 from __future__ import annotations
 
 import array
 import ctypes
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,10 @@ import numpy as np
 from semiparse.kernels import llvm
 from semiparse.kernels.ir import Kernel, Op, all_nodes
 
-Arguments = Mapping[str, Any]  # By name: an integer, an array, or the number of entries of scratch memory.
+Arguments = Mapping[str, Any]  # Integers and arrays, by name.
 
-_CACHE_LINE = 64
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)  # It frees the GIL.
+_NO_BYTES = ctypes.c_char * 0
 
 
 class Function:
@@ -25,51 +26,40 @@ class Function:
         from semiparse.kernels import machine  # LLVM is large, and some programs never need it.
 
         self.entry = _SIGNATURE(machine.load(llvm.assembly(kernel), llvm.ENTRY))
-        self.lanes, self.size = kernel.lanes, sum(1 for _ in all_nodes(kernel.body))
-        self.parameters = [
-            (each.size or each.name, each.node.op, each.node.dtype, each.strides)
-            for each in kernel.parameters
-        ]
+        self.size = sum(1 for _ in all_nodes(kernel.body))
+        self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
+        self.arrays = [(each.name, each.node.dtype, each.strides) for each in kernel.parameters_of(Op.ARRAY)]
+        self._margins, self._entry_bytes = 0, Counter[str]()  # By the integer that counts the entries.
+        for each in kernel.parameters_of(Op.SCRATCH):
+            self._margins += llvm.scratch_margin(kernel)
+            self._entry_bytes[each.node.inputs[0].detail] += each.node.dtype.itemsize
 
     def __call__(self, tasks: int, /, **arguments: Any) -> None:
-        self.bind(arguments).run(0, tasks)
-
-    def bind(self, arguments: Arguments) -> Call:
-        return Call(self, arguments)
+        Call(self, arguments).run(0, tasks)
 
     def scratch_bytes(self, arguments: Arguments) -> int:
         """For each thread."""
-        return sum(
-            arguments[size] * dtype.itemsize for size, op, dtype, _ in self.parameters if op is Op.SCRATCH
-        )
+        total = self._margins
+        for size, entry_bytes in self._entry_bytes.items():
+            total += arguments[size] * entry_bytes
+        return total
 
 
 class Call:
     """A function with its arguments, and scratch memory for one thread."""
 
     def __init__(self, function: Function, arguments: Arguments) -> None:
-        words, scratch_words, scratch_bytes = [0], [], 0
-        for name, op, dtype, rank in function.parameters:
+        words = [0, 0, *map(arguments.__getitem__, function.integers)]
+        for name, dtype, rank in function.arrays:
             given = arguments[name]
-            if op is Op.ARRAY:
-                if given.dtype != dtype or given.ndim != rank:
-                    raise TypeError(
-                        f"{name} must have {rank} axes of {dtype}, not {given.ndim} of {given.dtype}"
-                    )
-                words.append(given.ctypes.data)
-                words += given.strides
-            elif op is Op.SCRATCH:
-                spare = function.lanes * dtype.itemsize  # For idle lanes.
-                start = _whole_lines(scratch_bytes + spare)
-                scratch_words.append(len(words))
-                words.append(start)
-                scratch_bytes = start + given * dtype.itemsize + spare
-            else:
-                words.append(given)
-        scratch = np.empty(scratch_bytes + _CACHE_LINE, np.uint8)
-        base = _whole_lines(scratch.ctypes.data)
-        for position in scratch_words:
-            words[position] += base
+            if given.dtype != dtype or given.ndim != rank:
+                raise TypeError(f"{name} must have {rank} axes of {dtype}, not {given.ndim} of {given.dtype}")
+            words.append(_address(given))
+            words += given.strides
+        scratch = None
+        if size := function.scratch_bytes(arguments):
+            scratch = np.empty(size, np.uint8)
+            words[1] = _address(scratch)
         self._entry, self._words, self._memory = function.entry, array.array("q", words), (arguments, scratch)
 
     def run(self, first: int, last: int) -> None:
@@ -81,5 +71,6 @@ class Call:
         self._words[0] = 1
 
 
-def _whole_lines(size: int) -> int:
-    return -(-size // _CACHE_LINE) * _CACHE_LINE
+def _address(given: Any) -> int:
+    # The first way takes a quarter of the time, but only for an array that is writable and in one piece.
+    return ctypes.addressof(_NO_BYTES.from_buffer(given)) if given.flags.carray else given.ctypes.data

@@ -56,7 +56,7 @@ def _well_typed(node: Node) -> bool:
         case Op.STORE | Op.ADD_TO:
             memory, value = node.inputs[:2]
             return memory.dtype == value.dtype and types[2:] == [INDEX] * (4 if value.vector else 1)
-        case Op.CLEAR | Op.PREFETCH:
+        case Op.CLEAR:
             return set(types[1:]) == {INDEX}
         case Op.LOOP:
             return set(types) == {INDEX}

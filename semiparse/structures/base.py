@@ -6,7 +6,6 @@ import copy
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -29,7 +28,7 @@ from semiparse.structures import information, inputs
 from semiparse.structures.codec import Codec, GivenTrees
 from semiparse.structures.indicators import Indicators
 from semiparse.structures.lazy import lazy
-from semiparse.structures.state import PartNames, Setting, State
+from semiparse.structures.state import CPU, PartNames, Setting, State
 
 
 class Structure:
@@ -70,11 +69,10 @@ class Structure:
             raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
         owner, multiroot = type(self), bool(multiroot)
         given = inputs.checked_scores(owner.__name__, program_of(owner, multiroot).parts, scores)
-        like = next(iter(given.values()))
-        if backend == "compiled" and not like.is_cpu:
-            raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {like.device}")
-        words = inputs.checked_lengths(lengths, *like.shape[:2])
-        self._state = State(owner, given, words, multiroot, backend, max_bytes)
+        batch = inputs.batch_of(given, lengths)
+        if backend == "compiled" and batch.device != CPU:
+            raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
+        self._state = State(owner, given, batch, multiroot, backend, max_bytes, {})
 
     @classmethod
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
@@ -84,7 +82,7 @@ class Structure:
     @property
     def lengths(self) -> Tensor:
         """(B) the number of words in each sentence."""
-        return self._codec.tensor(self._state.lengths.copy())
+        return self._codec.tensor(self._state.batch.lengths.copy())
 
     @property
     def scores(self) -> Scores:
@@ -124,7 +122,7 @@ class Structure:
     @lazy
     def log_partition(self) -> Tensor:
         """(B) log Z. Its gradient is `marginals`."""
-        return self._precise_log_partition.to(self._state.dtype)
+        return self._precise_log_partition.to(self._state.batch.dtype)
 
     @property
     def partition(self) -> Tensor:
@@ -256,7 +254,7 @@ class Structure:
 
     def _changed(self, **changes: Any) -> Self:
         twin = copy.copy(self)
-        twin._state = replace(self._state, **changes)
+        twin._state = self._state.changed(**changes)
         return twin
 
     def _public(self, by_part: Mapping[str, Tensor]) -> Scores:
@@ -293,15 +291,15 @@ class Structure:
 
     def _normalised(self, log_weight: Tensor, log_partition: Tensor) -> Tensor:
         surprise = information.at_least_zero(log_partition - log_weight)
-        return (0 - surprise).masked_fill(log_weight == -math.inf, -math.inf).to(self._state.dtype)
+        return (0 - surprise).masked_fill(log_weight == -math.inf, -math.inf).to(self._state.batch.dtype)
 
     def _aligned(self, q: Self) -> tuple[State, State]:
         if type(q) is not type(self):
             raise ValueError(f"q must be of the same class, {type(self).__name__}, not {type(q).__name__}")
         for what, own, other in [
             ("root mode", self.multiroot, q.multiroot),
-            ("lengths", self._state.lengths.tolist(), q._state.lengths.tolist()),
-            ("padded size N", self._state.size, q._state.size),
+            ("lengths", self._state.batch.lengths.tolist(), q._state.batch.lengths.tolist()),
+            ("padded size N", self._state.batch.size, q._state.batch.size),
         ]:
             if own != other:
                 raise ValueError(f"q must have the same {what}, {own}, not {other}")

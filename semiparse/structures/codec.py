@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from semiparse.arrays import Flags
-from semiparse.backends.problem import Problem
 from semiparse.deduction.derivations import Entry
 from semiparse.deduction.membership import derives
 from semiparse.entries import Entries, same_trees, to_indicators
-from semiparse.structures.state import State
+from semiparse.structures.state import CPU, State
 
 
 class GivenTrees(NamedTuple):
@@ -66,16 +65,16 @@ class Codec(ABC):
             raise ValueError(f"the tree of sentence {int(faulty.argmax()) % self.state.batch_size} {fault}")
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
-        like, tensor = self.state.like, torch.from_numpy(array)
-        return tensor if like.is_cpu else tensor.to(like.device)
+        tensor, device = torch.from_numpy(array), self.state.batch.device
+        return tensor if device == CPU else tensor.to(device)
 
     def _derived(self, trees: GivenTrees) -> Flags:
         """Parse with each tree's own entries alone, for the derivation that uses the most."""
-        state, entries = self.state, trees.entries
-        counts = to_indicators(entries, state.problem().scores)
+        state, entries, problem = self.state, trees.entries, self.state.problem()
+        counts = to_indicators(entries, problem.scores)
         own = {name: torch.where(part > 0, 1.0, -math.inf) for name, part in counts.items()}
-        lengths = np.tile(state.lengths, math.prod(trees.shape[:-1]))
-        fullest = state.solver.best_trees(Problem(own, lengths, state.max_bytes), 1)
+        lengths = np.tile(state.batch.lengths, math.prod(trees.shape[:-1]))
+        fullest = state.solver.best_trees(problem.with_scores(own)._replace(lengths=lengths), 1)
         sizes = sum((flat >= 0).sum(axis=1) for flat in entries.values())
         possible = trees.valid & (fullest.scores[0].numpy(force=True) >= sizes)
         derived = possible & same_trees(fullest.entries, entries)
@@ -86,7 +85,7 @@ class Codec(ABC):
 
     def _multiset(self, entries: Entries, tree: int) -> Counter[Entry]:
         return Counter(
-            Entry(part, tuple(map(int, np.unravel_index(flat, (self.state.size,) * part.rank))))
+            Entry(part, tuple(map(int, np.unravel_index(flat, (self.state.batch.size,) * part.rank))))
             for name, part in self.state.program.parts.items()
             for flat in entries[name][tree]
             if flat >= 0

@@ -63,7 +63,7 @@ class DependencyStructure(Structure):
         array, shape = self._codec.as_array(heads)
         if not (array == UNKNOWN).any():
             return super().log_prob(heads)
-        batches = array.reshape(-1, self._state.batch_size, self._state.size)
+        batches = array.reshape(-1, self._state.batch_size, self._state.batch.size)
         log_weights = torch.stack([self._restricted(batch)._normaliser() for batch in batches])
         return self._normalised(log_weights.view(shape), self._normaliser())
 
@@ -86,7 +86,9 @@ class DependencyStructure(Structure):
                 f"this query needs arcs, but the rules of {type(self).__name__} read none, and no rules "
                 "with arcs are known to match them: subclass EisnerSatta instead"
             )
-        arcs = state.like.new_zeros((), dtype=torch.float32).expand(state.batch_size, state.size, state.size)
+        arcs = torch.zeros((), dtype=torch.float32, device=state.batch.device).expand(
+            state.batch_size, state.batch.size, state.batch.size
+        )
         scores = {name: state.scores.get(name, arcs) for name in parts_of(self._with_arcs)}
         return self._changed(owner=self._with_arcs, scores=scores)
 

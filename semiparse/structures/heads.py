@@ -19,7 +19,7 @@ class Heads(Codec):
     hint = ": is it projective, free of cycles, and right in its number of roots?"
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
-        size = self.state.size
+        size = self.state.batch.size
         if "arc" in entries:
             heads = heads_from_arcs(entries["arc"], size)
         elif "span" in entries:
@@ -32,12 +32,12 @@ class Heads(Codec):
 
     def as_array(self, given: Any) -> tuple[Array, tuple[int, ...]]:
         """(trees, N) with -1 at the root and in padding, and the leading axes that it had."""
-        heads, wanted = inputs.integers(given, "heads"), (self.state.batch_size, self.state.size)
+        heads, wanted = inputs.integers(given, "heads"), (self.state.batch_size, self.state.batch.size)
         if heads.shape[-2:] != wanted:
             raise ValueError(
                 f"heads has shape {heads.shape}, but must end in (B, N) = {wanted}; position 0 is the root"
             )
-        return np.where(self._is_word(), heads, -1).reshape(-1, self.state.size), heads.shape[:-1]
+        return np.where(self._is_word(), heads, -1).reshape(-1, self.state.batch.size), heads.shape[:-1]
 
     def read_partial(self, given: Any) -> Array:
         """(B, N) heads, of which some may be `UNKNOWN`."""
@@ -46,14 +46,16 @@ class Heads(Codec):
             raise ValueError(
                 f"heads must have shape {heads.shape[1:]} for each sentence, with no sample axes"
             )
-        stray = self._is_word() & (heads != UNKNOWN) & ((heads < 0) | (heads > self.state.lengths[:, None]))
+        stray = (
+            self._is_word() & (heads != UNKNOWN) & ((heads < 0) | (heads > self.state.batch.lengths[:, None]))
+        )
         faulty = stray.any(axis=1) & (heads != -1).any(axis=1)
         self.refuse(faulty, "has a head out of range: use UNKNOWN for an open one")
         return heads
 
     def _decode(self, trees: Any) -> GivenTrees:
         state, (heads, shape) = self.state, self.as_array(trees)
-        view, valid = analyse(heads, state.lengths, state.multiroot)
+        view, valid = analyse(heads, state.batch.lengths, state.multiroot)
         blank = ~valid
         if blank.any():
             self.refuse(
@@ -61,10 +63,11 @@ class Heads(Codec):
             )
             blank = (heads == -1).all(axis=1)
         entries = {
-            name: flatten(part.entries_in(view), state.size) for name, part in state.program.parts.items()
+            name: flatten(part.entries_in(view), state.batch.size)
+            for name, part in state.program.parts.items()
         }
         return GivenTrees(shape, entries, valid, blank)
 
     def _is_word(self) -> Flags:
-        position = positions(self.state.size)
-        return (position > 0) & (position <= self.state.lengths[:, None])
+        position = positions(self.state.batch.size)
+        return (position > 0) & (position <= self.state.batch.lengths[:, None])

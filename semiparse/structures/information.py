@@ -14,12 +14,12 @@ from semiparse.structures.state import State
 def entropy(state: State) -> Tensor:
     p = state.problem().in_float64()  # The result is a small difference of two large sums.
     log_partition, marginals = state.solver.marginals(p)
-    return at_least_zero(_surprise(log_partition, marginals, log_partition, p)).to(state.dtype)
+    return at_least_zero(_surprise(log_partition, marginals, log_partition, p)).to(state.batch.dtype)
 
 
 def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
     """H(p, q) or, if `relative`, H(p, q) - H(p). Both states have the same rules."""
-    dtype = torch.promote_types(own.dtype, other.dtype)
+    dtype = torch.promote_types(own.batch.dtype, other.batch.dtype)
     p, q = own.problem().in_float64(), other.problem().in_float64()
     log_partition, marginals = own.solver.marginals(p)
     value = _surprise(log_partition, marginals, own.solver.log_partition(q), q)

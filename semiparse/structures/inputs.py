@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 from semiparse.arrays import Array
 from semiparse.deduction import Part
+from semiparse.structures.state import Batch
 
 
 def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
@@ -22,8 +23,9 @@ def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tens
         raise ValueError(
             f"{owner} takes a mapping with the parts {_describe(parts)}, not a {type(given).__name__}"
         )
-    for name in given.keys() - parts.keys():
-        raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts)}")
+    for name in given:
+        if name not in parts:
+            raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts)}")
     for name, part in parts.items():
         if name not in given:
             raise ValueError(f"missing part {name!r}: {owner} needs it, of shape {_shape(part)}")
@@ -41,7 +43,7 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
         part, shape = parts[name], tuple(tensor.shape)
         if len(shape) != part.rank + 1 or len(set(shape[1:])) != 1:
             raise ValueError(f"part {name!r} has shape {shape}, but must be {_shape(part)}")
-        if shape[:2] != first.shape[:2]:
+        if tensor is not first and shape[:2] != first.shape[:2]:
             wanted = (len(first), *[first.shape[1]] * part.rank)
             raise ValueError(
                 f"part {name!r} has shape {shape}, but must be {_shape(part)} = {wanted} "
@@ -58,20 +60,25 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
     return scores
 
 
-def checked_lengths(given: Tensor | Sequence[int] | None, batch_size: int, size: int) -> Array:
+def batch_of(scores: Mapping[str, Tensor], given: Tensor | Sequence[int] | None) -> Batch:
+    dtype = torch.float32
+    for like in scores.values():
+        dtype = torch.float64 if like.dtype == torch.float64 else dtype
+    batch_size, size, *_ = like.shape
     lengths = integers([size - 1] * batch_size if given is None else given, "lengths")
     if lengths.shape != (batch_size,):
         raise ValueError(
             f"lengths has shape {lengths.shape}, but must be ({batch_size},), one for each sentence"
         )
     numbers = lengths.tolist()  # For one sentence, NumPy's reductions would take as long as the parse.
-    if numbers and not 1 <= min(numbers) <= max(numbers) < size:
+    longest = max(numbers) if numbers else 1
+    if numbers and not 1 <= min(numbers) <= longest < size:
         sentence = int(np.argmax((lengths < 1) | (lengths >= size)))
         raise ValueError(
             f"sentence {sentence} has length {lengths[sentence]}, but lengths count words and must lie in "
             f"1..{size - 1} when N is {size}, as position 0 is the root"
         )
-    return lengths
+    return Batch(lengths, longest, size, dtype, like.device)
 
 
 def integers(given: Any, name: str) -> Array:

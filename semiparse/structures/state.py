@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +13,8 @@ from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require
 from semiparse.deduction.reading import parts_of
 from semiparse.deduction.schedule import Program, program_of
 from semiparse.trees import UNKNOWN
+
+CPU = torch.device("cpu")
 
 
 class KnownHeads(NamedTuple):
@@ -27,40 +28,35 @@ class KnownHeads(NamedTuple):
         return scores | {"arc": scores["arc"].where(allowed, -math.inf)}
 
 
-@dataclass(frozen=True, eq=False)
-class State:
+class Batch(NamedTuple):
+    """What the given scores have in common."""
+
+    lengths: Array
+    longest: int
+    size: int  # N
+    dtype: torch.dtype  # Of the results.
+    device: torch.device
+
+
+class State(NamedTuple):
     """A changed structure has a new state. Masks and costs wait for a query, and so for its autograd mode."""
 
     owner: type  # The class whose rules are run.
     scores: ByPart  # As they were given.
-    lengths: Array
+    batch: Batch
     multiroot: bool
     backend: str
     max_bytes: int
+    answers: dict[object, Any]  # Of the queries that are `lazy`.
     masks: tuple[KnownHeads, ...] = ()
     costs: tuple[Hamming, ...] = ()
-    answers: dict[object, Any] = field(default_factory=dict, init=False)  # Of the queries that are `lazy`.
 
-    @property
-    def like(self) -> torch.Tensor:
-        """A tensor with the batch size, N and device of them all."""
-        return next(iter(self.scores.values()))
+    def changed(self, **fields: Any) -> State:
+        return self._replace(**fields, answers={})
 
     @property
     def batch_size(self) -> int:
-        return len(self.lengths)
-
-    @property
-    def size(self) -> int:
-        """N"""
-        return self.like.shape[1]
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """Of the results."""
-        return (
-            torch.float64 if torch.float64 in [part.dtype for part in self.scores.values()] else torch.float32
-        )
+        return len(self.batch.lengths)
 
     @property
     def program(self) -> Program:
@@ -68,19 +64,18 @@ class State:
 
     @property
     def solver(self) -> Solver:
-        return solver_for(self.program, self.backend if self.like.is_cpu else "torch")
+        return solver_for(self.program, self.backend if self.batch.device == CPU else "torch")
 
     def problem(self, parsing: bool = True) -> Problem:
         """If it is for `parsing`, charts that cannot fit are refused before any score is copied."""
-        dtype = self.dtype
+        lengths, longest, _, dtype, _ = self.batch
         if parsing:
-            longest = max(self.lengths.tolist(), default=1)
-            entries = self.solver.chart_entries(longest, self.batch_size)
+            entries = self.solver.chart_entries(longest, len(lengths))
             require_bytes(entries * dtype.itemsize, self.max_bytes, longest)
         scores = {name: part if part.dtype == dtype else part.to(dtype) for name, part in self.scores.items()}
         for mask in self.masks:
             scores = mask.apply_to(scores)
-        return Problem(scores, self.lengths, self.max_bytes, self.costs)
+        return Problem(scores, lengths, longest, self.max_bytes, self.costs)
 
 
 class Setting:
@@ -94,7 +89,7 @@ class Setting:
 
     def __set__(self, structure: Any, value: Any) -> None:
         if hasattr(structure, "_state"):  # A subclass may set it before the constructor does.
-            structure._state = replace(structure._state, **{self._name: value})
+            structure._state = structure._state.changed(**{self._name: value})
 
 
 class PartNames:

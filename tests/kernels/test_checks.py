@@ -77,7 +77,7 @@ def test_a_kernel_prints_without_what_it_never_uses():
         value.sqrt()
         memory[i + Lanes(b, 0, 3)] = value * 2.0
     assert str(b.finish()).splitlines() == [
-        "kernel double(memory: float32 scratch, n: int64 integer), 4 lanes:",
+        "kernel double(size: int64 integer, memory: float32 scratch, n: int64 integer), 4 lanes:",
         "  for i1 from 0 to (n - 1) by 4:",
         "    # twice",
         "    %1 = memory[i1 + lane for 0..3]",

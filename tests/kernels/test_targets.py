@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from semiparse.kernels import BOOL, F32, F64, I32, I64, Builder, elementary, larger, smaller, where
-from semiparse.kernels.native import Function
+from semiparse.kernels.native import Call, Function
 from tests.kernels.running import both_ways, compiled
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
@@ -118,7 +118,7 @@ def test_a_stopped_call_does_no_task():
     b = Builder("mark")
     b.array("out", I64, 1)[b.task] = 1
     found = np.zeros(3, I64)
-    call = Function(b.finish()).bind({"out": found})
+    call = Call(Function(b.finish()), {"out": found})
     call.run(0, 1)
     call.stop()
     call.run(1, 3)

@@ -24,14 +24,14 @@ from semiparse.backends.compiled.walk import agenda_size
 from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
 from semiparse.deduction.schedule import Program
 from semiparse.kernels import F32, F64, I64, DType, Kernel, threads
-from semiparse.kernels.native import Function
+from semiparse.kernels.native import Call, Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
 
 # Work is Σ n ** time_degree, times the size of the kernel, which is about 1,000 for max-plus.
 _WORK_PER_THREAD = 10**9  # Less is done before a thread has woken.
-_LONG_WORK = 3 * 10**10  # More keeps the caller's thread free for Ctrl-C.
+_LONG_WORK = 10**11  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
 
 Inputs = Sequence[ByPart]  # For each of an algebra's inputs, (B, N, ...) for each part.
@@ -112,25 +112,24 @@ def _walked(
     arguments: dict[str, Any],
     trees: int,
     dtype: DType,
+    room: int = 0,
 ) -> Parses:
     batch_size, longest = len(problem.lengths), problem.longest
-    arguments.update(trees=trees, batch_size=batch_size, agenda=agenda_size(program, longest))
-    room = longest  # Usually a tree has at most one entry of a part for each word.
-    while True:
-        if trees > 1 or room > longest:
-            require_bytes(
-                trees * batch_size * (len(program.parts) * room + 1) * 8, problem.max_bytes, longest, trees
-            )
-        scores, needed = np.empty((trees, batch_size), dtype), np.empty(batch_size, I64)
-        arguments.update(scores=scores, needed=needed, room=room)
-        entries = {}
-        for name in program.parts:
-            entries[name] = absent(trees * batch_size, room)
-            arguments[f"entries:{name}"] = entries[name]
-        _run(function, program, problem, arguments, walks=trees)
-        if (most := max(needed.tolist(), default=0)) <= room:
-            return Parses(torch.from_numpy(scores), entries)
-        room = most
+    if room or trees > 1:
+        numbers = trees * batch_size * (len(program.parts) * (room or longest) + 1)
+        require_bytes(numbers * I64.itemsize, problem.max_bytes, longest, trees)
+    room = room or longest  # Usually a tree has at most one entry of a part for each word.
+    scores, needed, entries = np.empty((trees, batch_size), dtype), np.empty(batch_size, I64), {}
+    for name in program.parts:
+        arguments[f"entries:{name}"] = entries[name] = absent(trees * batch_size, room)
+    agenda = agenda_size(program, longest)
+    arguments.update(
+        scores=scores, needed=needed, room=room, trees=trees, batch_size=batch_size, agenda=agenda
+    )
+    _run(function, program, problem, arguments, trees)
+    if batch_size and (most := max(needed.tolist())) > room:
+        return _walked(function, program, problem, arguments, trees, dtype, most)
+    return Parses(torch.from_numpy(scores), entries)
 
 
 def _run(
@@ -140,17 +139,21 @@ def _run(
     arguments.update(lengths=lengths, size=problem.like.shape[1], chart=chart_size(program, longest))
     scratch_bytes = function.scratch_bytes(arguments)
     require_bytes(scratch_bytes, problem.max_bytes, longest)
-
-    def work(n: Any) -> Any:
-        return function.size * (n**program.time_degree + walks * 20 * n**2)
-
-    most_threads = min(torch.get_num_threads(), len(lengths), problem.max_bytes // scratch_bytes)
-    if len(lengths) * work(longest) < (2 * _WORK_PER_THREAD if most_threads > 1 else _LONG_WORK):
-        function.bind(arguments).run(0, len(lengths))
+    most_work = len(lengths) * _work(function, program, longest, walks)
+    if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
+        Call(function, arguments).run(0, len(lengths))
         return
-    done = work(lengths.astype(F64)).cumsum()
-    calls = [
-        function.bind(arguments) for _ in range(int(min(most_threads, max(done[-1] // _WORK_PER_THREAD, 1))))
-    ]
+    done = _work(function, program, lengths.astype(F64), walks).cumsum()
+    limits = (
+        torch.get_num_threads(),
+        len(lengths),
+        problem.max_bytes // scratch_bytes,
+        done[-1] // _WORK_PER_THREAD,
+    )
+    calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]
     cuts = done.searchsorted(np.linspace(0, done[-1], _SHARES_PER_THREAD * len(calls) + 1), side="right")
     threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)
+
+
+def _work(function: Function, program: Program, n: Any, walks: int) -> Any:
+    return function.size * (n**program.time_degree + 20 * walks * n * n)
