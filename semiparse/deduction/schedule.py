@@ -100,6 +100,24 @@ class Program:
         return sorted(self.regions.keys() - hidden, key=lambda item: item.name)
 
     @cached_property
+    def reads_underived(self) -> bool:
+        """Whether an entry may be read that no step has written, so that the chart must start as zeros."""
+        written: dict[Symbol, list[Zone]] = {item: [] for item in self.regions}
+        for step in self.all_steps:
+            cells, earlier = step.zone.project(step.conclusion.indices), written[step.conclusion.symbol]
+            if step.accumulates and not cells.lies_in(earlier):
+                return True
+            earlier.append(cells)
+        reads = [
+            (atom, step.zone) for step in self.all_steps for atom in step.premises if atom.symbol in written
+        ]
+        goal = Zone.of([], [])
+        assert goal is not None
+        return not all(
+            zone.project(atom.indices).lies_in(written[atom.symbol]) for atom, zone in [(GOAL, goal), *reads]
+        )
+
+    @cached_property
     def time_degree(self) -> int:
         """The d of O(n^d) time."""
         return max(degree(step.zone) for step in self.all_steps)

@@ -62,6 +62,17 @@ class Zone:
     def meets(self, other: Zone) -> bool:
         return self.restricted(other.constraints_on([Index(name) for name in self.variables])) is not None
 
+    def lies_in(self, union: Sequence[Zone]) -> bool:
+        if not union:
+            return False
+        first, *rest = union
+        beyond = (
+            self.restricted([Inequality(Index(y, int(bound)), Index(x), strict=True)])
+            for (x, y), bound in first.bounds.items()
+            if bound < self.bounds[x, y]
+        )
+        return all(zone is None or zone.lies_in(rest) for zone in beyond)
+
     def is_pinned(self, variable: str) -> bool:
         """Whether it has one value for each length."""
         return any(self.bounds[variable, end] + self.bounds[end, variable] == 0 for end in ENDS)

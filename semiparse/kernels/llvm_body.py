@@ -8,7 +8,7 @@ end. In an array they repeat the access of the nearest lane at work.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from semiparse.kernels.ir import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
@@ -114,7 +114,7 @@ class Body:
             case Op.LOAD:
                 return self.load(node)
             case Op.SELECT:
-                return self.let(f"select {', '.join(map(self.typed, inputs))}")
+                return self.select(*map(self.typed, inputs))
             case Op.CONVERT:
                 return self.let(
                     f"{_conversion(inputs[0].dtype, node.dtype)} {self.typed(inputs[0])} to {kind}"
@@ -167,7 +167,7 @@ class Body:
             value = self.let(f"load {kind}, ptr {address}, align 1")
         else:
             value = "poison"
-            for lane, (_, at) in enumerate(self.lane_addresses(element, address, *lanes)):
+            for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
                 loaded = self.let(f"load {element}, ptr {at}, align 1")
                 value = self.let(f"insertelement {kind} {value}, {element} {loaded}, i64 {lane}")
         return self.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype == BOOL else value
@@ -179,10 +179,9 @@ class Body:
         )
         if lanes and not _is_run(memory, *lanes):
             # From the top down, the last lane at work overwrites the idle ones that share its address.
-            for lane, (nearest, at) in reversed(
-                list(enumerate(self.lane_addresses(element, address, *lanes)))
-            ):
-                own = self.let(f"extractelement {kind} {value}, i64 {lane if _is(lanes[1], 0) else nearest}")
+            for lane, at in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
+                source = self.call("i64", "smax.i64", f"i64 {lane}", self.typed(lanes[1]))
+                own = self.let(f"extractelement {kind} {value}, i64 {source}")
                 self.add(f"store {element} {own}, ptr {at}, align 1")
             return
         if lanes:
@@ -208,7 +207,7 @@ class Body:
             increase(kind, address, value)
             return
         element = _stored(amount.dtype)
-        for lane, (_, at) in enumerate(self.lane_addresses(element, address, *lanes)):
+        for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
             increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
 
     def address(self, memory: Node, offset: Node) -> str:
@@ -216,17 +215,17 @@ class Body:
             f"getelementptr {_stored(memory.dtype)}, ptr {self.name(memory)}, {self.typed(offset)}"
         )
 
-    def lane_addresses(
-        self, element: str, address: str, stride: Node, first: Node, last: Node
-    ) -> Iterator[tuple[str, str]]:
-        """For each lane, the nearest lane at work and its address."""
+    def lane_addresses(self, element: str, address: str, stride: Node, first: Node, last: Node) -> list[str]:
+        """For each lane, the address of the nearest lane at work."""
+        distance, addresses = self.let(f"mul {self.typed(stride)}, {self.name(first)}"), []
         for lane in range(self.lanes):
-            capped = self.call("i64", "smin.i64", f"i64 {lane}", self.typed(last))
-            nearest = (
-                capped if _is(first, 0) else self.call("i64", "smax.i64", f"i64 {capped}", self.typed(first))
+            addresses.append(address := self.let(f"getelementptr {element}, ptr {address}, i64 {distance}"))
+            reached, more = (
+                self.let(f"icmp {test} {self.typed(end)}, {lane}")
+                for test, end in [("sle", first), ("sgt", last)]
             )
-            distance = self.let(f"mul {self.typed(stride)}, {nearest}")
-            yield nearest, self.let(f"getelementptr {element}, ptr {address}, i64 {distance}")
+            distance = self.select(f"i1 {self.let(f'and i1 {reached}, {more}')}", self.typed(stride), "i64 0")
+        return addresses
 
     def mask(self, first: Node, last: Node) -> str:
         def compared(test: str, end: Node) -> str:
@@ -256,6 +255,9 @@ class Body:
             return self.let(instruction)
         self.add(instruction)
         return ""
+
+    def select(self, condition: str, chosen: str, otherwise: str) -> str:
+        return self.let(f"select {condition}, {chosen}, {otherwise}, !unpredictable !{{}}")  # So no branch.
 
     def splat(self, element: str, scalar: str) -> str:
         kind = f"<{self.lanes} x {element}>"

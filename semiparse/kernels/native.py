@@ -58,7 +58,9 @@ class Call:
             words += given.strides
         scratch = None
         if size := function.scratch_bytes(arguments):
-            scratch = np.empty(size, np.uint8)
+            scratch = np.zeros(
+                size, np.uint8
+            )  # Stray bits may be subnormal, which idle lanes would be slow on.
             words[1] = _address(scratch)
         self._entry, self._words, self._memory = function.entry, array.array("q", words), (arguments, scratch)
 

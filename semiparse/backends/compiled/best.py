@@ -7,7 +7,7 @@ import math
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
 from semiparse.deduction.schedule import Program
-from semiparse.kernels import Builder, DType, Kernel, Value, larger
+from semiparse.kernels import BOOL, Builder, DType, Kernel, Value
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
@@ -23,13 +23,15 @@ def best_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
 
 
 class _Best:
+    """It takes the first way that scores as much as the entry. Max-plus adds them up alike, so one does."""
+
     def __init__(self, b: Builder, dtype: DType) -> None:
-        self._best = b.variable("best", -math.inf, dtype)
+        self._total, self._settled = b.variable("total", 0.0, dtype), b.variable("settled", False, BOOL)
 
     def arrive(self, total: Element) -> None:
-        self._best.value = -math.inf
+        self._total.value, self._settled.value = total[0], False
 
     def takes(self, term: Element) -> Value:
-        best = self._best.value
-        self._best.value = larger(term[0], best)
-        return term[0] > best
+        taken = (term[0] >= self._total.value) & ~self._settled.value
+        self._settled.value |= taken
+        return taken

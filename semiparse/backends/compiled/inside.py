@@ -25,7 +25,7 @@ def total_kernel(program: Program, algebra: Algebra) -> Kernel:
 
 def chart_kernel(program: Program, algebra: Algebra) -> Kernel:
     """It writes each item's region to `item0:name`, `item1:name`, ..., each (B, N, ...)."""
-    inside = Inside("chart", program, algebra)
+    inside = Inside("chart", program, algebra, zeroed=True)
     b = inside.b
     for item in program.items:
         region = program.regions[item]
@@ -43,7 +43,9 @@ class Inside:
     It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, N, ...).
     """
 
-    def __init__(self, name: str, program: Program, algebra: Algebra, charged: bool = False) -> None:
+    def __init__(
+        self, name: str, program: Program, algebra: Algebra, charged: bool = False, zeroed: bool = False
+    ) -> None:
         widest = max(dtype.itemsize for dtype in algebra.dtypes)
         b = self.b = Builder(name, lanes=_VECTOR_BYTES // widest)
         self.program, self.algebra = program, algebra
@@ -58,7 +60,8 @@ class Inside:
             for name, part in program.parts.items()
         }
         self._costs = Costs(b, program, n, self.size, algebra.inputs[0]) if charged else None
-        self.chart.fill(algebra.zero)
+        if zeroed or program.reads_underived:
+            self.chart.fill(algebra.zero)
         for step, cell in self.loops.sweep(program):
             self._derive(step, cell)
 

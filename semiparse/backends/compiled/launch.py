@@ -119,24 +119,26 @@ def _walked(
         numbers = trees * batch_size * (len(program.parts) * (room or longest) + 1)
         require_bytes(numbers * I64.itemsize, problem.max_bytes, longest, trees)
     room = room or longest  # Usually a tree has at most one entry of a part for each word.
-    scores, needed, entries = np.empty((trees, batch_size), dtype), np.empty(batch_size, I64), {}
-    for name in program.parts:
-        arguments[f"entries:{name}"] = entries[name] = absent(trees * batch_size, room)
-    agenda = agenda_size(program, longest)
-    arguments.update(
-        scores=scores, needed=needed, room=room, trees=trees, batch_size=batch_size, agenda=agenda
-    )
+    scores = arguments["scores"] = np.empty((trees, batch_size), dtype)
+    needed = arguments["needed"] = np.empty(batch_size, I64)
+    entries = arguments["entries"] = absent(len(program.parts), trees * batch_size, room)
+    arguments |= {
+        "room": room,
+        "trees": trees,
+        "batch_size": batch_size,
+        "agenda": agenda_size(program, longest),
+    }
     _run(function, program, problem, arguments, trees)
     if batch_size and (most := max(needed.tolist())) > room:
         return _walked(function, program, problem, arguments, trees, dtype, most)
-    return Parses(torch.from_numpy(scores), entries)
+    return Parses(torch.from_numpy(scores), {name: entries[k] for k, name in enumerate(program.parts)})
 
 
 def _run(
     function: Function, program: Program, problem: Problem, arguments: dict[str, Any], walks: int = 0
 ) -> None:
     lengths, longest = problem.lengths, problem.longest
-    arguments.update(lengths=lengths, size=problem.like.shape[1], chart=chart_size(program, longest))
+    arguments |= {"lengths": lengths, "size": problem.like.shape[1], "chart": chart_size(program, longest)}
     scratch_bytes = function.scratch_bytes(arguments)
     require_bytes(scratch_bytes, problem.max_bytes, longest)
     most_work = len(lengths) * _work(function, program, longest, walks)

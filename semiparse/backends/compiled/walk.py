@@ -33,16 +33,14 @@ def _most_axes(program: Program) -> int:
 
 
 class Walk:
-    """It writes flat positions to `entries:name`, (trees × B, room), and the room `needed`, (B)."""
+    """It writes flat positions to `entries`, (parts, trees × B, room), and the room `needed`, (B)."""
 
     def __init__(self, inside: Inside) -> None:
         b, program = inside.b, inside.program
         self._b, self._inside, self._items = b, inside, list(program.regions)
-        self._entries = {
-            part: b.array(f"entries:{name}", I64, rank=2) for name, part in program.parts.items()
-        }
+        self._entries, self._parts = b.array("entries", I64, rank=3), list[Symbol](program.parts.values())
         self._room, self._needed = b.integer("room"), b.array("needed", I64, rank=1)
-        self._filled = {part: b.variable(f"filled_{part.name}", 0) for part in self._entries}
+        self._filled = {part: b.variable(f"filled_{part.name}", 0) for part in self._parts}
         # A stack of entries, each an item's number and then its indices.
         self._agenda, self._top = b.scratch("agenda", I64, size="agenda"), b.variable("top", 0)
         self._record = 1 + _most_axes(program)
@@ -95,7 +93,8 @@ class Walk:
         filled = self._filled[atom.symbol]
         with self._b.when(filled.value < self._room):
             flat = reduce(lambda flat, index: flat * self._inside.size + index, place.indices(atom))
-            self._entries[atom.symbol][tree * self._batch_size + self._b.task, filled.value] = flat
+            row = tree * self._batch_size + self._b.task
+            self._entries[self._parts.index(atom.symbol), row, filled.value] = flat
         filled.value += 1
 
     def _push(self, item: Symbol, indices: Sequence[Operand]) -> None:
