@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 
 from semiparse.backends.compiled import AutoSolver, CompiledSolver
@@ -9,7 +10,11 @@ from semiparse.backends.problem import Solver
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.deduction.schedule import Program
 
-SOLVERS = {"auto": AutoSolver, "compiled": CompiledSolver, "torch": TorchSolver}
+SOLVERS: dict[str, Callable[[Program], Solver]] = {
+    "auto": AutoSolver,
+    "compiled": CompiledSolver,
+    "torch": TorchSolver,
+}
 
 
 @cache

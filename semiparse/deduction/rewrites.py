@@ -53,7 +53,8 @@ def with_shared_sums(program: Program) -> Program:
         if step.inner and all(isinstance(atom.symbol, Item) and step.excess(atom) < 0 for atom in step.inner):
             alone = _sum_alone(step)
             alike[alone.conclusion.indices, alone.conclusion.span, alone.premises][step] = alone
-    regions, sums, replacements = dict(program.regions), [], {}
+    regions, sums = dict(program.regions), []
+    replacements: dict[Step, Step] = {}
     for group in (group for group in alike.values() if len(group) > 1):
         first, *others = group.values()
         zone = reduce(Zone.hull, (each.zone for each in others), first.zone)

@@ -26,8 +26,8 @@ class Scaled(Algebra):
 
     dtype: DType
 
-    zero = (-math.inf, 0.0)
-    one = (0.0, 1.0)
+    zero = tuple[float, ...]((-math.inf, 0.0))
+    one = tuple[float, ...]((0.0, 1.0))
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -39,7 +39,7 @@ class Scaled(Algebra):
 
     @property
     def results(self) -> tuple[DType, ...]:
-        return (F64,)
+        return (F64,) * len(self.flows)
 
     @property
     def flows(self) -> tuple[DType, ...]:
@@ -112,6 +112,10 @@ class ScaledDual(Scaled):
 
     def times(self, a: Element, b: Element) -> Element:
         return *super().times(a, b), a[1].multiply_add(b[2], a[2] * b[1])
+
+    def lower(self, a: Element) -> Element:
+        """log Z, and the mean of the direction's sum over a tree."""
+        return *super().lower(a), (a[2] / a[1]).to(F64)
 
     def ratio(self, flow: Flow, total: Element) -> Element:
         exponent, mantissa = super().ratio(flow, total)

@@ -79,7 +79,7 @@ class Codec(ABC):
         possible = trees.valid & (fullest.scores[0].numpy(force=True) >= sizes)
         derived = possible & same_trees(fullest.entries, entries)
         # Another derivation may use the same entries, but each as often as the tree does.
-        for tree in np.flatnonzero(possible & ~derived):
+        for tree in np.flatnonzero(possible & ~derived).tolist():
             derived[tree] = derives(state.program, int(lengths[tree]), self._multiset(entries, tree))
         return derived
 

@@ -55,6 +55,21 @@ def test_pytorch_reads_no_value_back_and_stays_on_the_device(structure):
     assert all(value.is_meta for value in (dist.max, dist.kmax(2), dist.arc_marginals, dist.entropy))
 
 
+@pytest.mark.parametrize("query", ["entropy", "kl", "expected_cost"])
+def test_kernels_take_the_gradient_of_the_marginals(query):
+    scores = {name: part.requires_grad_() for name, part in random_scores(HeadSplitEisner2O, 2, 40).items()}
+    dist = HeadSplitEisner2O(scores)
+    other = HeadSplitEisner2O({name: 2 * part for name, part in scores.items()})
+    value = {
+        "entropy": lambda: dist.entropy,
+        "kl": lambda: dist.kl(other),
+        "expected_cost": lambda: dist.expected_cost(dist.argmax),
+    }[query]()
+    with Operations() as operations:
+        value.sum().backward()
+    assert operations.count < work_for_marginals(2, 39).count / 20
+
+
 def start(cache):
     environment = os.environ | {"SEMIPARSE_CACHE": str(cache)}
     return subprocess.Popen(

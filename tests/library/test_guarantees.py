@@ -69,6 +69,7 @@ def test_each_query_can_be_differentiated_in_turn(backend):
 def test_third_derivatives(backend):
     arc = torch.randn(2, 5, 5, dtype=torch.float64, requires_grad=True)
     assert gradgradcheck(lambda arc: Eisner(arc, [4, 3], backend=backend).marginals.arc, arc, fast_mode=True)
+    assert gradgradcheck(lambda arc: Eisner(arc, [4, 3], backend=backend).entropy, arc, fast_mode=True)
 
 
 @on_both_back_ends
@@ -169,6 +170,19 @@ def test_scores_and_structures_can_be_pickled():
     dist = dist.condition(dist.argmax)
     assert_close(pickle.loads(pickle.dumps(dist)).max, dist.max)
     assert_close(pickle.loads(pickle.dumps(dist.marginals)).arc, dist.marginals.arc)
+
+
+def test_settings_can_be_changed_and_a_subclass_keeps_its_attributes():
+    class Named(Eisner):
+        def __init__(self, arc, name):
+            super().__init__(arc)
+            self.name = name
+
+    dist = Named(torch.zeros(1, 5, 5), "mine")
+    assert dist.count == 30
+    dist.multiroot = True
+    changed = dist.condition(torch.full((1, 5), UNKNOWN))
+    assert (dist.count, changed.count, changed.multiroot, changed.name) == (55, 55, True, "mine")
 
 
 def test_importing_the_library_is_light():

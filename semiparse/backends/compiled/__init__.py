@@ -7,8 +7,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from semiparse.backends.compiled import launch
-from semiparse.backends.compiled.any_semiring import AnySemiring
+from semiparse.backends.compiled import any_semiring, launch
 from semiparse.backends.compiled.inside_outside import InsideOutside
 from semiparse.backends.compiled.layout import chart_size
 from semiparse.backends.problem import ByPart, Parses, Problem
@@ -60,6 +59,9 @@ class CompiledSolver:
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         return self._sums.marginals(problem.with_costs_added())
 
+    def entropy(self, problem: Problem) -> Tensor:
+        return self._sums.entropy(problem.with_costs_added())
+
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         kind = type(semiring)  # A subclass may have changed the algebra.
         if kind is CountingSemiring:
@@ -71,10 +73,10 @@ class CompiledSolver:
             plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
             return semiring.lower(goal.to(plain.like.dtype))
-        return AnySemiring(self.program, problem, semiring).goal(self._fastest)
+        return any_semiring.goal(self.program, self._fastest, problem, semiring)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        return AnySemiring(self.program, problem, semiring).items(self._with_every_item)
+        return any_semiring.items(self.program, self._with_every_item, problem, semiring)
 
 
 class AutoSolver(CompiledSolver):

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from semiparse.backends.compiled import launch
@@ -18,51 +19,64 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.tracing import algebra_of
 
 
-class AnySemiring:
+def goal(program: Program, rewritten: Program, problem: Problem, semiring: Semiring) -> Tensor:
     """Raises `NoKernel` if the semiring has none."""
+    if type(semiring).lift is Semiring.lift and not problem.needs_gradient:
+        parts = problem.with_costs_added().scores  # What no tree can use never reaches the goal.
+    else:
+        parts = _lifted(program, problem, semiring)
+    values = _Values(program, problem, semiring, parts)
 
-    def __init__(self, program: Program, problem: Problem, semiring: Semiring) -> None:
-        numbers = sum(part.numel() for part in problem.scores.values()) * int(np.size(semiring.zero))
-        require_bytes(numbers * problem.like.element_size(), problem.max_bytes, problem.longest)
+    def fast(*parts: Tensor) -> list[Tensor]:
+        totals = launch.totals(rewritten, problem, values.algebra, values.by_component(parts))
+        if not values.components:
+            return totals
+        return [torch.stack(totals, dim=1).unflatten(1, values.components).clone()]
+
+    def slow(*parts: Tensor) -> list[Tensor]:
+        return [values.in_pytorch(parts, crop=True).goal()]
+
+    return semiring.lower(*with_gradient_of(slow, fast, list(parts.values())))
+
+
+def items(program: Program, rewritten: Program, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+    """Raises `NoKernel` if the semiring has none."""
+    parts = _lifted(program, problem, semiring)
+    values = _Values(program, problem, semiring, parts)
+
+    def fast(*parts: Tensor) -> list[Tensor]:
+        return launch.charts(
+            rewritten, problem, values.algebra, values.by_component(parts), values.components
+        )
+
+    def slow(*parts: Tensor) -> list[Tensor]:
+        return list(values.in_pytorch(parts, crop=False).items().values())
+
+    tables = with_gradient_of(slow, fast, list(parts.values()))
+    return {item.name: semiring.lower(table) for item, table in zip(program.items, tables, strict=True)}
+
+
+def _lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
+    numbers = sum(part.numel() for part in problem.scores.values()) * int(np.size(semiring.zero))
+    require_bytes(numbers * problem.like.element_size(), problem.max_bytes, problem.longest)
+    return lifted(program, problem, semiring)
+
+
+class _Values:
+    """The two ways to parse with lifted parts."""
+
+    def __init__(self, program: Program, problem: Problem, semiring: Semiring, parts: ByPart) -> None:
+        self.algebra = algebra_of(semiring, problem.scores, parts)
+        self.components = tuple(next(iter(parts.values())).shape[problem.like.ndim :])
         self._program, self._problem = program, problem
-        self._semiring = copy.copy(semiring)  # It may be changed before the backward pass.
-        self._parts = lifted(program, problem, semiring)
-        self._algebra = algebra_of(semiring, problem.scores, self._parts)
-        self._components = next(iter(self._parts.values())).shape[problem.like.ndim :]
+        self._semiring = copy.copy(semiring)  # Its parameters may be changed before the backward pass.
 
-    def goal(self, rewritten: Program) -> Tensor:
-        def fast(*parts: Tensor) -> list[Tensor]:
-            totals = launch.totals(rewritten, self._problem, self._algebra, self._by_component(parts))
-            return [totals.T.reshape(totals.shape[1], *self._components).clone()]
+    def by_component(self, parts: Sequence[Tensor]) -> list[ByPart]:
+        named = dict(zip(self._program.parts, parts, strict=True))
+        if not self.components:
+            return [named]
+        return [{name: part[..., *at] for name, part in named.items()} for at in np.ndindex(self.components)]
 
-        (goal,) = with_gradient_of(
-            lambda *parts: [self._chart(parts).goal()], fast, list(self._parts.values())
-        )
-        return self._semiring.lower(goal)
-
-    def items(self, rewritten: Program) -> dict[str, Tensor]:
-        def fast(*parts: Tensor) -> list[Tensor]:
-            return launch.charts(
-                rewritten, self._problem, self._algebra, self._by_component(parts), self._components
-            )
-
-        def slow(*parts: Tensor) -> list[Tensor]:
-            return list(self._chart(parts, crop=False).items().values())
-
-        tables = with_gradient_of(slow, fast, list(self._parts.values()))
-        return {
-            item.name: self._semiring.lower(table)
-            for item, table in zip(self._program.items, tables, strict=True)
-        }
-
-    def _chart(self, parts: Sequence[Tensor], crop: bool = True) -> Chart:
-        return Chart(
-            self._program, self._problem, self._semiring, crop, dict(zip(self._parts, parts, strict=True))
-        )
-
-    def _by_component(self, parts: Sequence[Tensor]) -> list[ByPart]:
-        named = dict(zip(self._parts, parts, strict=True))
-        return [
-            {name: part[..., *index] for name, part in named.items()}
-            for index in np.ndindex(self._components)
-        ]
+    def in_pytorch(self, parts: Sequence[Tensor], crop: bool) -> Chart:
+        named = dict(zip(self._program.parts, parts, strict=True))
+        return Chart(self._program, self._problem, self._semiring, crop, named)

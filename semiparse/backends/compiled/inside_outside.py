@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,18 @@ class InsideOutside:
         value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
         return value, dict(zip(problem.scores, parts, strict=True))
 
+    def entropy(self, problem: Problem) -> Tensor:
+        """log Z less the mean score: one pass over dual numbers, with the scores as their own direction."""
+        algebra, inputs = ScaledDual(launch.dtype_of(problem)), [problem.scores, _finite(problem.scores)]
+        if problem.needs_gradient:
+            (log_partition, mean), slopes = launch.gradients(self.program, problem, algebra, inputs)
+        else:
+            (log_partition, mean), slopes = launch.totals(self.program, problem, algebra, inputs), {}
+        if not _in_range(log_partition):
+            return self.pytorch.entropy(problem)
+        value = (log_partition - mean).masked_fill_(log_partition == -math.inf, 0)
+        return _Entropy.apply(self, problem, value, slopes, *problem.scores.values()) if slopes else value
+
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
         seeds = torch.randint(2**62, (len(problem.lengths),), generator=generator, device="cpu")
         for wide in _widening(problem):
@@ -50,7 +63,9 @@ class InsideOutside:
     def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """`marginals`, where they need no gradient."""
         for wide in _widening(problem):
-            value, parts = launch.gradients(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
+            (value,), parts = launch.gradients(
+                self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores]
+            )
             if _in_range(value):
                 break
         else:
@@ -73,7 +88,9 @@ class InsideOutside:
         def fast(*both: Tensor) -> Sequence[Tensor]:
             for wide in _widening(problem):
                 inputs = [wide.scores, _like(wide.like, named(directions))]
-                value, parts = launch.gradients(self.program, wide, ScaledDual(launch.dtype_of(wide)), inputs)
+                (value, _), parts = launch.gradients(
+                    self.program, wide, ScaledDual(launch.dtype_of(wide)), inputs
+                )
                 if _in_range(value):
                     return list(_like(problem.like, parts).values())
             return slow(*both)
@@ -89,6 +106,15 @@ def _widening(problem: Problem) -> Iterator[Problem]:
 
 def _in_range(log_partition: Tensor) -> bool:
     return OUT_OF_RANGE not in log_partition.tolist()
+
+
+def _finite(scores: ByPart) -> ByPart:
+    """What is changed has no probability, and could overflow as a direction."""
+    return {name: part.nan_to_num(0, 0, 0).clamp(min=-(2.0**60)) for name, part in scores.items()}
+
+
+def _scaled_by_sentence(factors: Tensor, parts: Iterable[Tensor]) -> list[Tensor]:
+    return [factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part for part in parts]
 
 
 def _like(like: Tensor, parts: ByPart) -> ByPart:
@@ -119,8 +145,28 @@ class _Marginals(torch.autograd.Function):
             ]
             gradients = ctx.sums.curvature(problem, directions)
         if of_value is not None:
-            slopes = (of_value.to(part).view(-1, *[1] * (part.ndim - 1)) * part for part in marginals)
+            slopes = _scaled_by_sentence(of_value, marginals)
             gradients = [
                 slope if g is None else g + slope for g, slope in zip(gradients, slopes, strict=True)
             ]
         return None, None, *gradients
+
+
+class _Entropy(torch.autograd.Function):
+    """An entropy that is already known, and so are the slopes of the marginals along the scores."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, sums: InsideOutside, problem: Problem, value: Tensor, slopes: ByPart, *scores: Tensor
+    ) -> Tensor:
+        ctx.sums, ctx.problem = sums, problem.with_scores({})
+        ctx.save_for_backward(*scores, *slopes.values())
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
+        names, saved = ctx.sums.program.parts, ctx.saved_tensors
+        scores, slopes = dict(zip(names, saved, strict=False)), saved[len(names) :]
+        if torch.is_grad_enabled():  # They will be differentiated in turn.
+            slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
+        return None, None, None, None, *_scaled_by_sentence(-incoming[0], slopes)

@@ -30,7 +30,7 @@ from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
 
 # Work is Σ n ** time_degree, times the size of the kernel, which is about 1,000 for max-plus.
-_WORK_PER_THREAD = 10**9  # Less is done before a thread has woken.
+_WORK_PER_THREAD = 2 * 10**9  # Less is done before a thread has woken.
 _LONG_WORK = 10**11  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
 
@@ -41,12 +41,11 @@ def dtype_of(problem: Problem) -> DType:
     return F64 if problem.like.dtype == torch.float64 else F32
 
 
-def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> Tensor:
-    """(results, B)"""
-    results = np.empty((len(algebra.results), len(problem.lengths)), algebra.results[0])
-    outputs = {f"total{number}": row for number, row in enumerate(results)}
+def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
+    """(B) for each of the algebra's results."""
+    results, outputs = _room_for_totals(problem, algebra)
     _run(_function(total_kernel, program, algebra), program, problem, _named(inputs) | outputs)
-    return torch.from_numpy(results)
+    return results
 
 
 def charts(
@@ -66,14 +65,16 @@ def charts(
     return [torch.from_numpy(table) for table in tables]
 
 
-def gradients(program: Program, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[Tensor, ByPart]:
-    """log Z, and the flow to each part."""
-    total = np.empty(len(problem.lengths), F64)
+def gradients(
+    program: Program, problem: Problem, algebra: Scaled, inputs: Inputs
+) -> tuple[list[Tensor], ByPart]:
+    """The totals, and the flow to each part."""
+    results, outputs = _room_for_totals(problem, algebra)
     # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
     flows = {name: np.empty(part.shape, algebra.dtype) for name, part in problem.scores.items()}
-    outputs = {"total0": total} | {f"gradient:{name}": flow for name, flow in flows.items()}
+    outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
     _run(_function(gradient_kernel, program, algebra), program, problem, _named(inputs) | outputs)
-    return torch.from_numpy(total), {name: torch.from_numpy(flow) for name, flow in flows.items()}
+    return results, {name: torch.from_numpy(flow) for name, flow in flows.items()}
 
 
 def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
@@ -103,6 +104,11 @@ def _named(inputs: Inputs) -> dict[str, Any]:
         for number, parts in enumerate(inputs)
         for name, part in parts.items()
     }
+
+
+def _room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
+    outputs = {f"total{k}": np.empty(len(problem.lengths), dtype) for k, dtype in enumerate(algebra.results)}
+    return [torch.from_numpy(each) for each in outputs.values()], outputs
 
 
 def _walked(
@@ -158,4 +164,4 @@ def _run(
 
 
 def _work(function: Function, program: Program, n: Any, walks: int) -> Any:
-    return function.size * (n**program.time_degree + 20 * walks * n * n)
+    return function.size * (n**program.time_degree + 5 * walks * n * n)

@@ -24,8 +24,8 @@ def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
     inside = Inside("ranked", program, algebra, charged)
     b, walk, (best,) = inside.b, Walk(inside), algebra.lower(inside.chart.goal)
     scores, last = b.array("scores", algebra.dtype, rank=2), b.integer("trees") - 1
-    with b.loop("tree", 0, last) as tree:
-        scores[tree, b.task] = best - where(tree == 0, b.constant(0.0, algebra.dtype), math.inf)
+    with b.loop("rank", 0, last) as rank:  # Until a tree is found, there is none.
+        scores[rank, b.task] = best.where(rank == 0, best - math.inf)
     found, offers, chooser = _Found(b), Heap(b, "offers", size="trees"), _Forking(b)
     parent, tree = b.variable("parent", 0), b.variable("tree", 0)
     going = b.variable("going", abs(best) < math.inf)

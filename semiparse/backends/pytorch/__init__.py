@@ -14,6 +14,7 @@ from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
 from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.backends.pytorch.ranked import ranked_trees
 from semiparse.backends.pytorch.trace import Best, Drawn, trace
+from semiparse.backends.surprise import surprise
 from semiparse.deduction.schedule import Program
 from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
@@ -52,6 +53,8 @@ class TorchSolver:
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
         problem, batch_size = problem.with_costs_added(), len(problem.lengths)
+        numbers = count * batch_size * problem.longest * len(problem.scores)
+        require_bytes(8 * numbers, problem.max_bytes, problem.longest, trees=count)
         size = self.chart_entries(problem.like.shape[1] - 1, batch_size or 1) * problem.like.element_size()
         at_once, drawn = max(1, min(SAMPLING_BYTES, problem.max_bytes) // size), []
         for done in range(0, count, at_once):
@@ -83,6 +86,11 @@ class TorchSolver:
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         return gradient(problem, self.log_partition)
+
+    def entropy(self, problem: Problem) -> Tensor:
+        problem = problem.with_costs_added()
+        log_partition, marginals = self.marginals(problem)
+        return surprise(log_partition, marginals, log_partition, problem)
 
 
 def _too_coarse(log_partition: Tensor) -> bool:

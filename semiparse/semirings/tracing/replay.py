@@ -60,7 +60,8 @@ class _Player:
         arguments, options = each_of(Slot | Literal, self.find, [call.arguments, call.options])
         slots = call.results if isinstance(call.results, list) else [call.results]
         results = self._results(call.operation, arguments, options, slots)
-        for slot, result in zip(slots, results if isinstance(results, list) else [results], strict=True):
+        # A formula may give more than is wanted, as `max` over every axis has no use for positions.
+        for slot, result in zip(slots, results if isinstance(results, list) else [results], strict=False):
             if isinstance(slot, Slot):
                 self.slots[slot.number] = result
 
@@ -108,13 +109,12 @@ class _Player:
         if name in formulas.ARITHMETIC and _accepts(formulas.ARITHMETIC[name], arguments, options):
             formula = partial(formulas.ARITHMETIC[name], **options)
             return self._mapped(formula, [self._cast(x, slot.dtype) for x in arguments], slot.dtype)
-        if name in formulas.REDUCTIONS and settings:
+        axes = settings[0] if settings else None
+        if name in formulas.REDUCTIONS:
             reduced = formulas.REDUCTIONS[name]
-            return self._along(
-                self._cast(source, slot.dtype), settings[0], lambda row: [[reduced(row)]], slot
-            )[0]
-        if name in formulas.ALONG_AN_AXIS and settings:
-            return self._along(source, settings[0], formulas.ALONG_AN_AXIS[name], slot)
+            return self._along(self._cast(source, slot.dtype), axes, lambda row: [[reduced(row)]], slot)
+        if name in formulas.ALONG_AN_AXIS:
+            return self._along(source, axes, formulas.ALONG_AN_AXIS[name], slot)
         if name in ("topk", "sort"):
             count, axis, descending = (_topk if name == "topk" else _sort)(*settings, **options)
             self._spend(source.numbers.numel() * slot.shape[axis])
@@ -156,10 +156,8 @@ class _Player:
         axes = sorted(axis % numbers.ndim for axis in axes or range(numbers.ndim))
         rows = numbers.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
         self._spend(rows.numel())
-        results = []
-        for number, result in enumerate(
-            zip(*(formula(self.values_of(row)) for row in rows.flatten(0, -2)), strict=True)
-        ):
+        results, by_row = [], [formula(self.values_of(row)) for row in rows.reshape(-1, rows.shape[-1])]
+        for number, result in enumerate(zip(*by_row, strict=True)):
             dtype = torch.int64 if number else slot.dtype  # A second result holds positions.
             joined = self.tensor((value for row in result for value in row), (*rows.shape[:-1], -1), dtype)
             results.append(_Symbolic(joined.numbers.movedim(-1, axes[0]).reshape(slot.shape), dtype))

@@ -45,8 +45,8 @@ class Tape(NamedTuple):
     result: Slot | Literal
 
 
-def record(function: Callable[..., Tensor], *inputs: Tensor) -> Tape:
-    recorder = _Recorder(wants_gradients=torch.is_grad_enabled())
+def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_gradients: bool) -> Tape:
+    recorder = _Recorder(wants_gradients)
     slots = [recorder.remember(each) for each in inputs]
     with recorder:
         result = function(*inputs)

@@ -114,17 +114,14 @@ def _traced(semiring: Semiring, dtype: torch.dtype, components: torch.Size) -> T
     if math.prod(components) > MOST_FORMULAS:
         raise NoKernel(f"its values have more than {MOST_FORMULAS} components")
     shape, wants_gradients = (1, 1, *components), torch.is_grad_enabled()  # One cell of one sentence.
-    with torch.inference_mode(False), torch.set_grad_enabled(wants_gradients):
-        zero, one = (torch.tensor(each, dtype=dtype).expand(shape) for each in (semiring.zero, semiring.one))
-        tapes = (
-            record(semiring.times, one.clone(), one.clone()),
-            record(semiring.sum, torch.stack([one, one])),
-        )
+    with torch.inference_mode(False):
+        a, b, pair = (torch.ones(each, dtype=dtype) for each in (shape, shape, (2, *shape)))
+        tapes = record(semiring.times, [a, b], wants_gradients), record(semiring.sum, [pair], wants_gradients)
     for tape in tapes:
         if (tape.result.shape, tape.result.dtype) != (shape, dtype):
             raise NoKernel(f"from values of {dtype} {shape} it makes {tape.result.dtype} {tape.result.shape}")
-    zeros, ones = tuple(zero.flatten().tolist()), tuple(one.flatten().tolist())
-    return Traced(repr((zeros, ones, tapes)), dtype, zeros, ones, *tapes)
+    zero, one = (tuple(np.full(components, each).ravel().tolist()) for each in (semiring.zero, semiring.one))
+    return Traced(repr((zero, one, tapes)), dtype, zero, one, *tapes)
 
 
 def _probes(semiring: Semiring, part: str, scores: Tensor, terms: int) -> Tensor:

@@ -1,0 +1,165 @@
+"""Any semiring gets a kernel that agrees with PyTorch, or is told why not."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from semiparse import Eisner, EisnerSatta, semirings
+from semiparse.kernels import Builder
+from semiparse.semirings.tracing.replay import dtype_in_kernels, play
+from semiparse.semirings.tracing.tape import record
+from tests.kernels.running import interpreted
+from tests.library.oracle import random_scores
+from tests.library.users_semirings import TRACEABLE, MinPlus, PlainLog, Viterbi
+
+LENGTHS = [10, 3, 1, 7]
+BUILT_IN = [
+    semirings.MaxSemiring(),
+    semirings.LossAugmentedMaxSemiring({"arc": torch.eye(11).roll(1, 1).expand(4, -1, -1)}, 0.5),
+    semirings.LogSemiring(0.7),
+    semirings.RealSemiring(),
+    semirings.CountingSemiring(),
+    semirings.BooleanSemiring(),
+    semirings.KBestSemiring(4),
+    semirings.ExpectationSemiring({"arc": torch.arange(11.0)}),
+    semirings.EntropySemiring(),
+]
+
+
+def both(structure=Eisner, dtype=torch.float32):
+    scores = random_scores(structure, len(LENGTHS), 11, dtype)
+    scores["arc"][:, 2, 3] = -math.inf
+    scores["arc"][1, 4:] = math.nan  # In padding.
+    return [structure(scores, LENGTHS, backend=backend) for backend in ("compiled", "torch")]
+
+
+@pytest.mark.parametrize(
+    "semiring", BUILT_IN + [each() for each in TRACEABLE], ids=lambda x: type(x).__name__
+)
+@pytest.mark.parametrize(("structure", "dtype"), [(Eisner, torch.float32), (EisnerSatta, torch.float64)])
+def test_a_kernel_agrees_with_pytorch(semiring, structure, dtype):
+    if isinstance(semiring, semirings.ExpectationSemiring):
+        semiring.values = {name: each.expand(4, 11, 11) for name, each in semiring.values.items()}
+    kernel, pytorch = ((dist.evaluate(semiring), dist.chart(semiring)) for dist in both(structure, dtype))
+    assert_close(kernel, pytorch, **({"rtol": 1e-4, "atol": 1e-4} if dtype == torch.float32 else {}))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_tracing_works_without_autograd_and_draws_no_random_number(mode):
+    dist, state = Eisner(torch.zeros(1, 5, 5), backend="compiled"), torch.get_rng_state()
+    with mode():
+        assert dist.evaluate(PlainLog(3.0)).item() == pytest.approx(3 * math.log(30))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_changed_semiring_never_finds_a_stale_kernel(monkeypatch):
+    (kernel, pytorch), semiring = both(), PlainLog()
+    for temperature in (1.0, 2.0, torch.tensor(3.0)):
+        semiring.temperature = temperature
+        assert_close(kernel.evaluate(semiring), pytorch.evaluate(semirings.LogSemiring(temperature)))
+    semiring.temperature.fill_(4)
+    assert_close(kernel.evaluate(semiring), pytorch.evaluate(semirings.LogSemiring(4)))
+    monkeypatch.setattr(PlainLog, "sum", lambda self, values: values.amax(0))
+    assert_close(kernel.evaluate(semiring), pytorch.max)
+
+
+def test_the_gradient_is_that_of_the_semiring_as_it_was():
+    arc, semiring = torch.randn(2, 6, 6, requires_grad=True), PlainLog()
+    value = Eisner(arc, backend="compiled").evaluate(semiring)
+    semiring.temperature = 5.0
+    assert_close(torch.autograd.grad(value.sum(), arc)[0], Eisner(arc).marginals.arc)
+
+
+def test_a_chart_has_a_gradient():
+    arc = torch.randn(2, 6, 6, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(
+        lambda arc: Eisner(arc, [5, 3], backend="compiled").chart(semirings.RealSemiring)["done_r"],
+        arc,
+        fast_mode=True,
+    )
+
+
+def with_sum(function, parent=PlainLog):
+    return type("Odd", (parent,), {"sum": lambda self, values: function(values)})()
+
+
+TEMPERATURE = torch.ones((), requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("semiring", "reason"),
+    [
+        (with_sum(lambda v: v.mean(0), Viterbi), "not its sum of two"),
+        (with_sum(lambda v: v.topk(min(3, len(v)), dim=0).values.logsumexp(0)), "not its sum of two"),
+        (with_sum(lambda v: (v.softmax(0) * v).nan_to_num().sum(0), Viterbi), "not its sum of two"),
+        (with_sum(lambda v: torch.from_numpy(v.numpy().max(0))), "not its sum of two"),
+        (with_sum(lambda v: v.amax(0) + 0 * torch.rand(())), "random numbers"),
+        (with_sum(lambda v: v[0] if v.sum() > 1e9 else v.amax(0)), "branches on one"),
+        (with_sum(lambda v: v.cummax(0).values[-1]), "no formula for cummax"),
+        (with_sum(lambda v: v.half().amax(0).float()), "computes in torch.float16"),
+        (with_sum(lambda v: v.amax(0) + torch.zeros(4)), r"it makes torch.float32 \(1, 4\)"),
+        (with_sum(lambda v: v.amax(0) + TEMPERATURE), "needs a gradient"),
+    ],
+)
+def test_a_semiring_without_a_kernel_runs_in_pytorch_or_says_why(semiring, reason):
+    kernel, pytorch = both()
+    auto = Eisner(pytorch.scores, LENGTHS)
+    for query in ("evaluate", "chart"):
+        with pytest.raises(ValueError, match=f"no compiled kernel for Odd, because .*{reason}"):
+            getattr(kernel, query)(semiring)
+        assert_close(getattr(auto, query)(semiring), getattr(pytorch, query)(semiring))
+
+
+def test_values_with_very_many_components_run_in_pytorch():
+    kernel, pytorch = both()
+    with pytest.raises(ValueError, match="more than 1000 operations"):
+        kernel.chart(semirings.KBestSemiring(40))
+    assert_close(kernel.evaluate(semirings.KBestSemiring(40)), pytorch.kmax(40).T)
+
+
+def test_an_empty_batch():
+    dist = Eisner(torch.zeros(0, 4, 4))
+    assert dist.evaluate(MinPlus).shape == (0,)
+    assert dist.chart(semirings.KBestSemiring(2))["link_l"].shape == (0, 4, 4, 2)
+
+
+SPECIAL = torch.tensor(
+    [0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e-9, math.inf, -math.inf, math.nan], dtype=torch.float64
+)
+FORMULAS = [
+    *(torch.add, torch.sub, torch.mul, torch.div, torch.maximum, torch.minimum, torch.logaddexp, torch.xlogy),
+    *(torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge),
+    *(torch.logical_and, torch.logical_or, torch.logical_xor),
+    lambda x, y: torch.stack([x.neg(), x.abs(), x.floor(), x.ceil(), x.sqrt(), x.reciprocal(), x.relu()]),
+    lambda x, y: torch.stack([x.exp(), x.exp2(), x.log(), x.log2(), x.log1p(), x.sigmoid(), 2 - x]),
+    lambda x, y: torch.stack(
+        [x**2, x**-3, x**0, x.abs() ** 1.5, 2**x, x.nan_to_num(), x.nan_to_num(1, 2, 3)]
+    ),
+    lambda x, y: torch.stack(
+        [x.isnan(), x.isinf(), x.isposinf(), x.isneginf(), x.isfinite(), ~(x > 0) ^ (y > 0)]
+    ),
+    lambda x, y: torch.stack([x.clamp(-1, 2), x.clamp(max=0), x.masked_fill(y > 0, 3), x.add(y, alpha=2)]),
+    lambda x, y: torch.cat([x.nan_to_num(0, 9, -9).long() % 4, (x > 0) + (y > 0), x.logical_not()]),
+    lambda x, y: torch.cat([each(torch.stack([x, y]), 0) for each in (torch.prod, torch.amin, torch.all)]),
+    lambda x, y: torch.cat([x, y, x]).sort(stable=True).indices,
+    lambda x, y: torch.cat([x, y, x * 0]).topk(2, largest=False).values,
+    lambda x, y: torch.stack(torch.cat([x, y]).min(0)),
+    lambda x, y: torch.cat([x, y]).clamp(-9, 9).log_softmax(0).flip(0).roll(1),
+    lambda x, y: torch.nn.functional.pad(torch.cat([x, y])[[1, 1, 0]], (1, 0), value=5.0),
+]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_each_formula_is_pytorchs_even_on_special_values(formula):
+    pairs = torch.cartesian_prod(SPECIAL, SPECIAL)
+    expected = torch.stack([formula(*pair[:, None]).flatten() for pair in pairs])
+    b, dtype = Builder("formula"), dtype_in_kernels(expected.dtype)
+    given, results = b.array("given", pairs.numpy().dtype, 2), b.array("results", dtype, 2)
+    tape = record(formula, list(pairs[0, :, None].clone()), wants_gradients=False)
+    for column, value in enumerate(play(tape, [given[b.task, 0]], [given[b.task, 1]])):
+        results[b.task, column] = value
+    found = expected.numpy().astype(dtype) + 1
+    interpreted(b.finish(), len(pairs), given=pairs.numpy(), results=found)
+    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=0)
