@@ -1,4 +1,4 @@
-"""semiparse against SuPar and torch-struct, side by side. Prints Markdown tables."""
+"""semiparse and its peers, side by side. Prints Markdown tables."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from contenders import STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
+from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
 from measure import interleaved, peak_megabytes, print_table, rounded
 
 import semiparse
@@ -22,7 +22,11 @@ EWT_LENGTHS = [1, 2, 2, 3, 4, 5, 6, 7, 8, 8, 9, 10, 11, 12, 13, 14]
 EWT_LENGTHS += [14, 15, 16, 17, 18, 19, 21, 22, 23, 25, 26, 29, 31, 35, 40, 52]
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "scaling.svg"
 FIRST_CALLS = """
-import time, torch, semiparse
+import time
+start = time.perf_counter()
+import torch
+print(time.perf_counter() - start)
+import semiparse
 names = semiparse.HeadSplitEisner2O.part_names
 scores = {name: torch.zeros(1, 9, 9, 9) if name == "sib" else torch.zeros(1, 9, 9) for name in names}
 for query in ("argmax", "marginals"):
@@ -30,6 +34,10 @@ for query in ("argmax", "marginals"):
     getattr(semiparse.HeadSplitEisner2O(scores), query)
     print(time.perf_counter() - start)
 """
+
+
+def ratio(peer: float, own: float) -> str:
+    return f"{rounded(peer / own)}× ({rounded(own * 1e3)})"
 
 
 def against_peers(batch: Batch, threads: int, rounds: int) -> None:
@@ -47,11 +55,7 @@ def against_peers(batch: Batch, threads: int, rounds: int) -> None:
 
     def cell(structure: type, query: str, backend: str) -> str:
         own = seconds[query].get((structure, backend))
-        return (
-            f"{rounded(peer_of(structure, seconds[query]) / own)}× ({rounded(own * 1e3)})"
-            if own
-            else "not run"
-        )
+        return ratio(peer_of(structure, seconds[query]), own) if own else "not run"
 
     rows = [[f"`{each.__name__}`", *(cell(each, *column) for column in columns)] for each in STRUCTURES]
     rows += [
@@ -78,6 +82,32 @@ def other_batches() -> None:
     ]:
         batch.check_agreement()
         against_peers(batch, 1, rounds)
+
+
+def native_code() -> None:
+    torch.set_num_threads(1)
+    rows = []
+    for batch in (Batch.full(32, 40), Batch.full(16, 100), Batch.full(1, 25)):
+        if peers := batch.native_peers():
+            seconds = interleaved(peers | {"ours": batch.ours(semiparse.Eisner, "argmax")}, rounds=11)
+            rows.append(
+                [batch.name, ratio(seconds[LTP], seconds["ours"]), f"({rounded(seconds[LTP] * 1e3)})"]
+            )
+    print_table("`Eisner.argmax` against native code, 1 thread", ["times as fast (ms)", "ours", LTP], rows)
+
+
+def other_semirings() -> None:
+    torch.set_num_threads(1)
+    batch = Batch.full(32, 40)
+    min_plus = {backend: batch.min_plus(backend) for backend in ("compiled", "torch")}
+    torch.testing.assert_close(*(call() for call in min_plus.values()))
+    seconds = interleaved(batch.entropy_gradients() | min_plus, rounds=11)
+    entropy = ratio(peer_of(semiparse.Eisner, seconds), seconds[semiparse.Eisner])
+    rows = [
+        ["`entropy` and its backward pass, against the faster peer", entropy],
+        ["a user's min-plus, against the PyTorch back end", ratio(seconds["torch"], seconds["compiled"])],
+    ]
+    print_table("`Eisner` at 32×40, 1 thread", ["", "times as fast (ms)"], rows)
 
 
 def margin_and_threads() -> None:
@@ -172,7 +202,9 @@ def first_calls() -> None:
     best = zip(("empty cache", "second process"), torch.tensor(turns).amin(dim=0).tolist(), strict=True)
     rows = [[name, *(f"{each:.2f}" for each in seconds)] for name, seconds in best]
     print_table(
-        "Seconds for the first calls of `HeadSplitEisner2O`", ["", "`argmax`", "then `marginals`"], rows
+        "Seconds for the first calls of `HeadSplitEisner2O`",
+        ["", "`import torch`", "`argmax`", "then `marginals`"],
+        rows,
     )
 
 
@@ -186,7 +218,16 @@ def warm_up() -> None:
 if __name__ == "__main__":
     sections = {
         each.__name__: each
-        for each in (memory, headline, other_batches, margin_and_threads, scaling, first_calls)
+        for each in (
+            memory,
+            headline,
+            other_batches,
+            native_code,
+            other_semirings,
+            margin_and_threads,
+            scaling,
+            first_calls,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))

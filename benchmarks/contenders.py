@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -28,8 +30,21 @@ STRUCTURES = [
 RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3}
 SUPAR, SUPAR_2O, TORCH_STRUCT = "SuPar", "SuPar 2O", "torch-struct"
 SUPAR_SIBLINGS = "SuPar 2O, siblings too"  # Its own `marginals` are those of arcs alone.
+LTP = "LTP, in Rust"  # Optional. It has `argmax` alone.
 
 Call = Callable[[], Any]
+
+
+class MinPlus(semiparse.semirings.Semiring):
+    """A user's semiring: the cost of the cheapest tree."""
+
+    zero, one = math.inf, 0.0
+
+    def times(self, a, b):
+        return a + b
+
+    def sum(self, values):
+        return values.amin(dim=0)
 
 
 @dataclass
@@ -75,6 +90,33 @@ class Batch:
             TORCH_STRUCT: lambda: getattr(TorchStructCRF(potentials, lengths, multiroot=False), query),
         }
 
+    def native_peers(self) -> dict[str, Call]:
+        """LTP takes [b, d, h] as a flat list, made beforehand, and counts the root among the words."""
+        if not find_spec("ltp_extension"):
+            return {}
+        from ltp_extension.algorithms import eisner
+
+        flat, sizes = self.scores["arc"].mT.flatten().tolist(), [n + 1 for n in self.lengths]
+        return {LTP: lambda: eisner(flat, sizes, True)}
+
+    def entropy_gradients(self) -> dict[Any, Call]:
+        lengths = torch.tensor(self.lengths)
+        arc, transposed, potentials = (
+            layout(self.scores["arc"]).contiguous().clone().requires_grad_()
+            for layout in (lambda arc: arc, lambda arc: arc.mT, interop.arcs_to_torch_struct)
+        )
+        return {
+            semiparse.Eisner: lambda: semiparse.Eisner(arc, lengths).entropy.sum().backward(),
+            SUPAR: lambda: DependencyCRF(transposed, lengths).entropy.sum().backward(),
+            TORCH_STRUCT: lambda: (
+                TorchStructCRF(potentials, lengths, multiroot=False).entropy.sum().backward()
+            ),
+        }
+
+    def min_plus(self, backend: str) -> Call:
+        lengths = torch.tensor(self.lengths)
+        return lambda: semiparse.Eisner(self.scores["arc"], lengths, backend=backend).evaluate(MinPlus)
+
     def check_agreement(self) -> None:
         """Wherever a peer computes what we do, on either back end, the answers must match."""
         trees, marginals = (
@@ -89,6 +131,10 @@ class Batch:
                 interop.arcs_from_torch_struct(marginals[TORCH_STRUCT]),
             ),
         ]
+        for call in self.native_peers().values():
+            assert call() == [
+                heads[1 : n + 1] for heads, n in zip(trees[SUPAR].tolist(), self.lengths, strict=True)
+            ]
         siblings = marginals[SUPAR_SIBLINGS][1].permute(0, 2, 3, 1)
         for backend in ("compiled", "torch"):
             torch.testing.assert_close(

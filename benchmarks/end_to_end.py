@@ -16,12 +16,13 @@ from unittest.mock import patch
 import torch
 from accelerate import Accelerator
 
-from semiparse_models.files import open_output, read_lines
+from semiparse_models.network.building import build_embedder
 from semiparse_models.network.model import Model
 from semiparse_models.parsing import decoding
 from semiparse_models.parsing.streaming import parse_stream
 from semiparse_models.recipes import load_recipe
-from semiparse_models.storage import DEFAULT_MODEL, build_embedder, load_model
+from semiparse_models.storage.files import open_output, read_lines
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
 from semiparse_models.training.checkpoint import State
 from semiparse_models.training.examples import make_examples, make_vocabulary, plan_epoch
 from semiparse_models.training.trainer import Trainer

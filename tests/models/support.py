@@ -9,9 +9,9 @@ import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from semiparse_models.network.building import build_embedder
 from semiparse_models.network.model import Model
 from semiparse_models.recipes import load_recipe
-from semiparse_models.storage import build_embedder
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.treebank.conll import read_conll
 

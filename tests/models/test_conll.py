@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from semiparse_models import InputError
-from semiparse_models.files import open_output
+from semiparse_models.storage.files import open_output
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import DEPREL, HEAD

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from semiparse_models.batching import batches
+from semiparse_models.network.batching import batches
 from semiparse_models.network.layers import BiLSTMLayer, SharedDropout, append_one
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.calibration import calibrate

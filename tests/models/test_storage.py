@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from semiparse_models import InputError, Parser
-from semiparse_models.storage import DEFAULT_MODEL, load_model, save_description, save_weights
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, save_description, save_weights
 from tests.models.support import random_model
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from semiparse_models.storage import load_config, load_model
+from semiparse_models.storage.folder import load_config, load_model
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.examples import plan_epoch
 from semiparse_models.training.loss import Loss

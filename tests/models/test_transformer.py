@@ -11,7 +11,7 @@ from tokenizers import ByteLevelBPETokenizer
 from semiparse_models import InputError, Parser
 from semiparse_models.network.transformer import TransformerEmbedder, windows
 from semiparse_models.recipes.schema import TransformerSettings
-from semiparse_models.storage import load_model
+from semiparse_models.storage.folder import load_model
 from tests.models.support import SMALL_NETWORK, read, toy_treebank, train_arguments
 
 TEXT = [" ".join(sentence.words) + " ( )" for sentence in read(toy_treebank(50))]

@@ -14,10 +14,16 @@ import typer
 from semiparse_models.cli.options import Encoding
 from semiparse_models.console import progress_bar
 from semiparse_models.errors import InputError
-from semiparse_models.files import STANDARD_STREAM, decode_lines, display_name, open_output, read_lines
 from semiparse_models.parsing.decoding import Options
 from semiparse_models.parsing.streaming import MAX_WORDS, parse_stream, with_pauses
-from semiparse_models.storage import DEFAULT_MODEL, load_model
+from semiparse_models.storage.files import (
+    STANDARD_STREAM,
+    decode_lines,
+    display_name,
+    open_output,
+    read_lines,
+)
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
 from semiparse_models.treebank.conll import read_conll
 from semiparse_models.treebank.sentence import Sentence
 from semiparse_models.treebank.text import read_text, read_tokens

@@ -8,7 +8,7 @@ import typer
 from semiparse.drawing import Picture, draw_tree
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.files import STANDARD_STREAM, display_name, open_output, read_lines, replacing
+from semiparse_models.storage.files import STANDARD_STREAM, display_name, open_output, read_lines, replacing
 from semiparse_models.treebank.conll import read_conll
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import BLANK, Sentence

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from semiparse_models.batching import batches
+from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.decoding import Options, Tree, decode
 from semiparse_models.treebank.sentence import BLANK, DEPREL, HEAD, Sentence

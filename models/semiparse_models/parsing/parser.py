@@ -14,7 +14,7 @@ from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import require_tags
 from semiparse_models.parsing.decoding import Options
 from semiparse_models.parsing.streaming import MAX_WORDS, parse_stream
-from semiparse_models.storage import DEFAULT_MODEL, load_model
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
 from semiparse_models.treebank.token_lists import SentenceLike, as_sentence, as_token_list, with_parse
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import read_lines
 from semiparse_models.recipes.schema import Recipe, describe
+from semiparse_models.storage.files import read_lines
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 

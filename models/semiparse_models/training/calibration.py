@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from semiparse_models.batching import batches
+from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model, labelled_arcs
 from semiparse_models.training.examples import Example
 from semiparse_models.training.loss import cross_entropy, label_targets

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from semiparse_models.errors import InputError
-from semiparse_models.tensor_files import load_tensors, save_tensors
+from semiparse_models.storage.tensor_files import load_tensors, save_tensors
 
 CHECKPOINT = "checkpoint.safetensors"
 _VERSION = 1

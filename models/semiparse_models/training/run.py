@@ -10,11 +10,12 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import remove, remove_partials
+from semiparse_models.network.building import build_embedder
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import require_tags
 from semiparse_models.recipes import Recipe
-from semiparse_models.storage import CONFIG, ENCODER, WEIGHTS, build_embedder, load_config, save_description
+from semiparse_models.storage.files import remove, remove_partials
+from semiparse_models.storage.folder import CONFIG, ENCODER, WEIGHTS, load_config, save_description
 from semiparse_models.training.checkpoint import CHECKPOINT, State
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.trainer import METRICS, Trainer

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from semiparse_models.batching import batches
 from semiparse_models.console import progress_bar
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation import evaluate
-from semiparse_models.files import replacing
+from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
-from semiparse_models.storage import load_weights, save_weights
+from semiparse_models.storage.files import replacing
+from semiparse_models.storage.folder import load_weights, save_weights
 from semiparse_models.training.calibration import calibrate
 from semiparse_models.training.checkpoint import CHECKPOINT, State, load_checkpoint, save_checkpoint
 from semiparse_models.training.examples import Example, make_example, plan_epoch

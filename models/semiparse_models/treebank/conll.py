@@ -8,7 +8,7 @@ from conllu.exceptions import ParseException
 from conllu.parser import parse_id_value
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import display_name, read_lines
+from semiparse_models.storage.files import display_name, read_lines
 from semiparse_models.treebank.sentence import COLUMNS, ID, Sentence
 
 

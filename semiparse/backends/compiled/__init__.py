@@ -9,10 +9,10 @@ from torch import Tensor
 
 from semiparse.backends.compiled import any_semiring, launch
 from semiparse.backends.compiled.inside_outside import InsideOutside
-from semiparse.backends.compiled.layout import chart_size
+from semiparse.backends.compiled.layout import chart_size, layout_of
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
-from semiparse.deduction import rewrites
+from semiparse.deduction.rewrites import with_staged_parts
 from semiparse.deduction.schedule import Program
 from semiparse.semirings import (
     CountingSemiring,
@@ -31,10 +31,7 @@ class CompiledSolver:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._pytorch = TorchSolver(program)
-        self._with_every_item = rewrites.with_staged_parts(program)
-        self._fastest = rewrites.with_staged_parts(
-            rewrites.with_shared_sums(rewrites.without_copies(program))
-        )
+        self._with_every_item, self._fastest = with_staged_parts(program), layout_of(program)
         self._sums = InsideOutside(self._fastest, self._pytorch)
 
     def chart_entries(self, longest: int, batch_size: int) -> int:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from semiparse.backends.compiled.loops import Place
 from semiparse.deduction.indices import ORIGIN
 from semiparse.deduction.language import GOAL, Atom, Item, Symbol
+from semiparse.deduction.rewrites import with_shared_sums, with_staged_parts, without_copies
 from semiparse.deduction.schedule import Program
 from semiparse.deduction.zones import Zone
 from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
@@ -21,6 +22,11 @@ from semiparse.semirings.algebra import Element
 
 _VECTOR = 8  # Entries. No kernel has more lanes.
 _FILLED_AT_ONCE = 2**20  # Between two checkpoints.
+
+
+def layout_of(program: Program) -> Program:
+    """The program as kernels run it: with the tables that are worth keeping, and no others."""
+    return with_staged_parts(with_shared_sums(without_copies(program)))
 
 
 class _Table(NamedTuple):

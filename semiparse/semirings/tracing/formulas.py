@@ -94,7 +94,12 @@ def ranked(row: Row, count: int, descending: bool) -> tuple[list[Value], list[Va
 
 
 def _extreme(row: Row, largest: bool) -> tuple[list[Value], list[Value]]:
-    return [reduce(_maximum if largest else _minimum, row)], ranked(row, 1, largest)[1]
+    """The first NaN, if there is one."""
+    best, position = row[0], row[0].builder.constant(0)
+    for number, value in enumerate(row[1:], start=1):
+        wins = (value > best if largest else value < best) | ((value != value) & (best == best))
+        best, position = where(wins, value, best), where(wins, number, position)
+    return [best], [position]
 
 
 # Their operands first take the result's dtype.

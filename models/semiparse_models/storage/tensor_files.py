@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import replacing
+from semiparse_models.storage.files import replacing
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: Mapping[str, Any]) -> None:

@@ -9,38 +9,22 @@ import torch
 from pydantic import ValidationError
 
 from semiparse_models.errors import InputError
-from semiparse_models.files import replacing
-from semiparse_models.network.embedder import Embedder
-from semiparse_models.network.hashed import HashedEmbedder
+from semiparse_models.network.building import build_embedder
 from semiparse_models.network.model import Model
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, Table, describe
-from semiparse_models.tensor_files import load_tensors, save_tensors
+from semiparse_models.storage.files import replacing
+from semiparse_models.storage.tensor_files import load_tensors, save_tensors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, ENCODER = "config.json", "model.safetensors", "encoder"
-DEFAULT_MODEL = Path(__file__).parent / "default_model"
+DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 
 
 class Config(Table):
     format_version: Literal[1]
     recipe: Recipe
     vocabulary: Vocabulary
-
-
-def build_embedder(recipe: Recipe, assets: Path | None = None) -> Embedder:
-    """The recipe's embedder: as training starts from it, or as described by a saved model's assets."""
-    if recipe.hashed:
-        return HashedEmbedder(recipe.hashed)
-    from semiparse_models.network.transformer import TransformerEmbedder  # Importing it takes seconds.
-
-    assert recipe.transformer
-    if assets is None:
-        return TransformerEmbedder.pretrained(recipe.transformer)
-    try:
-        return TransformerEmbedder.from_assets(assets)
-    except Exception as error:  # The tokenizers library raises nothing narrower.
-        raise InputError(f"{assets} is missing or damaged: {error}") from None
 
 
 def save_description(model: Model, folder: Path) -> None:

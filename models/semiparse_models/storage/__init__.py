@@ -1,0 +1,1 @@
+"""What is kept on disk: text files, tensor files and the model folder."""
