@@ -113,6 +113,11 @@ class Kernel:
     parameters: list[Parameter] = field(default_factory=list)
     body: list[Node] = field(default_factory=list)
 
+    @property
+    def size(self) -> int:
+        """In nodes."""
+        return sum(1 for _ in all_nodes(self.body))
+
     def parameters_of(self, kind: Op) -> list[Parameter]:
         return [each for each in self.parameters if each.node.op is kind]
 

@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import Eisner, EisnerSatta, semirings
+from semiparse.backends.compiled import launch
 from semiparse.kernels import Builder
 from semiparse.semirings.tracing.replay import dtype_in_kernels, play
 from semiparse.semirings.tracing.tape import record
@@ -117,6 +118,14 @@ def test_values_with_very_many_components_run_in_pytorch():
     with pytest.raises(ValueError, match="more than 1000 operations"):
         kernel.chart(semirings.KBestSemiring(40))
     assert_close(kernel.evaluate(semirings.KBestSemiring(40)), pytorch.kmax(40).T)
+
+
+def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
+    dist, launched, charts = Eisner(torch.randn(1, 5, 5)), [], launch.charts
+    monkeypatch.setattr(launch, "charts", lambda *given: launched.append(given[-1]) or charts(*given))
+    for k in (4, 8):
+        dist.chart(semirings.KBestSemiring(k))
+    assert launched == [(4,)]
 
 
 def test_an_empty_batch():

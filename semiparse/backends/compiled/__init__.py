@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 
 import torch
@@ -28,6 +29,8 @@ from semiparse.semirings.tracing import NoKernel
 
 
 class CompiledSolver:
+    _most_nodes = math.inf  # Of IR, in a traced semiring's sum and product.
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self._pytorch = TorchSolver(program)
@@ -70,14 +73,16 @@ class CompiledSolver:
             plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
             return semiring.lower(goal.to(plain.like.dtype))
-        return any_semiring.goal(self.program, self._fastest, problem, semiring)
+        return any_semiring.goal(self.program, self._fastest, problem, semiring, self._most_nodes)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        return any_semiring.items(self.program, self._with_every_item, problem, semiring)
+        return any_semiring.items(self.program, self._with_every_item, problem, semiring, self._most_nodes)
 
 
 class AutoSolver(CompiledSolver):
-    """It leaves to PyTorch the semirings that have no kernel."""
+    """It leaves to PyTorch the semirings that have no kernel, or whose kernel takes many seconds to compile."""
+
+    _most_nodes = 1000
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         with suppress(NoKernel):

@@ -19,13 +19,15 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.tracing import algebra_of
 
 
-def goal(program: Program, rewritten: Program, problem: Problem, semiring: Semiring) -> Tensor:
+def goal(
+    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, most_nodes: float
+) -> Tensor:
     """Raises `NoKernel` if the semiring has none."""
     if type(semiring).lift is Semiring.lift and not problem.needs_gradient:
         parts = problem.with_costs_added().scores  # What no tree can use never reaches the goal.
     else:
         parts = _lifted(program, problem, semiring)
-    values = _Values(program, problem, semiring, parts)
+    values = _Values(program, problem, semiring, parts, most_nodes)
 
     def fast(*parts: Tensor) -> list[Tensor]:
         totals = launch.totals(rewritten, problem, values.algebra, values.by_component(parts))
@@ -39,10 +41,12 @@ def goal(program: Program, rewritten: Program, problem: Problem, semiring: Semir
     return semiring.lower(*with_gradient_of(slow, fast, list(parts.values())))
 
 
-def items(program: Program, rewritten: Program, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+def items(
+    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, most_nodes: float
+) -> dict[str, Tensor]:
     """Raises `NoKernel` if the semiring has none."""
     parts = _lifted(program, problem, semiring)
-    values = _Values(program, problem, semiring, parts)
+    values = _Values(program, problem, semiring, parts, most_nodes)
 
     def fast(*parts: Tensor) -> list[Tensor]:
         return launch.charts(
@@ -65,8 +69,10 @@ def _lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
 class _Values:
     """The two ways to parse with lifted parts."""
 
-    def __init__(self, program: Program, problem: Problem, semiring: Semiring, parts: ByPart) -> None:
-        self.algebra = algebra_of(semiring, problem.scores, parts)
+    def __init__(
+        self, program: Program, problem: Problem, semiring: Semiring, parts: ByPart, most_nodes: float
+    ) -> None:
+        self.algebra = algebra_of(semiring, problem.scores, parts, most_nodes)
         self.components = tuple(next(iter(parts.values())).shape[problem.like.ndim :])
         self._program, self._problem = program, problem
         self._semiring = copy.copy(semiring)  # Its parameters may be changed before the backward pass.

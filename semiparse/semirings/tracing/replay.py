@@ -21,7 +21,7 @@ from semiparse.kernels.ir import Op
 from semiparse.semirings.tracing import formulas
 from semiparse.semirings.tracing.tape import Call, Literal, NoKernel, Slot, Tape, each_of
 
-MOST_FORMULAS = 1000  # In one tape. More would take seconds to compile.
+MOST_FORMULAS = 1000  # In one tape. More would take minutes to compile.
 
 _DTYPES = {torch.float32: F32, torch.float64: F64, torch.int32: I32, torch.int64: I64, torch.bool: I32}
 _MOVES = {"cat", "stack", "clone", "flip", "roll", "repeat", "index", "index_select", "index_put", "gather"}

@@ -67,12 +67,15 @@ class _Trial(NamedTuple):
     terms: Tensor
     total: Tensor
     product: Tensor  # Of the last two terms.
+    nodes: int  # Of IR, for one sum and one product.
 
 
 _trials: dict[tuple[Traced, int], _Trial] = {}
 
 
-def algebra_of(semiring: Semiring, parts: Mapping[str, Tensor], lifted: Mapping[str, Tensor]) -> Traced:
+def algebra_of(
+    semiring: Semiring, parts: Mapping[str, Tensor], lifted: Mapping[str, Tensor], most_nodes: float
+) -> Traced:
     """`lifted` is what the semiring makes of the parts' scores.
 
     It is traced at every call, as its code or its parameters may have changed.
@@ -90,7 +93,9 @@ def algebra_of(semiring: Semiring, parts: Mapping[str, Tensor], lifted: Mapping[
         with torch.no_grad():
             if key not in _trials:
                 _trials[key] = _tried(algebra, _probes(semiring, part, scores, terms=key[1]))
-            terms, total, product = _trials[key]
+            terms, total, product, nodes = _trials[key]
+            if nodes > most_nodes:
+                raise NoKernel("it would take long to compile")
             if not _agree(semiring.sum(terms.clone()), total):
                 raise NoKernel("its sum of many terms is not its sum of two, applied pair by pair")
             if not _agree(semiring.times(*terms[-2:].clone()), product):
@@ -155,9 +160,9 @@ def _tried(algebra: Traced, probes: Tensor) -> _Trial:
     for row, result in enumerate([tuple(each.value for each in sums), algebra.times(*factors)]):
         for c, value in enumerate(algebra.lower(result)):
             results[row, lane, c] = value
-    found = np.empty((2, _PROBES, len(components)), dtype)
-    interpret(b.finish(), {"terms": probes.reshape(count, _PROBES, -1).numpy(), "results": found}, range(1))
-    return _Trial(probes, *torch.from_numpy(found).view(2, *probes.shape[1:]))
+    kernel, found = b.finish(), np.empty((2, _PROBES, len(components)), dtype)
+    interpret(kernel, {"terms": probes.reshape(count, _PROBES, -1).numpy(), "results": found}, range(1))
+    return _Trial(probes, *torch.from_numpy(found).view(2, *probes.shape[1:]), kernel.size)
 
 
 def _agree(own: Tensor, kernels: Tensor) -> bool:
