@@ -56,35 +56,38 @@ def with_shared_sums(program: Program) -> Program:
     regions, sums = dict(program.regions), []
     replacements: dict[Step, Step] = {}
     for group in (group for group in alike.values() if len(group) > 1):
-        first, *others = group.values()
-        zone = reduce(Zone.hull, (each.zone for each in others), first.zone)
-        shared = replace(first, name="_and_".join(step.name for step in group), zone=zone)
-        if all(_serves(shared, each, first) for each in group.values()):
-            start, end = (f"axis{first.conclusion.indices.index(index)}" for index in first.conclusion.span)
-            region = zone.project(first.conclusion.indices)
-            if start != end:
-                item = Item(shared.name, " ".join(region.variables), span=f"{start} {end}")
-                regions[item] = region
-                sums.append(replace(shared, conclusion=Atom(item, first.conclusion.indices)))
-                replacements |= {step: _reading_its_sum(step, item) for step in group}
+        zone = reduce(Zone.hull, (alone.zone for alone in group.values()))
+        model, rival = next(iter(group.items()))
+        start, end = map(model.conclusion.indices.index, model.conclusion.span)
+        if start != end and all(_serves(zone, alone, rival) for alone in group.values()):
+            name, region = "_and_".join(step.name for step in group), zone.project(rival.conclusion.indices)
+            item = Item(name, " ".join(region.variables), span=f"axis{start} axis{end}")
+            regions[item] = region
+            renamed = zone.project([Index(x) for x in zone.variables], names=_in_order(model))
+            sums.append(Step(name, Atom(item, model.conclusion.indices), model.inner, renamed))
+            replacements |= {step: _reading_its_sum(step, item) for step in group}
     steps = (*sums, *(replacements.get(step, step) for step in program.steps))
     return replace(program, regions=regions, steps=steps)
 
 
+def _in_order(step: Step) -> list[str]:
+    return list(dict.fromkeys(name for atom in (step.conclusion, *step.inner) for name in atom.variables))
+
+
 def _sum_alone(step: Step) -> Step:
     """Without the outer premises, and with variables named by their order of appearance."""
-    variables = dict.fromkeys(name for atom in (step.conclusion, *step.inner) for name in atom.variables)
+    variables = _in_order(step)
     zone = step.zone.project([Index(name) for name in variables])
     meanings = dict(zip(variables, map(Index, zone.variables), strict=True))
     conclusion, *premises = (atom.substituted(meanings) for atom in (step.conclusion, *step.inner))
     return Step(step.name, conclusion, tuple(premises), zone)
 
 
-def _serves(shared: Step, alone: Step, rival: Step) -> bool:
+def _serves(shared: Zone, alone: Step, rival: Step) -> bool:
     """Whether `shared` has the same terms as `alone` in each of its cells, and `rival` needs some of them."""
     indices = alone.conclusion.indices
     cells = list(alone.zone.project(indices).constraints_on(indices))
-    return shared.zone.restricted(cells) == alone.zone and rival.zone.restricted(cells) is not None
+    return shared.restricted(cells) == alone.zone and rival.zone.restricted(cells) is not None
 
 
 def _reading_its_sum(step: Step, item: Item) -> Step:

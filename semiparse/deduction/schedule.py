@@ -74,7 +74,7 @@ class Step:
         return None if zone is None else replace(self, zone=zone)
 
     def __str__(self) -> str:
-        return str(Rule(self.conclusion, Product(self.premises)))
+        return f"{self.name}: {Rule(self.conclusion, Product(self.premises))}   for {self.zone}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +92,9 @@ class Program:
     @property
     def all_steps(self) -> tuple[Step, ...]:
         return self.first_steps + self.steps + self.goal_steps
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.all_steps))
 
     @cached_property
     def items(self) -> list[Symbol]:

@@ -35,13 +35,21 @@ class Zone:
             bounds[x, y] = min(bounds[x, y], bounds[x, via] + bounds[via, y])
         return None if any(bounds[x, x] < 0 for x in names) else Zone(variables, bounds)
 
+    def __str__(self) -> str:
+        known, ranges = list(ENDS), []
+        for variable in self.variables:
+            lower, upper = (", ".join(map(str, side)) for side in self.limits(variable, known))
+            ranges.append(f"{variable} from {lower} to {upper}")
+            known.append(variable)
+        return "; ".join(ranges)
+
     def gap(self, x: Index, y: Index) -> float:
         """The most that x - y can be."""
         return self.bounds[x.name, y.name] + x.offset - y.offset
 
-    def project(self, indices: Sequence[Index]) -> Zone:
-        """The entries that these indices reach, with one variable for each axis."""
-        axes = {f"axis{number}": index for number, index in enumerate(indices)}
+    def project(self, indices: Sequence[Index], names: Sequence[str] = ()) -> Zone:
+        """The entries that these indices reach, with one variable for each axis: `names`, or axis0, ..."""
+        axes = dict(zip(names or [f"axis{number}" for number in range(len(indices))], indices, strict=True))
         named = {end: Index(end) for end in ENDS} | axes
         return Zone(tuple(axes), {(x, y): self.gap(named[x], named[y]) for x in named for y in named})
 

@@ -2,7 +2,7 @@
 
 from semiparse.kernels.builder import Builder
 from semiparse.kernels.ir import BOOL, F32, F64, I32, I64, DType, Kernel
-from semiparse.kernels.memory import Array, Lanes, Variable
+from semiparse.kernels.memory import Array, Lanes, Variable, Variables
 from semiparse.kernels.values import Operand, Value, larger, smaller, where
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Operand",
     "Value",
     "Variable",
+    "Variables",
     "larger",
     "smaller",
     "where",

@@ -11,7 +11,7 @@ from typing import Any
 from semiparse.kernels.ir import BOOL, CONDITION, I64, INDEX, DType, Kernel, Node, Op, Parameter, Type
 from semiparse.kernels.memory import Array, Lanes, Variable
 from semiparse.kernels.values import Operand, Value, smaller
-from semiparse.kernels.verifier import verify
+from semiparse.kernels.verifier import KernelError, verify
 
 
 class Builder:
@@ -35,7 +35,7 @@ class Builder:
 
     def array(self, name: str, dtype: DType, rank: int) -> Array:
         """The caller gives a NumPy array."""
-        node = self._parameter(Op.ARRAY, name, dtype, strides=rank)
+        node = self._parameter(Op.ARRAY, name, dtype, rank=rank)
         strides = [Node(Op.STRIDE, INDEX, (node,), axis) for axis in range(rank)]
         self._kernel.body[:0] = strides
         return Array(self, node, [Value(self, stride) for stride in strides])
@@ -111,14 +111,16 @@ class Builder:
     def node(self, operand: Operand, kind: Type) -> Node:
         """A number takes this type. A value keeps its dtype, for the verifier to judge."""
         if not isinstance(operand, Value):
+            if kind.dtype.kind == "i" and operand != int(operand):
+                raise KernelError(f"{operand} is not a value of {kind.dtype}")
             return Node(Op.CONSTANT, kind, detail=kind.dtype.type(operand))
         if kind.vector and not operand.node.vector:
             return self.emit(Op.SPLAT, Type(operand.dtype, vector=True), operand.node).node
         return operand.node
 
-    def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, strides: int = 0) -> Node:
+    def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, rank: int = 0) -> Node:
         node = Node(op, Type(dtype), inputs, name)
-        self._kernel.parameters.append(Parameter(name, node, strides))
+        self._kernel.parameters.append(Parameter(name, node, rank))
         return node
 
     @contextmanager

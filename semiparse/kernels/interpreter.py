@@ -17,7 +17,8 @@ _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.MULTIPLY: np.multiply,
-    Op.DIVIDE: lambda a, b: a / b if a.dtype.kind == "f" else a // b,
+    Op.DIVIDE: np.divide,
+    Op.QUOTIENT: np.floor_divide,
     Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
     Op.AND: np.bitwise_and,
     Op.OR: np.bitwise_or,
@@ -123,8 +124,6 @@ class _Task:
                 return inputs[0].view(node.dtype)
             case Op.SPLAT:
                 return np.full(self.lanes, inputs[0])
-            case Op.SUM_LANES:
-                return inputs[0].sum(dtype=node.dtype)
             case Op.GET:
                 return inputs[0]
             case Op.SET:

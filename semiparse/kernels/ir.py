@@ -34,9 +34,7 @@ class Op(StrEnum):
     # The kernel's parameters, each with its name as its detail.
     INTEGER = auto()
     ARRAY = auto()  # The caller's memory, with any strides.
-    SCRATCH = (
-        auto()
-    )  # size, an integer parameter. Flat memory, undefined at first, that a task has to itself.
+    SCRATCH = auto()  # size. Flat memory, undefined at first, that a task has to itself.
 
     CONSTANT = auto()  # [the number]
     TASK = auto()
@@ -46,7 +44,8 @@ class Op(StrEnum):
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
-    DIVIDE = auto()  # Integers must not be negative.
+    DIVIDE = auto()
+    QUOTIENT = auto()  # Of integers that are not negative.
     MULTIPLY_ADD = auto()  # It may round once or twice.
     AND = auto()
     OR = auto()
@@ -62,7 +61,6 @@ class Op(StrEnum):
     CONVERT = auto()  # The same number in another type.
     REINTERPRET = auto()  # The same bits in another type.
     SPLAT = auto()  # A scalar in every lane.
-    SUM_LANES = auto()
 
     VARIABLE = auto()  # [name]
     GET = auto()  # variable
@@ -89,6 +87,7 @@ class Node:
     inputs: tuple[Node, ...] = ()
     detail: Any = None
     body: list[Node] = field(default_factory=list)
+    name: str = ""  # For people.
 
     @property
     def dtype(self) -> DType:
@@ -103,7 +102,7 @@ class Node:
 class Parameter(NamedTuple):
     name: str
     node: Node
-    strides: int = 0  # How many the caller gives.
+    rank: int = 0  # Of an array.
 
 
 @dataclass(eq=False)

@@ -50,7 +50,7 @@ def assembly(kernel: Kernel) -> str:
     for array in kernel.parameters_of(Op.ARRAY):
         words += [
             ("ptr", names[array.node]),
-            *(("i64", f"{names[array.node]}.{axis}") for axis in range(array.strides)),
+            *(("i64", f"{names[array.node]}.{axis}") for axis in range(array.rank)),
         ]
     scratch = [("ptr", names[each.node]) for each in kernel.parameters_of(Op.SCRATCH)]
     typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in words[1:] + scratch)

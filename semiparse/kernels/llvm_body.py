@@ -18,7 +18,7 @@ _INTEGER = {
     Op.ADD: "add",
     Op.SUBTRACT: "sub",
     Op.MULTIPLY: "mul",
-    Op.DIVIDE: "udiv",
+    Op.QUOTIENT: "udiv",
     Op.AND: "and",
     Op.OR: "or",
     Op.XOR: "xor",
@@ -76,10 +76,8 @@ class Body:
                 self.block(node.body)
                 self.add(f"br label %{after}", f"{after}:")
             case Op.CHECKPOINT:
-                going, after = (
-                    self.let(f"icmp eq i64 {self.let('load volatile i64, ptr %words')}, 0"),
-                    self.label(),
-                )
+                stop, after = self.let("load volatile i64, ptr %words"), self.label()
+                going = self.let(f"icmp eq i64 {stop}, 0")
                 self.add(f"br i1 {going}, label %{after}, label %end", f"{after}:")
             case Op.SET:
                 self.add(f"store {self.typed(inputs[1])}, ptr {self.slots[inputs[0]]}")
@@ -92,7 +90,9 @@ class Body:
                 size = self.let(f"mul {self.typed(length)}, {memory.dtype.itemsize}")
                 start = self.address(memory, offset)
                 self.call("void", "memset.p0.i64", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
-            case Op.VARIABLE | Op.BARRIER | Op.NOTE:
+            case Op.NOTE:
+                self.add(f"; {node.detail}")
+            case Op.VARIABLE | Op.BARRIER:
                 pass
             case _:
                 return self.expression(node)
@@ -123,11 +123,6 @@ class Body:
                 return self.let(f"bitcast {self.typed(inputs[0])} to {kind}")
             case Op.SPLAT:
                 return self.splat(_NAMES[node.dtype], self.name(inputs[0]))
-            case Op.SUM_LANES:
-                add, start = ("fadd", [f"{kind} 0.0"]) if node.dtype.kind == "f" else ("add", [])
-                return self.call(
-                    kind, f"vector.reduce.{add}.{self.suffix(inputs[0])}", *start, self.typed(inputs[0])
-                )
             case op if op in _INTRINSICS:
                 return self.call(kind, f"{_INTRINSICS[op]}.{self.suffix(node)}", *map(self.typed, inputs))
         instruction = (_FLOAT if inputs[0].dtype.kind == "f" else _INTEGER)[node.op]
@@ -193,10 +188,8 @@ class Body:
 
     def add_to(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
         def increase(kind: str, at: str, by: str) -> None:
-            add, old = (
-                "fadd" if amount.dtype.kind == "f" else "add",
-                self.let(f"load {kind}, ptr {at}, align 1"),
-            )
+            add = "fadd" if amount.dtype.kind == "f" else "add"
+            old = self.let(f"load {kind}, ptr {at}, align 1")
             self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
 
         address, kind, value = self.address(memory, offset), self.type(amount), self.name(amount)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -93,3 +93,19 @@ class Variable:
     @value.setter
     def value(self, value: Operand) -> None:
         self._builder.emit(Op.SET, None, self.node, self._builder.node(value, self._kind))
+
+
+class Variables:
+    """Several that are read and set together. With `vector`, a scalar initial value fills every lane."""
+
+    def __init__(self, builder: Builder, name: str, initial: Sequence[Value], vector: bool = False) -> None:
+        self._variables = [builder.variable(name, value, vector=vector) for value in initial]
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(each.value for each in self._variables)
+
+    @values.setter
+    def values(self, values: Iterable[Operand]) -> None:
+        for variable, value in zip(self._variables, list(values), strict=True):
+            variable.value = value

@@ -1,4 +1,4 @@
-"""Calling a kernel's machine code with NumPy arrays. A short sentence is parsed faster than this is run."""
+"""Calling a kernel's machine code with NumPy arrays. For small inputs, this is where the time goes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Function:
         self.entry = _SIGNATURE(machine.load(llvm.assembly(kernel), llvm.ENTRY))
         self.size = kernel.size
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
-        self.arrays = [(each.name, each.node.dtype, each.strides) for each in kernel.parameters_of(Op.ARRAY)]
+        self.arrays = [(each.name, each.node.dtype, each.rank) for each in kernel.parameters_of(Op.ARRAY)]
         self._margins, self._entry_bytes = 0, Counter[str]()  # By the integer that counts the entries.
         for each in kernel.parameters_of(Op.SCRATCH):
             self._margins += llvm.scratch_margin(kernel)
@@ -58,9 +58,8 @@ class Call:
             words += given.strides
         scratch = None
         if size := function.scratch_bytes(arguments):
-            scratch = np.zeros(
-                size, np.uint8
-            )  # Stray bits may be subnormal, which idle lanes would be slow on.
+            # Stray bits may be subnormal numbers, on which idle lanes would be slow.
+            scratch = np.zeros(size, np.uint8)
             words[1] = _address(scratch)
         self._entry, self._words, self._memory = function.entry, array.array("q", words), (arguments, scratch)
 

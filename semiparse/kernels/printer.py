@@ -12,6 +12,7 @@ _INFIX = {
     Op.SUBTRACT: "-",
     Op.MULTIPLY: "*",
     Op.DIVIDE: "/",
+    Op.QUOTIENT: "//",
     Op.AND: "&",
     Op.OR: "|",
     Op.XOR: "^",
@@ -63,6 +64,8 @@ class _Printer:
         text = _expression(node, inputs)
         if node.type is None:
             return text
+        if node.name:
+            return f"{self.name(node, node.name)} = {text}"
         # A read stays in its place, as what it reads may change before it is used.
         if node.op in (Op.GET, Op.LOAD) or self.uses[node] > 1 or len(text) > _LONGEST_INLINED:
             return f"{self.name(node, '%')} = {text}"
@@ -71,7 +74,8 @@ class _Printer:
 
     def name(self, node: Node, stem: str) -> str:
         self.names[stem] += 1
-        self.texts[node] = f"{stem}{self.names[stem]}"
+        number = self.names[stem]
+        self.texts[node] = f"%{number}" if stem == "%" else stem if number == 1 else f"{stem}_{number}"
         return self.texts[node]
 
 

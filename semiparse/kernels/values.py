@@ -38,8 +38,8 @@ class Value:
     __add__ = __radd__ = _operator(Op.ADD)
     __mul__ = __rmul__ = _operator(Op.MULTIPLY)
     __sub__, __rsub__ = _operator(Op.SUBTRACT), _operator(Op.SUBTRACT, reflected=True)
-    __truediv__ = __floordiv__ = _operator(Op.DIVIDE)
-    __rtruediv__ = _operator(Op.DIVIDE, reflected=True)
+    __truediv__, __rtruediv__ = _operator(Op.DIVIDE), _operator(Op.DIVIDE, reflected=True)
+    __floordiv__ = _operator(Op.QUOTIENT)
     __and__ = __rand__ = _operator(Op.AND)
     __or__ = __ror__ = _operator(Op.OR)
     __xor__ = _operator(Op.XOR)
@@ -91,8 +91,10 @@ class Value:
     def bits_as(self, dtype: DType) -> Value:
         return _elementwise(Op.REINTERPRET, self, result=dtype)
 
-    def sum_lanes(self) -> Value:
-        return self.builder.emit(Op.SUM_LANES, Type(self.dtype), self.node)
+    def named(self, name: str) -> Value:
+        """For the printer. The first name stays."""
+        self.node.name = self.node.name or name
+        return self
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:

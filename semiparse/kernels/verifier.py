@@ -8,10 +8,10 @@ from semiparse.kernels.ir import BOOL, CONDITION, INDEX, Kernel, Node, Op, Type
 
 # For operations whose inputs and result have one type: the NumPy kinds that it may be.
 _KINDS = {
-    **dict.fromkeys([Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE], "if"),
-    **dict.fromkeys([Op.MULTIPLY_ADD, Op.FLOOR, Op.SQRT], "f"),
+    **dict.fromkeys([Op.ADD, Op.SUBTRACT, Op.MULTIPLY], "if"),
+    **dict.fromkeys([Op.DIVIDE, Op.MULTIPLY_ADD, Op.FLOOR, Op.SQRT], "f"),
     **dict.fromkeys([Op.AND, Op.OR, Op.XOR], "bi"),
-    **dict.fromkeys([Op.SHIFT_LEFT, Op.SHIFT_RIGHT], "i"),
+    **dict.fromkeys([Op.QUOTIENT, Op.SHIFT_LEFT, Op.SHIFT_RIGHT], "i"),
 }
 
 
@@ -47,8 +47,6 @@ def _well_typed(node: Node) -> bool:
             return types == [Type(BOOL, node.vector), node.type, node.type]
         case Op.REINTERPRET:
             return node.inputs[0].dtype.itemsize == node.dtype.itemsize
-        case Op.SUM_LANES:
-            return node.inputs[0].vector and node.dtype != BOOL
         case Op.SET:
             return len(set(types)) == 1
         case Op.LOAD:
@@ -59,7 +57,7 @@ def _well_typed(node: Node) -> bool:
         case Op.CLEAR:
             return set(types[1:]) == {INDEX}
         case Op.LOOP:
-            return set(types) == {INDEX}
+            return set(types) == {INDEX} and node.inputs[2].op is Op.CONSTANT
         case Op.WHILE | Op.WHEN:
             return types == [CONDITION]
     return True

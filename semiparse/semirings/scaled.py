@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,17 @@ from semiparse.semirings.algebra import Algebra, Element
 OUT_OF_RANGE = math.inf
 
 Flow = tuple[Value, ...]  # The probability that a tree uses an entry, with a component for each mantissa.
+
+
+class _Limits(NamedTuple):
+    exponent: float  # Up to this, exponents are added exactly.
+    # A mask such as -1e9 is raised to this. Its trees still count for nothing, or put the goal out of range.
+    lowest_score: float
+    highest_score: float  # It would take thousands of these to cancel such a mask.
+    # Exponents so vast that they reach the goal: of a score that is too high, and of NaN and +inf.
+    too_high_mark: float
+    nan_from: float  # Between the two, however many marks are added up.
+    nan_mark: float
 
 
 @dataclass(frozen=True)
@@ -46,19 +58,19 @@ class Scaled(Algebra):
         return self.dtypes[1:]
 
     @property
-    def _exact_exponents(self) -> float:
-        return 2.0 ** (np.finfo(self.dtype).nmant - 1)
+    def _limits(self) -> _Limits:
+        exact, most = 2.0 ** (np.finfo(self.dtype).nmant - 1), float(np.finfo(self.dtype).max)
+        return _Limits(exact, -2 * exact, exact / 4096, most**0.7, most**0.8, most**0.9)
 
     def lift(self, inputs: Element) -> Element:
-        # A mask such as -1e9 is raised: its trees still count for nothing, or put the goal out of range.
-        # A huge positive score could cancel a mask, and so gets an exponent that is sure to do the latter.
-        score, lowest, highest = inputs[0], -2 * self._exact_exponents, self._exact_exponents / 4096
-        mantissa, exponent = elementary.split_exp(smaller(larger(score, lowest), highest))
-        alarm = where(score < math.inf, score.builder.constant(self._vast(0.7), self.dtype), self._vast(0.9))
-        return where(score < highest, where(score > -math.inf, exponent, score), alarm), mantissa
-
-    def _vast(self, share_of_range: float) -> float:
-        return float(np.finfo(self.dtype).max) ** share_of_range
+        score, limits = inputs[0], self._limits
+        bounded = smaller(larger(score, limits.lowest_score), limits.highest_score)
+        mantissa, exponent = elementary.split_exp(bounded)
+        exponent = exponent.where(score > -math.inf, -math.inf)
+        mark = score.builder.constant(limits.too_high_mark, self.dtype).where(
+            score < math.inf, limits.nan_mark
+        )
+        return exponent.where(score < limits.highest_score, mark), mantissa
 
     def times(self, a: Element, b: Element) -> Element:
         return a[0] + b[0], a[1] * b[1]
@@ -75,15 +87,15 @@ class Scaled(Algebra):
 
     def lower(self, a: Element) -> Element:
         exponent, mantissa = (each.to(F64) for each in a[:2])
-        in_doubt = (abs(exponent) > self._exact_exponents) & (exponent > -math.inf)
+        in_doubt = (abs(exponent) > self._limits.exponent) & (exponent > -math.inf)
         value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
-        return (value.where(exponent < self._vast(0.8), math.nan),)
+        return (value.where(exponent < self._limits.nan_from, math.nan),)
 
     # The outside pass: a term's share of a cell's flow is flow × term / total.
 
     def certainty(self, total: Element) -> Flow:
         """The goal's flow: 1, or 0 if there is no tree, or NaN."""
-        flow = (total[0] > -math.inf).to(self.dtype).where(total[0] < self._vast(0.8), math.nan)
+        flow = (total[0] > -math.inf).to(self.dtype).where(total[0] < self._limits.nan_from, math.nan)
         return flow, *(each * 0.0 for each in total[2:])
 
     def ratio(self, flow: Flow, total: Element) -> Element:

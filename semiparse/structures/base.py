@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends import SOLVERS
 from semiparse.backends.gradients import gradient
 from semiparse.backends.problem import Hamming, Problem
 from semiparse.deduction import Rule
@@ -25,10 +24,10 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
 from semiparse.semirings.max_plus import Cost, cost_by_part
 from semiparse.structures import information, inputs
+from semiparse.structures.attributes import PartNames, Setting, lazy
 from semiparse.structures.codec import Codec, GivenTrees
 from semiparse.structures.indicators import Indicators
-from semiparse.structures.lazy import lazy
-from semiparse.structures.state import CPU, PartNames, Setting, State
+from semiparse.structures.state import CPU, State
 
 
 class Structure:
@@ -48,7 +47,7 @@ class Structure:
     part_names = PartNames()
     """The names of the parts that the class scores."""
 
-    multiroot, backend, max_bytes = Setting(), Setting(), Setting()
+    multiroot, backend, max_bytes = Setting(bool), Setting(inputs.checked_backend), Setting()
 
     _exhaustive: ClassVar[bool] = False
 
@@ -65,8 +64,7 @@ class Structure:
         *,
         max_bytes: int = 8 * 2**30,
     ) -> None:
-        if backend not in SOLVERS:
-            raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
+        inputs.checked_backend(backend)
         owner, multiroot = type(self), bool(multiroot)
         given = inputs.checked_scores(owner.__name__, program_of(owner, multiroot).parts, scores)
         batch = inputs.batch_of(given, lengths)

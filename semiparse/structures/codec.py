@@ -23,7 +23,7 @@ class GivenTrees(NamedTuple):
     """Trees from the user, with their sample and batch axes flattened."""
 
     shape: tuple[int, ...]  # (*samples, B)
-    entries: Entries  # None where not valid.
+    entries: Entries  # All -1 where not valid.
     valid: Flags  # The rules derive it.
     blank: Flags  # It is the marker for "no tree".
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from semiparse.arrays import Array
 from semiparse.deduction.reading import parts_of, rules_of
+from semiparse.structures.attributes import lazy
 from semiparse.structures.base import Structure
 from semiparse.structures.heads import Heads
-from semiparse.structures.lazy import lazy
 from semiparse.structures.state import KnownHeads, State
 from semiparse.trees import UNKNOWN
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from semiparse.arrays import Array
+from semiparse.backends import SOLVERS
 from semiparse.deduction import Part
 from semiparse.structures.state import Batch
 
@@ -79,6 +80,12 @@ def batch_of(scores: Mapping[str, Tensor], given: Tensor | Sequence[int] | None)
             f"1..{size - 1} when N is {size}, as position 0 is the root"
         )
     return Batch(lengths, longest, size, dtype, like.device)
+
+
+def checked_backend(backend: str) -> str:
+    if backend not in SOLVERS:
+        raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
+    return backend
 
 
 def integers(given: Any, name: str) -> Array:

@@ -10,7 +10,6 @@ import torch
 from semiparse.arrays import Array
 from semiparse.backends import solver_for
 from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require_bytes
-from semiparse.deduction.reading import parts_of
 from semiparse.deduction.schedule import Program, program_of
 from semiparse.trees import UNKNOWN
 
@@ -76,24 +75,3 @@ class State(NamedTuple):
         for mask in self.masks:
             scores = mask.apply_to(scores)
         return Problem(scores, lengths, longest, self.max_bytes, self.costs)
-
-
-class Setting:
-    """A field of the state, as an attribute of the structure."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, structure: Any, owner: type) -> Any:
-        return getattr(structure._state, self._name)
-
-    def __set__(self, structure: Any, value: Any) -> None:
-        if hasattr(structure, "_state"):  # A subclass may set it before the constructor does.
-            structure._state = structure._state.changed(**{self._name: value})
-
-
-class PartNames:
-    """They can be read from a class, too."""
-
-    def __get__(self, structure: object, owner: type) -> tuple[str, ...]:
-        return tuple(parts_of(owner))

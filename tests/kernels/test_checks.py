@@ -54,6 +54,17 @@ def test_types_must_agree():
         b.finish()
 
 
+@pytest.mark.parametrize("formula", [lambda i, x: i * 0.5, lambda i, x: x // 2.0, lambda i, x: i / 2])
+def test_integers_and_floats_do_not_pass_for_each_other(formula):
+    def build():
+        b = Builder("mixed")
+        formula(b.task, b.task.to(F32))
+        b.finish()
+
+    with pytest.raises(KernelError):
+        build()
+
+
 def test_a_value_cannot_leave_its_block():
     b = Builder("leak")
     with b.loop("i", 0, 3) as i:
@@ -78,8 +89,8 @@ def test_a_kernel_prints_without_what_it_never_uses():
         memory[i + Lanes(b, 0, 3)] = value * 2.0
     assert str(b.finish()).splitlines() == [
         "kernel double(size: int64 integer, memory: float32 scratch, n: int64 integer), 4 lanes:",
-        "  for i1 from 0 to (n - 1) by 4:",
+        "  for i from 0 to (n - 1) by 4:",
         "    # twice",
-        "    %1 = memory[i1 + lane for 0..3]",
-        "    memory[i1 + lane for 0..3] = (%1 * 2.0)",
+        "    %1 = memory[i + lane for 0..3]",
+        "    memory[i + lane for 0..3] = (%1 * 2.0)",
     ]

@@ -64,16 +64,14 @@ def test_exp_and_log_over_the_whole_range(run, dtype):
 
 
 @both_ways
-def test_a_diagonal_of_a_strided_array_and_a_sum_across_lanes(run):
-    b = Builder("trace")
-    matrices, traces, n = b.array("matrices", F64, 3), b.array("traces", F64, 1), b.integer("n")
-    total = b.variable("total", 0.0, F64, vector=True)
-    with b.lane_loop("i", 0, n - 1) as (i, lane):
-        total.value += where(lane.at_work(), matrices[b.task, i + lane, i + lane], 0.0)
-    traces[b.task] = total.value.sum_lanes()
-    given, found = np.arange(3 * 22 * 11.0).reshape(3, 22, 11)[::-1, ::2], np.zeros(3)
-    run(b.finish(), 3, matrices=given, traces=found, n=11)
-    assert found.tolist() == given.trace(axis1=1, axis2=2).tolist()
+def test_diagonals_of_a_strided_array(run):
+    b = Builder("diagonals")
+    matrices, diagonals = b.array("matrices", F64, 3), b.array("diagonals", F64, 2)
+    with b.lane_loop("i", 0, b.integer("n") - 1) as (i, lane):
+        diagonals.add_to((b.task, i + lane), matrices[b.task, i + lane, i + lane])
+    given, found = np.arange(3 * 22 * 11.0).reshape(3, 22, 11)[::-1, ::2], np.ones((3, 11))
+    run(b.finish(), 3, matrices=given, diagonals=found, n=11)
+    assert found.tolist() == (given.diagonal(axis1=1, axis2=2) + 1).tolist()
 
 
 @both_ways

@@ -128,6 +128,17 @@ def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
     assert launched == [(4,)]
 
 
+def test_auto_stops_compiling_a_semiring_that_keeps_changing(monkeypatch):
+    class Annealed(PlainLog):
+        pass
+
+    dist, launched, totals = Eisner(torch.zeros(1, 5, 5)), [], launch.totals
+    monkeypatch.setattr(launch, "totals", lambda *given: launched.append(given) or totals(*given))
+    for temperature in range(1, 12):
+        assert dist.evaluate(Annealed(temperature)).item() == pytest.approx(temperature * math.log(30))
+    assert len(launched) == 8
+
+
 def test_an_empty_batch():
     dist = Eisner(torch.zeros(0, 4, 4))
     assert dist.evaluate(MinPlus).shape == (0,)

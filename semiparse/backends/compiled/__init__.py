@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
 
 import torch
@@ -29,7 +28,7 @@ from semiparse.semirings.tracing import NoKernel
 
 
 class CompiledSolver:
-    _most_nodes = math.inf  # Of IR, in a traced semiring's sum and product.
+    _patient = True  # It compiles a traced semiring however long that takes.
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -73,16 +72,16 @@ class CompiledSolver:
             plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
             return semiring.lower(goal.to(plain.like.dtype))
-        return any_semiring.goal(self.program, self._fastest, problem, semiring, self._most_nodes)
+        return any_semiring.goal(self.program, self._fastest, problem, semiring, self._patient)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        return any_semiring.items(self.program, self._with_every_item, problem, semiring, self._most_nodes)
+        return any_semiring.items(self.program, self._with_every_item, problem, semiring, self._patient)
 
 
 class AutoSolver(CompiledSolver):
-    """It leaves to PyTorch the semirings that have no kernel, or whose kernel takes many seconds to compile."""
+    """It leaves to PyTorch the semirings that have no kernel, or would take long to compile."""
 
-    _most_nodes = 1000
+    _patient = False
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         with suppress(NoKernel):

@@ -19,15 +19,13 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.tracing import algebra_of
 
 
-def goal(
-    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, most_nodes: float
-) -> Tensor:
+def goal(program: Program, rewritten: Program, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
     """Raises `NoKernel` if the semiring has none."""
     if type(semiring).lift is Semiring.lift and not problem.needs_gradient:
         parts = problem.with_costs_added().scores  # What no tree can use never reaches the goal.
     else:
         parts = _lifted(program, problem, semiring)
-    values = _Values(program, problem, semiring, parts, most_nodes)
+    values = _Values(program, problem, semiring, parts, patient)
 
     def fast(*parts: Tensor) -> list[Tensor]:
         totals = launch.totals(rewritten, problem, values.algebra, values.by_component(parts))
@@ -42,11 +40,11 @@ def goal(
 
 
 def items(
-    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, most_nodes: float
+    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, patient: bool
 ) -> dict[str, Tensor]:
     """Raises `NoKernel` if the semiring has none."""
     parts = _lifted(program, problem, semiring)
-    values = _Values(program, problem, semiring, parts, most_nodes)
+    values = _Values(program, problem, semiring, parts, patient)
 
     def fast(*parts: Tensor) -> list[Tensor]:
         return launch.charts(
@@ -70,9 +68,9 @@ class _Values:
     """The two ways to parse with lifted parts."""
 
     def __init__(
-        self, program: Program, problem: Problem, semiring: Semiring, parts: ByPart, most_nodes: float
+        self, program: Program, problem: Problem, semiring: Semiring, parts: ByPart, patient: bool
     ) -> None:
-        self.algebra = algebra_of(semiring, problem.scores, parts, most_nodes)
+        self.algebra = algebra_of(semiring, problem.scores, parts, patient)
         self.components = tuple(next(iter(parts.values())).shape[problem.like.ndim :])
         self._program, self._problem = program, problem
         self._semiring = copy.copy(semiring)  # Its parameters may be changed before the backward pass.

@@ -15,7 +15,8 @@ from semiparse.semirings.max_plus import MaxPlus
 def best_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
     """It writes the score to `scores`, (1, B), and the tree's entries if that is finite."""
     inside = Inside("best", program, algebra, charged)
-    b, walk, (best,) = inside.b, Walk(inside), algebra.lower(inside.chart.goal)
+    b, walk = inside.b, Walk(inside)
+    (best,) = algebra.lower(inside.chart.goal)
     b.array("scores", algebra.dtype, rank=2)[0, b.task] = best
     with b.when(abs(best) < math.inf):
         walk.follow(_Best(b, algebra.dtype), tree=0)

@@ -7,7 +7,7 @@ import math
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
 from semiparse.deduction.schedule import Program
-from semiparse.kernels import F64, I64, Builder, Kernel, Value
+from semiparse.kernels import F64, I64, Builder, Kernel, Value, Variables
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.scaled import Scaled
 
@@ -19,7 +19,8 @@ _ROUNDS = (30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (3
 def drawn_kernel(program: Program, algebra: Scaled) -> Kernel:
     """From `seeds`, (B), it writes log Z to `scores`, (trees, B), and the entries if that is finite."""
     inside = Inside("drawn", program, algebra)
-    b, walk, (log_partition,) = inside.b, Walk(inside), algebra.lower(inside.chart.goal)
+    b, walk = inside.b, Walk(inside)
+    (log_partition,) = algebra.lower(inside.chart.goal)
     scores, chooser = b.array("scores", F64, rank=2), _Drawn(b, algebra)
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
         scores[tree, b.task] = log_partition
@@ -32,22 +33,19 @@ class _Drawn:
     def __init__(self, b: Builder, algebra: Scaled) -> None:
         self._b, self._algebra = b, algebra
         self._state = b.variable("state", b.array("seeds", I64, rank=1)[b.task])
-        self._ratio = [b.variable("ratio", 0.0, dtype) for dtype in algebra.dtypes]
+        self._ratio = Variables(b, "ratio", algebra.constant(b, algebra.zero))
         self._left = b.variable("left", 0.0, F64)  # A uniform number, less the shares so far.
 
     def arrive(self, total: Element) -> None:
         certain = (self._b.constant(1.0, self._algebra.dtype),)
-        for variable, value in zip(self._ratio, self._algebra.ratio(certain, total), strict=True):
-            variable.value = value
+        self._ratio.values = self._algebra.ratio(certain, total)
         self._state.value = bits = self._state.value + _INCREMENT
         for shift, factor in _ROUNDS:
             bits = (bits ^ (bits >> shift)) * factor
         self._left.value = (bits >> 11).to(F64) * 2.0**-53
 
     def takes(self, term: Element) -> Value:
-        (share,), left = (
-            self._algebra.share(tuple(each.value for each in self._ratio), term),
-            self._left.value,
-        )
+        (share,) = self._algebra.share(self._ratio.values, term)
+        left = self._left.value
         self._left.value = left - share.to(F64)
         return (left >= 0.0) & (share > 0.0)  # If rounding leaves some over, the last real way has it.

@@ -10,7 +10,7 @@ from semiparse.backends.compiled.loops import Loops, Place
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.schedule import Program, Step
-from semiparse.kernels import I64, Builder, Kernel
+from semiparse.kernels import I64, Builder, Kernel, Variables
 from semiparse.semirings.algebra import Algebra, Element
 
 _VECTOR_BYTES = 32
@@ -50,7 +50,7 @@ class Inside:
         b = self.b = Builder(name, lanes=_VECTOR_BYTES // widest)
         self.program, self.algebra = program, algebra
         self.size = b.integer("size")  # N
-        n = b.array("lengths", I64, rank=1)[b.task]
+        n = b.array("lengths", I64, rank=1)[b.task].named("n")
         self.loops, self.layout = Loops(b, n), Layout(program.regions, n)
         self.chart = Chart(b, "chart", self.layout, algebra.dtypes)
         self._inputs = {
@@ -83,15 +83,12 @@ class Inside:
 
     def _sum(self, step: Step, cell: Place) -> Element:
         b, algebra = self.b, self.algebra
-        sums = [
-            b.variable("sum", zero, vector=bool(cell.lanes)) for zero in algebra.constant(b, algebra.zero)
-        ]
+        total = Variables(b, "sum", algebra.constant(b, algebra.zero), vector=cell.lanes is not None)
         with self.loops.terms(step, cell) as term:
-            before = tuple(each.value for each in sums)
+            before = total.values
             after = algebra.plus(before, self.product(step.inner, term))
-            for variable, old, new in zip(sums, before, after, strict=True):
-                variable.value = term.only_at_work(new, old, among=cell)
-        return tuple(each.value for each in sums)
+            total.values = [term.only_at_work(*pair, among=cell) for pair in zip(after, before, strict=True)]
+        return total.values
 
     def _read(self, atom: Atom, place: Place) -> Element:
         if not isinstance(atom.symbol, Part):

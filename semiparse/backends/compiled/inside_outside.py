@@ -109,7 +109,7 @@ def _in_range(log_partition: Tensor) -> bool:
 
 
 def _finite(scores: ByPart) -> ByPart:
-    """What is changed has no probability, and could overflow as a direction."""
+    """Infinite, NaN and vastly negative scores have no probability, but would spoil a direction."""
     return {name: part.nan_to_num(0, 0, 0).clamp(min=-(2.0**60)) for name, part in scores.items()}
 
 

@@ -132,7 +132,7 @@ def _walked(
         "room": room,
         "trees": trees,
         "batch_size": batch_size,
-        "agenda": agenda_size(program, longest),
+        "agenda_size": agenda_size(program, longest),
     }
     _run(function, program, problem, arguments, trees)
     if batch_size and (most := max(needed.tolist())) > room:
@@ -144,7 +144,11 @@ def _run(
     function: Function, program: Program, problem: Problem, arguments: dict[str, Any], walks: int = 0
 ) -> None:
     lengths, longest = problem.lengths, problem.longest
-    arguments |= {"lengths": lengths, "size": problem.like.shape[1], "chart": chart_size(program, longest)}
+    arguments |= {
+        "lengths": lengths,
+        "size": problem.like.shape[1],
+        "chart_size": chart_size(program, longest),
+    }
     scratch_bytes = function.scratch_bytes(arguments)
     require_bytes(scratch_bytes, problem.max_bytes, longest)
     most_work = len(lengths) * _work(function, program, longest, walks)

@@ -58,10 +58,16 @@ class Layout:
             below, above = _reach(region, axis, start), _reach(region, start, axis)
             low, high = -n if below is None else -below, n if above is None else above
             span = larger(high - low, 0)
-            strides[axis], base, self.size = stride, base - low * stride, self.size + span * stride
+            strides[axis] = _named(stride, f"{symbol.name}.stride{axis}")
+            base -= low * stride
+            self.size += span * stride
             # For any one start an index has only n + 1 values, so rows may interleave and never meet.
             stride = stride * (smaller(span, n) + 1)
-        return _Table(base, start, strides)
+        return _Table(_named(base, symbol.name), start, strides)
+
+
+def _named(operand: Operand, name: str) -> Operand:
+    return operand.named(name) if isinstance(operand, Value) else operand
 
 
 def _reach(region: Zone | None, near: int, far: int) -> int | None:
@@ -76,12 +82,12 @@ def chart_size(program: Program, n: int) -> int:
 
 
 class Chart:
-    """Scratch memory with a few numbers for each entry of each item. Its size is the argument `chart`."""
+    """Scratch memory with a few numbers for each entry of each item. Its size is the integer `chart_size`."""
 
     def __init__(self, b: Builder, name: str, layout: Layout, dtypes: Sequence[DType]) -> None:
         self._b, self._layout = b, layout
         self._planes: list[Array] = [
-            b.scratch(f"{name}{number}", dtype, size="chart") for number, dtype in enumerate(dtypes)
+            b.scratch(f"{name}{number}", dtype, size="chart_size") for number, dtype in enumerate(dtypes)
         ]
 
     def fill(self, numbers: Sequence[float]) -> None:

@@ -59,7 +59,7 @@ class Loops:
                     first, last = (0, self.n)[::direction]
                     width = blocks.enter_context(b.loop("width", first, last, direction))
                 for step in steps[::direction]:
-                    b.note(f"{step.name}: {step}")
+                    b.note(str(step))
                     with self.cells(step, width) as place:
                         yield step, place
                     b.barrier()
@@ -85,15 +85,11 @@ class Loops:
                 [Place(self._ends).at(limit) - distances[x] for x, limit in side]
                 for side in zone.outer_limits(list(distances))
             )
+            first, last, lanes = larger(*lower), smaller(*upper), None
             if zone.is_pinned(start.name):  # There is nothing to slide.
-                position, lanes = (
-                    blocks.enter_context(b.loop(start.name, larger(*lower), smaller(*upper))),
-                    None,
-                )
+                position = blocks.enter_context(b.loop(start.name, first, last))
             else:
-                position, lanes = blocks.enter_context(
-                    b.lane_loop(start.name, larger(*lower), smaller(*upper))
-                )
+                position, lanes = blocks.enter_context(b.lane_loop(start.name, first, last))
             yield Place(self._ends | {x: position + distance for x, distance in distances.items()}, lanes)
 
     @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from itertools import combinations
 
 from semiparse.backends.compiled.inside import Inside
@@ -10,7 +11,7 @@ from semiparse.backends.compiled.layout import Chart
 from semiparse.backends.compiled.loops import Place
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.schedule import Program, Step
-from semiparse.kernels import Kernel
+from semiparse.kernels import Kernel, Variables
 from semiparse.semirings.scaled import Flow, Scaled
 
 
@@ -59,14 +60,15 @@ class Outside:
         ratio = algebra.ratio(flow, inside.chart[step.conclusion, cell])
         if step.outer:
             ratio = algebra.times(ratio, inside.product(step.outer, cell))
-        passed = [self._b.variable("passed", 0.0, dtype, vector=bool(cell.lanes)) for dtype in algebra.flows]
+        nothing = [self._b.constant(0.0, dtype) for dtype in algebra.flows]
+        passed = Variables(self._b, "passed", nothing, vector=cell.lanes is not None)
         with inside.loops.terms(step, cell) as term:
             share = algebra.share(ratio, inside.product(step.inner, term))
             for atom in step.inner:
                 self._credit(atom, term, share)
-            for variable, amount in zip(passed, share, strict=True):
-                variable.value += term.only_at_work(amount, 0.0, among=cell)
-        return tuple(each.value for each in passed)
+            amounts = [term.only_at_work(amount, 0.0, among=cell) for amount in share]
+            passed.values = map(operator.add, passed.values, amounts)
+        return passed.values
 
     def _credit(self, atom: Atom, place: Place, flow: Flow) -> None:
         if not isinstance(atom.symbol, Part):

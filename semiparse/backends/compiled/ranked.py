@@ -22,7 +22,8 @@ from semiparse.semirings.max_plus import MaxPlus
 def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
     """It writes `scores`, (trees, B), and the entries of each tree whose score is finite."""
     inside = Inside("ranked", program, algebra, charged)
-    b, walk, (best,) = inside.b, Walk(inside), algebra.lower(inside.chart.goal)
+    b, walk = inside.b, Walk(inside)
+    (best,) = algebra.lower(inside.chart.goal)
     scores, last = b.array("scores", algebra.dtype, rank=2), b.integer("trees") - 1
     with b.loop("rank", 0, last) as rank:  # Until a tree is found, there is none.
         scores[rank, b.task] = best.where(rank == 0, best - math.inf)

@@ -42,7 +42,7 @@ class Walk:
         self._room, self._needed = b.integer("room"), b.array("needed", I64, rank=1)
         self._filled = {part: b.variable(f"filled_{part.name}", 0) for part in self._parts}
         # A stack of entries, each an item's number and then its indices.
-        self._agenda, self._top = b.scratch("agenda", I64, size="agenda"), b.variable("top", 0)
+        self._agenda, self._top = b.scratch("agenda", I64, size="agenda_size"), b.variable("top", 0)
         self._record = 1 + _most_axes(program)
         self._batch_size = b.integer("batch_size")
         self._needed[b.task] = 0

@@ -117,7 +117,6 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "ceil": lambda x: -(-x).floor(),
     "sqrt": Value.sqrt,
     "pow": _power,
-    "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "exp": exp,
     "exp2": lambda x: exp(x * LN2),
     "log": log,
