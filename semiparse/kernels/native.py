@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from semiparse.kernels import llvm
+from semiparse.kernels.effort import effort_of
 from semiparse.kernels.ir import Kernel, Op
 
 Arguments = Mapping[str, Any]  # Integers and arrays, by name.
@@ -26,7 +27,7 @@ class Function:
         from semiparse.kernels import machine  # LLVM is large, and some programs never need it.
 
         self.entry = _SIGNATURE(machine.load(llvm.assembly(kernel), llvm.ENTRY))
-        self.size = kernel.size
+        self.effort = effort_of(kernel)
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         self.arrays = [(each.name, each.node.dtype, each.rank) for each in kernel.parameters_of(Op.ARRAY)]
         self._margins, self._entry_bytes = 0, Counter[str]()  # By the integer that counts the entries.

@@ -29,9 +29,9 @@ from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
 
-# Work is Σ n ** time_degree, times the size of the kernel, which is about 1,000 for max-plus.
-_WORK_PER_THREAD = 2 * 10**9  # Less is done before a thread has woken.
-_LONG_WORK = 10**11  # More keeps the caller's thread free for Ctrl-C.
+# A processor does several units of work in a nanosecond.
+_WORK_PER_THREAD = 4 * 10**6  # Less is done before a thread has woken.
+_LONG_WORK = 4 * 10**8  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
 
 Inputs = Sequence[ByPart]  # For each of an algebra's inputs, (B, N, ...) for each part.
@@ -168,4 +168,5 @@ def _run(
 
 
 def _work(function: Function, program: Program, n: Any, walks: int) -> Any:
-    return function.size * (n**program.time_degree + 5 * walks * n * n)
+    terms = n**program.time_degree / math.factorial(program.time_degree)
+    return function.effort * terms + 20 * walks * n * n
