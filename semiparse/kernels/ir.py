@@ -84,9 +84,9 @@ class Op(StrEnum):
 class Node:
     op: Op
     type: Type | None
-    inputs: tuple[Node, ...] = ()
+    inputs: tuple[Node, ...] = field(default=(), repr=False)  # Shared inputs would make it exponential.
     detail: Any = None
-    body: list[Node] = field(default_factory=list)
+    body: list[Node] = field(default_factory=list, repr=False)
     name: str = ""  # For people.
 
     @property

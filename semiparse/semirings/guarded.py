@@ -6,7 +6,10 @@ derivative NaN, and so has a norm of nothing but 0, and one NaN spoils the whole
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from semiparse.semirings.adapter import TorchStructSemiring
@@ -17,30 +20,42 @@ from semiparse.semirings.log import LogSemiring
 from semiparse.semirings.max_plus import MaxSemiring
 from semiparse.semirings.real import RealSemiring
 
-_STEADY = {
-    each.sum
-    for each in (
-        ExpectationSemiring,
-        KBestSemiring,
-        LogSemiring,
-        MaxSemiring,
-        RealSemiring,
-        TorchStructSemiring,
-    )
-}
+_STEADY = (ExpectationSemiring, KBestSemiring, LogSemiring, MaxSemiring, RealSemiring, TorchStructSemiring)
 
 
-def guarded_sum(semiring: Semiring, values: Tensor, zero: Tensor, one: Tensor) -> Tensor:
-    """`semiring.sum(values)`, differentiated at ones where the terms are all zero."""
-    if not values.requires_grad or type(semiring).sum in _STEADY:
-        return semiring.sum(values)
-    at_zero, components = (values == zero).all(dim=0), tuple(range(3 - values.ndim, 0))  # After K, C and B.
-    if np.isinf(semiring.zero).any():
-        empty, slope = at_zero & zero.isinf(), zero.new_zeros(())
-    else:  # Beside zeros, a term is the sum.
-        empty, slope = at_zero.all(components, keepdim=True), (values - values.detach()).sum(dim=0)
-    steady = semiring.sum(values.where(~empty, one))
-    slope = (steady - steady.detach()).where(~empty & steady.isfinite(), slope)
-    return (semiring.sum(values.detach().clone()).detach() + slope).where(
-        empty.any(components, keepdim=True), steady
-    )
+class GuardedSum:
+    """`semiring.sum`, with the derivative 0 where the terms are all zero and its own would not be finite."""
+
+    def __init__(self, semiring: Semiring, zero: Tensor, one: Tensor, value_shape: torch.Size) -> None:
+        self._semiring, self._zero, self._one, self._value_shape = semiring, zero, one, value_shape
+        self._components = tuple(range(1 - len(value_shape), 0))  # The axes after B.
+
+    def __call__(self, values: Tensor) -> Tensor:
+        semiring, zero, components = self._semiring, self._zero, self._components
+        if not values.requires_grad or self._is_steady:
+            return semiring.sum(values)
+        empty = (values == zero).all(dim=0)
+        if components:
+            empty = empty & zero.isinf() if np.isinf(semiring.zero).any() else empty.all(components, True)
+        if values.is_cpu and not empty.any():
+            return semiring.sum(values)
+        steady = semiring.sum(values.where(~empty, self._one))
+        if not components:
+            return steady.where(~empty, zero)
+        slope = (steady - steady.detach()).where(~empty & steady.isfinite(), 0)
+        exact = semiring.sum(values.detach().clone()).detach()
+        return (exact + slope).where(empty.any(components, keepdim=True), steady)
+
+    @cached_property
+    def _is_steady(self) -> bool:
+        own = getattr(self._semiring.sum, "__func__", None)
+        if self._zero.is_meta or any(own is each.sum for each in _STEADY):
+            return True
+        # A checkpoint around the caller must not take this graph for a part of its own.
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+            zeros = self._zero.expand(2, 1, *self._value_shape).clone().requires_grad_()
+            total = self._semiring.sum(zeros.clone())
+        if not total.requires_grad:
+            return True
+        (slopes,) = torch.autograd.grad(total, zeros, torch.ones_like(total), materialize_grads=True)
+        return bool(slopes.isfinite().all())

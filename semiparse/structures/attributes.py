@@ -31,25 +31,6 @@ def lazy(compute: Callable[[Any], T]) -> Callable[[Any], T]:
     return get
 
 
-class Setting:
-    """A field of the state, as an attribute of the structure."""
-
-    def __init__(self, checked: Callable[[Any], Any] = lambda value: value) -> None:
-        self._checked = checked
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, structure: Any, owner: type) -> Any:
-        if structure is None:
-            raise AttributeError(f"{self._name} belongs to each {owner.__name__}, not to the class")
-        return getattr(structure._state, self._name)
-
-    def __set__(self, structure: Any, value: Any) -> None:
-        if hasattr(structure, "_state"):  # A subclass may set it before the constructor does.
-            structure._state = structure._state.changed(**{self._name: self._checked(value)})
-
-
 class PartNames:
     """They can be read from a class, too."""
 

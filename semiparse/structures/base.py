@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -24,10 +23,16 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
 from semiparse.semirings.max_plus import Cost, cost_by_part
 from semiparse.structures import information, inputs
-from semiparse.structures.attributes import PartNames, Setting, lazy
+from semiparse.structures.attributes import PartNames, lazy
 from semiparse.structures.codec import Codec, GivenTrees
 from semiparse.structures.indicators import Indicators
 from semiparse.structures.state import CPU, State
+
+_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "multiroot": bool,
+    "backend": inputs.checked_backend,
+    "max_bytes": lambda limit: limit,
+}
 
 
 class Structure:
@@ -47,8 +52,10 @@ class Structure:
     part_names = PartNames()
     """The names of the parts that the class scores."""
 
-    multiroot, backend, max_bytes = Setting(bool), Setting(inputs.checked_backend), Setting()
-
+    multiroot: bool
+    backend: str
+    max_bytes: int
+    _state: State
     _exhaustive: ClassVar[bool] = False
 
     def __init_subclass__(cls, exhaustive: bool = False) -> None:
@@ -70,7 +77,14 @@ class Structure:
         batch = inputs.batch_of(given, lengths)
         if backend == "compiled" and batch.device != CPU:
             raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
-        self._state = State(owner, given, batch, multiroot, backend, max_bytes, {})
+        state = State(owner, given, batch, multiroot, backend, max_bytes, {})
+        vars(self).update(_state=state, multiroot=multiroot, backend=backend, max_bytes=max_bytes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A new setting makes a new state. A subclass may assign one before there is any."""
+        if name in _SETTINGS and "_state" in vars(self):
+            self._state = self._state.changed(**{name: _SETTINGS[name](value)})
+        super().__setattr__(name, value)
 
     @classmethod
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
@@ -251,8 +265,8 @@ class Structure:
         return Indicators(self._state, type(self), self._exhaustive)
 
     def _changed(self, **changes: Any) -> Self:
-        twin = copy.copy(self)
-        twin._state = self._state.changed(**changes)
+        twin = object.__new__(type(self))  # `copy` would run a subclass's `__new__` and `__getattr__`.
+        vars(twin).update(vars(self), _state=self._state.changed(**changes))
         return twin
 
     def _public(self, by_part: Mapping[str, Tensor]) -> Scores:

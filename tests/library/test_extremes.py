@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from semiparse import UNKNOWN, Eisner, HeadSplitEisner2O
 from semiparse.semirings import KBestSemiring, LogSemiring
 from tests.library.oracle import random_scores
-from tests.library.users_semirings import AtFourTemperatures, Euclidean, PlainLog
+from tests.library.users_semirings import AtFourTemperatures, Euclidean, PlainLog, Viterbi
 
 on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
@@ -97,6 +97,26 @@ def test_a_users_sum_of_nothing_but_zeros_leaves_the_gradient_finite(backend):
     )
     curvatures = (dist.gradient(each).arc.square().sum() for each in (PlainLog, LogSemiring))
     assert_close(*(torch.autograd.grad(each, arc) for each in curvatures))
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_finite_derivative_at_zero_is_kept(backend):
+    class Best(Viterbi):
+        def lift(self, scores, part):
+            return scores
+
+        def sum(self, values):
+            return values.max(dim=0).values
+
+    class Total(Best):
+        def sum(self, values):
+            return values.sum(dim=0)
+
+    weights = torch.ones(1, 5, 5)
+    weights[:, :, 2] = 0  # Every tree has one of these arcs.
+    dist = Eisner(weights, backend=backend)
+    assert dist.gradient(Total).arc[:, :, 2].sum() == 30
+    assert dist.gradient(Best).arc.sum() <= 1
 
 
 @on_both_back_ends

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -193,3 +194,21 @@ def test_importing_the_library_is_light():
         ).strip()
         == b"set()"
     )
+
+
+def test_a_subclass_may_keep_its_settings_as_ordinary_attributes():
+    class Forest(Eisner):
+        multiroot = True
+
+        def __new__(cls, arc):
+            return super().__new__(cls)
+
+        def __init__(self, arc):
+            self.backend = "torch"
+            super().__init__(arc, multiroot=self.multiroot, backend=self.backend)
+
+    dist = Forest(torch.zeros(1, 6, 6))
+    assert dist.loss_augmented(dist.argmax).count == 273
+    with patch.object(dist, "multiroot", False):
+        assert dist.count == 143
+    assert dist.count == 273

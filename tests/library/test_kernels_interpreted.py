@@ -21,7 +21,7 @@ LENGTHS = [6, 1, 3]  # A float64 kernel has four lanes.
 @dataclass
 class Interpreted:
     kernel: Kernel
-    size = 1
+    effort = 1
 
     def scratch_bytes(self, arguments):
         return 1

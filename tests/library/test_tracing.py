@@ -66,11 +66,55 @@ def test_a_changed_semiring_never_finds_a_stale_kernel(monkeypatch):
     assert_close(kernel.evaluate(semiring), pytorch.max)
 
 
-def test_the_gradient_is_that_of_the_semiring_as_it_was():
-    arc, semiring = torch.randn(2, 6, 6, requires_grad=True), PlainLog()
-    value = Eisner(arc, backend="compiled").evaluate(semiring)
-    semiring.temperature = 5.0
+@pytest.mark.parametrize("backend", ["auto", "compiled"])
+def test_the_gradient_is_that_of_the_semiring_as_it_was(backend):
+    arc, settings = torch.randn(2, 6, 6, requires_grad=True), {"temperature": 1.0}
+    semiring = with_sum(lambda v: PlainLog(**settings).sum(v) if v.requires_grad else v.amax(0))
+    value = Eisner(arc, backend=backend).evaluate(semiring)
+    settings["temperature"] = 5.0
+    assert_close(value, Eisner(arc).log_partition)
     assert_close(torch.autograd.grad(value.sum(), arc)[0], Eisner(arc).marginals.arc)
+
+
+def test_lower_reads_what_lift_noted_of_the_real_scores():
+    class Shifted(semirings.RealSemiring):
+        def lift(self, scores, part):
+            self.shift = scores.max()
+            return (scores - self.shift).exp()
+
+        def lower(self, values):
+            return values.log() + 4 * self.shift
+
+    dist = Eisner(torch.randn(2, 5, 5), backend="compiled")
+    assert_close(dist.evaluate(Shifted), dist.log_partition)
+
+
+def test_a_semiring_may_be_put_together_on_the_instance():
+    class Wrapper(semirings.Semiring):
+        def __init__(self, inner):
+            self.inner, self.lift = inner, lambda scores, part: 2 * scores
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        times, sum = PlainLog.times, PlainLog.sum
+
+    arc = torch.randn(2, 5, 5)
+    assert_close(Eisner(arc, backend="compiled").evaluate(Wrapper(PlainLog())), Eisner(2 * arc).log_partition)
+
+
+def test_a_parameter_of_lift_gets_its_gradient():
+    arc, values = torch.randn(2, 5, 5), torch.ones(2, 5, 5, requires_grad=True)
+    semiring = semirings.ExpectationSemiring({"arc": values})
+    Eisner(arc).evaluate(semiring).sum().backward()
+    assert_close(values.grad, Eisner(arc).marginals.arc)
+    with pytest.raises(ValueError, match="a parameter that needs a gradient"):
+        Eisner(arc, backend="compiled").evaluate(semiring)
+
+
+def test_compiled_refuses_a_semiring_without_a_kernel_for_its_gradient_too():
+    with pytest.raises(ValueError, match="not its sum of two"):
+        Eisner(torch.randn(1, 5, 5), backend="compiled").gradient(with_sum(lambda v: v.mean(0), Viterbi))
 
 
 def test_a_chart_has_a_gradient():
@@ -96,6 +140,8 @@ TEMPERATURE = torch.ones((), requires_grad=True)
         (with_sum(lambda v: v.topk(min(3, len(v)), dim=0).values.logsumexp(0)), "not its sum of two"),
         (with_sum(lambda v: (v.softmax(0) * v).nan_to_num().sum(0), Viterbi), "not its sum of two"),
         (with_sum(lambda v: torch.from_numpy(v.numpy().max(0))), "not its sum of two"),
+        (with_sum(lambda v: v.sum(0) + 1e-12, Viterbi), "sum of zeros is not zero"),
+        (with_sum(lambda v: v.sum(0).clamp(min=1e-12), Viterbi), "sum of zeros is not zero"),
         (with_sum(lambda v: v.amax(0) + 0 * torch.rand(())), "random numbers"),
         (with_sum(lambda v: v[0] if v.sum() > 1e9 else v.amax(0)), "branches on one"),
         (with_sum(lambda v: v.cummax(0).values[-1]), "no formula for cummax"),

@@ -72,10 +72,20 @@ class CompiledSolver:
             plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
             return semiring.lower(goal.to(plain.like.dtype))
+        if self._leaves_to_autograd(problem, semiring):
+            return self._pytorch.evaluate(problem, semiring)
         return any_semiring.goal(self.program, self._fastest, problem, semiring, self._patient)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        if self._leaves_to_autograd(problem, semiring):
+            return self._pytorch.chart(problem, semiring)
         return any_semiring.items(self.program, self._with_every_item, problem, semiring, self._patient)
+
+    def _leaves_to_autograd(self, problem: Problem, semiring: Semiring) -> bool:
+        """A traced semiring's gradient needs PyTorch's own forward pass, so a kernel would save nothing."""
+        if problem.needs_gradient and self._patient:
+            any_semiring.require_kernel(self.program, problem, semiring)
+        return problem.needs_gradient
 
 
 class AutoSolver(CompiledSolver):

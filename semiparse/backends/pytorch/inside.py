@@ -16,7 +16,7 @@ from semiparse.backends.pytorch.tables import Rows, Tables
 from semiparse.deduction.language import GOAL, Symbol
 from semiparse.deduction.schedule import Program
 from semiparse.semirings import Semiring
-from semiparse.semirings.guarded import guarded_sum
+from semiparse.semirings.guarded import GuardedSum
 
 
 def chart_entries(program: Program, longest: int, batch_size: int) -> int:
@@ -26,19 +26,9 @@ def chart_entries(program: Program, longest: int, batch_size: int) -> int:
 
 
 class Chart:
-    """Every item's value in one semiring. A table has a row for each entry: (size ** rank, B, components).
+    """Every item's value in one semiring. A table has a row for each entry: (size ** rank, B, components)."""
 
-    `parts` are the problem's scores, if they are already lifted.
-    """
-
-    def __init__(
-        self,
-        program: Program,
-        problem: Problem,
-        semiring: Semiring,
-        crop: bool = True,
-        parts: ByPart | None = None,
-    ) -> None:
+    def __init__(self, program: Program, problem: Problem, semiring: Semiring, crop: bool = True) -> None:
         self.program, self.semiring, self.device = program, semiring, problem.like.device
         self.size = problem.longest + 1 if crop else problem.like.shape[1]
         entries = chart_entries(program, self.size - 1, len(problem.lengths)) * int(np.size(semiring.zero))
@@ -46,10 +36,11 @@ class Chart:
         self.lengths = torch.from_numpy(problem.lengths).to(self.device, torch.int32)
         self.all_full = bool((problem.lengths == self.size - 1).all())
 
-        tables = self._as_tables(parts or lifted(program, problem, semiring))
+        tables = self._as_tables(lifted(program, problem, semiring))
         like = next(iter(tables.values()))
         self.zero, self.one = (like.new_tensor(value) for value in (semiring.zero, semiring.one))
         self.value_shape = like.shape[1:]
+        self._sum = GuardedSum(semiring, self.zero, self.one, self.value_shape)
         for item in program.regions:
             tables[item] = self.zero.expand(self.size**item.rank + 1, *self.value_shape).clone()
         self.tables = Tables(tables)
@@ -74,10 +65,10 @@ class Chart:
 
     def sum_terms(self, move: plan.Move, terms: Tensor) -> Tensor:
         """(K, C, B, components) to each cell's sum."""
-        return guarded_sum(self.semiring, terms, self.zero, self.one)
+        return self._sum(terms)
 
     def accumulate(self, move: plan.Move, earlier_and_own: Tensor) -> Tensor:
-        return guarded_sum(self.semiring, earlier_and_own, self.zero, self.one)
+        return self._sum(earlier_and_own)
 
     def _as_tables(self, parts: ByPart) -> dict[Symbol, Tensor]:
         tables: dict[Symbol, Tensor] = {}

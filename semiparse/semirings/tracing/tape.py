@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
 
 _LARGEST_LITERAL = 4096
+_lock = threading.RLock()  # A dispatch mode sets, and then restores, flags that all threads share.
 
 
 class NoKernel(ValueError):
@@ -48,7 +50,7 @@ class Tape(NamedTuple):
 def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_gradients: bool) -> Tape:
     recorder = _Recorder(wants_gradients)
     slots = [recorder.remember(each) for each in inputs]
-    with recorder:
+    with _lock, recorder:
         result = function(*inputs)
     return Tape(slots, recorder.calls, recorder.refer_to(result))
 

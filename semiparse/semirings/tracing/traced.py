@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -63,13 +63,16 @@ _trials: defaultdict[type, dict[Traced, dict[int, Trial]]] = defaultdict(dict)
 
 
 def algebra_of(
-    semiring: Semiring, parts: Mapping[str, Tensor], lifted: Mapping[str, Tensor], patient: bool
-) -> Traced:
-    """`lifted` is what the semiring makes of the parts' scores. Unless `patient`, slow compiling is refused.
+    semiring: Semiring, parts: Mapping[str, Tensor], lift: Callable[[], dict[str, Tensor]], patient: bool
+) -> tuple[Traced, dict[str, Tensor]]:
+    """With the values that `lift` makes of the parts' scores. Unless `patient`, slow compiling is refused.
 
     It is traced at every call, as its code or its parameters may have changed.
     """
+    lifted = lift()
     with _explained(semiring):
+        if torch.is_grad_enabled() and any(each.requires_grad for each in lifted.values()):
+            raise NoKernel("it reads a parameter that needs a gradient")
         forms = {(lifted[name].dtype, lifted[name].shape[each.ndim :]) for name, each in parts.items()}
         if len(forms) > 1:
             raise NoKernel("its values differ in dtype or shape from part to part")
@@ -81,10 +84,11 @@ def algebra_of(
         trials = variants.setdefault(algebra, {})
         if terms not in trials:
             trials[terms] = Trial(algebra, semiring, part, scores, terms)
+            lifted = lift()  # The trial has lifted other scores, and `lift` may leave a note for `lower`.
         if not patient and trials[terms].nodes > _QUICK_NODES:
             raise NoKernel("it would take long to compile")
         trials[terms].check(semiring)
-    return algebra
+    return algebra, lifted
 
 
 @contextmanager

@@ -28,6 +28,7 @@ class Trial:
     @torch.no_grad()
     def __init__(self, algebra: Algebra, semiring: Semiring, part: str, scores: Tensor, terms: int) -> None:
         self._terms = _probes(semiring, part, scores, terms)  # terms, 1, probes, components
+        self._loses_zero = _loses_zero(semiring, self._terms[:2])
         kernel = _sum_and_product(algebra, terms)
         self.nodes = kernel.size
         flat = self._terms.reshape(terms, _PROBES, -1).numpy()
@@ -39,6 +40,8 @@ class Trial:
     def check(self, semiring: Semiring) -> None:
         if not _agree(semiring.sum(self._terms.clone()), self._sum):
             raise NoKernel("its sum of many terms is not its sum of two, applied pair by pair")
+        if self._loses_zero:
+            raise NoKernel("its sum of zeros is not zero")
         if not _agree(semiring.times(*self._terms[-2:].clone()), self._product):
             raise NoKernel("its product depends on more than the tensor operations that it runs")
 
@@ -57,6 +60,12 @@ def _probes(semiring: Semiring, part: str, scores: Tensor, terms: int) -> Tensor
     zeros[:2], zeros[-2:] = True, False  # A kernel's sums start from zero.
     probes[zeros] = probes.new_tensor(semiring.zero)
     return probes[:, None]
+
+
+def _loses_zero(semiring: Semiring, zeros: Tensor) -> bool:
+    """As with an epsilon, which a kernel would add for every pair. A zero such as -1e9 is not held to it."""
+    exact = ((zeros == 0) | zeros.isinf()).all()
+    return bool(exact) and not semiring.sum(zeros.clone()).equal(zeros[0])
 
 
 def _sum_and_product(algebra: Algebra, count: int) -> Kernel:
