@@ -9,7 +9,7 @@ import zipfile
 from tests.manual import ROOT
 
 LAYERS = [
-    {"deduction", "kernels", "arrays"},
+    {"deduction", "kernels", "arrays", "tensors"},
     {"trees"},
     {"semirings", "projective", "entries", "scores", "parts"},
     {"backends"},

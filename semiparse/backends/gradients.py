@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
+from semiparse.tensors import needs_gradient
 
 Function = Callable[..., Sequence[Tensor]]
 
@@ -40,7 +41,7 @@ def pulled_back(
 
 def with_gradient_of(slow: Function, fast: Function, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """`fast(*inputs)`. If a gradient is ever asked for, it comes from `slow`, which computes the same."""
-    if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+    if needs_gradient(inputs):
         return _Recomputed.apply(slow, fast, *inputs)
     return fast(*inputs)
 

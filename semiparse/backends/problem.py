@@ -11,6 +11,7 @@ from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
 from semiparse.semirings.max_plus import charged
+from semiparse.tensors import needs_gradient
 
 ByPart = dict[str, Tensor]
 
@@ -40,7 +41,7 @@ class Problem(NamedTuple):
 
     @property
     def needs_gradient(self) -> bool:
-        return torch.is_grad_enabled() and any(part.requires_grad for part in self.scores.values())
+        return needs_gradient(self.scores.values())
 
     def with_scores(self, scores: ByPart) -> Problem:
         return Problem(scores, self.lengths, self.longest, self.max_bytes)

@@ -11,9 +11,8 @@ from semiparse.deduction.derivations import GOAL_ENTRY, Entry, ways_to_derive
 from semiparse.deduction.language import Part
 from semiparse.deduction.schedule import Program
 
-Forest = dict[
-    Entry, list[tuple[Entry, ...]]
-]  # The premises of each way. An item follows those that it reads.
+# The premises of each way. An item follows those that it reads.
+Forest = dict[Entry, list[tuple[Entry, ...]]]
 
 
 def derives(program: Program, n: int, wanted: Counter[Entry]) -> bool:

@@ -285,13 +285,9 @@ def _stored(dtype: DType) -> str:
     return "i8" if dtype == BOOL else _NAMES[dtype]
 
 
-def _is(node: Node, number: int) -> bool:
-    return node.op is Op.CONSTANT and node.detail == number
-
-
 def _is_run(memory: Node, stride: Node, *_: Node) -> bool:
     """Whether the lanes are neighbours in scratch memory, and so can be accessed as one."""
-    return memory.op is Op.SCRATCH and _is(stride, 1)
+    return memory.op is Op.SCRATCH and stride.op is Op.CONSTANT and stride.detail == 1
 
 
 def _conversion(source: DType, target: DType) -> str:

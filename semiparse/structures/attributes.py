@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from semiparse.deduction.reading import parts_of
+from semiparse.tensors import needs_gradient
 
 T = TypeVar("T")
 
@@ -22,8 +23,7 @@ def lazy(compute: Callable[[Any], T]) -> Callable[[Any], T]:
     @wraps(compute)
     def get(self: Any) -> T:
         state = self._state
-        tracked = torch.is_grad_enabled() and any(part.requires_grad for part in state.scores.values())
-        key = compute.__name__, tracked, torch.is_inference_mode_enabled()
+        key = compute.__name__, needs_gradient(state.scores.values()), torch.is_inference_mode_enabled()
         if key not in state.answers:
             state.answers[key] = compute(self)
         return state.answers[key]

@@ -202,7 +202,7 @@ class Structure:
     def parts(self, heads: Any) -> Scores:
         """0/1 indicators of the entries that each tree contains."""
         given = self._codec.read_valid(heads, samples=True, blanks=True)
-        return self._indicators(given)
+        return Indicators(self._state, type(self), self._exhaustive).write(given.entries, given.shape)
 
     def entries(self, heads: Any) -> dict[str, Tensor]:
         """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors."""
@@ -272,9 +272,6 @@ class Structure:
     def _public(self, by_part: Mapping[str, Tensor]) -> Scores:
         """Without the parts that a query added for its own use."""
         return Scores({name: by_part[name] for name in self.part_names})
-
-    def _indicators(self, trees: GivenTrees) -> Scores:
-        return Indicators(self._state, type(self), self._exhaustive).write(trees.entries, trees.shape)
 
     def _hamming(self, gold: GivenTrees, cost: Cost) -> Hamming:
         return Hamming(

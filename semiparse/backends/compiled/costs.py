@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Costs:
     @staticmethod
     def arguments(program: Program, hamming: Hamming, longest: int, dtype: DType) -> dict[str, Any]:
         costs = np.array([hamming.cost.get(name, 0) for name in program.parts], dtype)
-        arguments = {"costs": costs, "marks": _layout(program, longest).size}
+        arguments = {"costs": costs, "marks": _marks(program, longest)}
         for name in program.parts:
             gold = hamming.gold.get(name, np.empty((0, 0), I64))
             arguments |= {f"gold:{name}": gold, f"slots:{name}": gold.shape[1]}
@@ -51,3 +52,8 @@ class Costs:
 
 def _layout(program: Program, n: Operand) -> Layout:
     return Layout(dict.fromkeys(program.parts.values()), n)
+
+
+@lru_cache(maxsize=1024)
+def _marks(program: Program, n: int) -> Operand:
+    return _layout(program, n).size

@@ -33,7 +33,7 @@ def chart_kernel(program: Program, algebra: Algebra) -> Kernel:
         with inside.loops.cells(Step(item.name, atom, (), region)) as place:
             for number, value in enumerate(algebra.lower(inside.chart[atom, place])):
                 array = b.array(f"item{number}:{item.name}", value.dtype, item.rank + 1)
-                array[b.task, *map(place.slid, place.indices(atom))] = value
+                array[b.task, *place.subscripts(atom)] = value
     return b.finish()
 
 
@@ -93,7 +93,7 @@ class Inside:
     def _read(self, atom: Atom, place: Place) -> Element:
         if not isinstance(atom.symbol, Part):
             return self.chart[atom, place]
-        subscripts = self.b.task, *map(place.slid, place.indices(atom))
+        subscripts = self.b.task, *place.subscripts(atom)
         score, *others = (array[subscripts] for array in self._inputs[atom.symbol])
         return self.algebra.lift(
             (self._costs.added_to(score, atom, place) if self._costs else score, *others)

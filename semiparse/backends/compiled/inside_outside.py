@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.deduction.schedule import Program
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
+from semiparse.tensors import scaled_by_sentence
 
 
 @dataclass(frozen=True)
@@ -113,10 +114,6 @@ def _finite(scores: ByPart) -> ByPart:
     return {name: part.nan_to_num(0, 0, 0).clamp(min=-(2.0**60)) for name, part in scores.items()}
 
 
-def _scaled_by_sentence(factors: Tensor, parts: Iterable[Tensor]) -> list[Tensor]:
-    return [factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part for part in parts]
-
-
 def _like(like: Tensor, parts: ByPart) -> ByPart:
     return {name: part.to(like.dtype) for name, part in parts.items()}
 
@@ -145,7 +142,7 @@ class _Marginals(torch.autograd.Function):
             ]
             gradients = ctx.sums.curvature(problem, directions)
         if of_value is not None:
-            slopes = _scaled_by_sentence(of_value, marginals)
+            slopes = [scaled_by_sentence(of_value, part) for part in marginals]
             gradients = [
                 slope if g is None else g + slope for g, slope in zip(gradients, slopes, strict=True)
             ]
@@ -169,4 +166,4 @@ class _Entropy(torch.autograd.Function):
         scores, slopes = dict(zip(names, saved, strict=False)), saved[len(names) :]
         if torch.is_grad_enabled():  # They will be differentiated in turn.
             slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
-        return None, None, None, None, *_scaled_by_sentence(-incoming[0], slopes)
+        return None, None, None, None, *(scaled_by_sentence(-incoming[0], slope) for slope in slopes)

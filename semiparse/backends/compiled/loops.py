@@ -35,6 +35,10 @@ class Place:
         """As each lane sees it."""
         return position if self.lanes is None else self.lanes + position
 
+    def subscripts(self, atom: Atom) -> list[Operand | Lanes]:
+        """Of each lane's entry, in an array that is indexed as in the rules."""
+        return [self.slid(index) for index in self.indices(atom)]
+
     def only_at_work(self, value: Value, otherwise: Operand, among: Place) -> Value:
         """`otherwise` in the lanes that are at work in an outer place, but idle here."""
         if self.lanes is None or self.lanes is among.lanes:

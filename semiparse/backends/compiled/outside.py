@@ -74,7 +74,7 @@ class Outside:
         if not isinstance(atom.symbol, Part):
             self._flows.add_to(atom, place, flow)
             return
-        gradient, entry = self._gradients[atom.symbol], (self._b.task, *map(place.slid, place.indices(atom)))
+        gradient, entry = self._gradients[atom.symbol], (self._b.task, *place.subscripts(atom))
         if atom.symbol in self._credited_once:
             gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
         else:

@@ -18,6 +18,7 @@ from semiparse.backends.surprise import surprise
 from semiparse.deduction.schedule import Program
 from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
+from semiparse.tensors import scaled_by_sentence
 
 SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
 _COARSEST_FLOAT32 = 2**13  # Past this log Z, float32 would round a probability by more than 0.1%.
@@ -81,7 +82,7 @@ class TorchSolver:
         # Even float64 may have overflowed. Scores so vast keep only their order, which shrinking keeps too.
         factor = torch.full_like(value, _SHRINK).masked_fill(value.isfinite(), 1)
         scores = problem.with_costs_added().scores
-        shrunk = {name: part * factor.view(-1, *[1] * (part.ndim - 1)) for name, part in scores.items()}
+        shrunk = {name: scaled_by_sentence(factor, part) for name, part in scores.items()}
         return self.evaluate(problem.with_scores(shrunk), LogSemiring()) / factor
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:

@@ -18,6 +18,7 @@ from semiparse.semirings.base import Semiring
 from semiparse.semirings.tracing.replay import MOST_FORMULAS, dtype_in_kernels, play
 from semiparse.semirings.tracing.tape import NoKernel, Tape, record
 from semiparse.semirings.tracing.trial import Trial
+from semiparse.tensors import needs_gradient
 
 # Past these, compiling would cost a program more than it is likely to save.
 _QUICK_NODES = 1000  # Of IR, for one sum and one product.
@@ -71,7 +72,7 @@ def algebra_of(
     """
     lifted = lift()
     with _explained(semiring):
-        if torch.is_grad_enabled() and any(each.requires_grad for each in lifted.values()):
+        if needs_gradient(lifted.values()):
             raise NoKernel("it reads a parameter that needs a gradient")
         forms = {(lifted[name].dtype, lifted[name].shape[each.ndim :]) for name, each in parts.items()}
         if len(forms) > 1:

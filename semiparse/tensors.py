@@ -1,0 +1,18 @@
+"""What several layers ask of a batch's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+
+def needs_gradient(tensors: Iterable[Tensor]) -> bool:
+    """Whether autograd would record what is now computed from them."""
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+
+def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
+    """(B) times (B, N, ...), in the part's dtype."""
+    return factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part
