@@ -1,27 +1,7 @@
 """Semiring-generic parsing: an algorithm is a few deduction rules, and every query follows from them."""
 
-from semiparse.scores import Scores
-from semiparse.structures import (
-    DependencyStructure,
-    Eisner,
-    Eisner2O,
-    EisnerSatta,
-    HeadedSpan,
-    HeadSplitEisner,
-    HeadSplitEisner2O,
-    Structure,
-)
-from semiparse.trees import UNKNOWN
+import lazy_loader
 
-__all__ = [
-    "UNKNOWN",
-    "DependencyStructure",
-    "Eisner",
-    "Eisner2O",
-    "EisnerSatta",
-    "HeadSplitEisner",
-    "HeadSplitEisner2O",
-    "HeadedSpan",
-    "Scores",
-    "Structure",
-]
+# The names in the stub are imported on first use, so that what needs no tensor does not wait for PyTorch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in __all__ if not name.islower()]  # `import *` brings no modules.

@@ -62,13 +62,17 @@ class Picture:
             f"{self._elements}\n</svg>\n"
         )
 
+    @property
+    def html(self) -> str:
+        """A whole page that holds the `svg`."""
+        return PAGE.format(*COLOURS["paper"], self.svg)
+
     def save(self, path: str | Path) -> None:
         """Write an `.svg` or an `.html` file."""
         path = Path(path)
         if path.suffix.lower() not in (".svg", ".html"):
             raise ValueError(f"a picture is saved as .svg or .html, which {path.name} is not")
-        content = self.svg if path.suffix.lower() == ".svg" else PAGE.format(*COLOURS["paper"], self.svg)
-        path.write_text(content, encoding="utf-8")
+        path.write_text(self.svg if path.suffix.lower() == ".svg" else self.html, encoding="utf-8")
 
     def __repr__(self) -> str:
         return self._text

@@ -5,6 +5,8 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 
+from wcwidth import wcswidth, wcwidth
+
 JOINERS = "\u200c\u200d"  # Invisible, but Persian, Indic scripts and emoji need them.
 
 
@@ -27,26 +29,23 @@ def words_of(words: Sequence[str] | None, n: int, what: str = "words") -> list[s
     return [visible(str(word)) for word in (range(1, n + 1) if words is None else words)]
 
 
-def columns(text: str) -> int:
-    """The width in a terminal."""
-    spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
-
-
 def ems(text: str) -> float:
     """A safe width in a monospace font. Past Cyrillic, letters come from other fonts and run wider."""
-    foreign = sum(
-        ord(each) > 0x52F and unicodedata.category(each)[0] in "LM" for each in text if columns(each) == 1
-    )
-    return 0.61 * columns(text) + 0.45 * foreign
+
+    def of(character: str) -> float:
+        category = unicodedata.category(character)
+        cells = 1 if category == "Mc" else wcwidth(character)  # A font gives a spacing mark its own room.
+        return 0.61 * cells + 0.45 * (cells == 1 and ord(character) > 0x52F and category[0] in "LM")
+
+    return sum(map(of, text))
 
 
 def aligned(rows: Sequence[Sequence[str]], right: bool = False) -> str:
     """Rows as lines, with their cells in columns."""
-    widths = [max(map(columns, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
 
     def padded(cell: str, width: int) -> str:
-        padding = " " * (width - columns(cell))
+        padding = " " * (width - wcswidth(cell))
         return padding + cell if right else cell + padding
 
     return "\n".join("  ".join(map(padded, row, widths)).rstrip() for row in rows)

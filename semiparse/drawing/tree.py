@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, words_of
 from semiparse.projective import analyse
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 GAP, ARC_STEP, SPAN_STEP, ARC_BASE = 18, 20, 11, -13
 UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
@@ -32,7 +35,7 @@ def draw_tree(
         labels: The label of each word's arc.
         spans: Draw the headed spans too, if the tree is projective.
     """
-    array = np.array(heads.tolist() if isinstance(heads, Tensor) else heads, dtype=np.int64)
+    array = np.array(heads.tolist() if hasattr(heads, "tolist") else heads, dtype=np.int64)
     if array.ndim != 1:
         raise ValueError(
             f"draw_tree takes the heads of one sentence, such as argmax[0], not shape {array.shape}"

@@ -118,3 +118,10 @@ def test_a_generic_structure_can_be_drawn():
 def test_bad_requests(draw, message):
     with pytest.raises(ValueError, match=message):
         draw(Eisner(torch.zeros(1, 4, 4)))
+
+
+@pytest.mark.parametrize("word", ["猫", "👩\u200d👩\u200d👧", "❤\ufe0f", "🇳🇱", "e\u0301e\u0301"])
+def test_a_word_two_cells_wide_lines_up_with_two_letters(word):
+    assert str(draw_tree([-1, 0, 1], [word, "abcd"])) == str(draw_tree([-1, 0, 1], ["xx", "abcd"])).replace(
+        "xx", word
+    )

@@ -146,6 +146,7 @@ def test_an_absurd_number_of_trees_is_refused(backend, count):
 
 INTERRUPTED = """
 import os, signal, sys, threading, torch, semiparse
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background inherits SIG_IGN.
 torch.set_num_threads(int(sys.argv[1]))
 semiparse.Eisner(torch.zeros(1, 3, 3)).log_partition
 threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()

@@ -138,7 +138,7 @@ def test_a_count_past_float64_is_infinite_and_its_logarithm_is_not():
     assert dist.log_count.item() == pytest.approx(math.log(trees_with[0] - trees_with[1]), abs=1e-9)
 
 
-def test_threads_and_forks_give_the_serial_answers():
+def test_threads_give_the_serial_answers():
     scores = random_scores(HeadSplitEisner2O, 24, 45, torch.float32)
 
     def ask(_=None):
@@ -150,9 +150,23 @@ def test_threads_and_forks_give_the_serial_answers():
     torch.set_num_threads(2)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ask, range(8))) == [serial] * 8
-    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(ask() != serial), daemon=True)
+
+
+@on_both_back_ends
+def test_a_forked_child_on_one_thread_answers_after_its_parent_used_several(backend):
+    scores = random_scores(HeadSplitEisner2O, 24, 45, torch.float32)
+
+    def in_the_child():
+        torch.set_num_threads(1)  # Without this it hangs in PyTorch's first parallel operation.
+        assert_close(answers(HeadSplitEisner2O(scores, backend=backend)), expected, atol=1e-4, rtol=1e-4)
+
+    torch.set_num_threads(2)
+    torch.ones(2**22).exp()  # Large enough to start PyTorch's threads.
+    expected = answers(HeadSplitEisner2O(scores, backend=backend))
+    child = multiprocessing.get_context("fork").Process(target=in_the_child, daemon=True)
     child.start()
     child.join(60)
+    child.kill()
     assert child.exitcode == 0
 
 
