@@ -16,13 +16,15 @@ from unittest.mock import patch
 import torch
 from accelerate import Accelerator
 
-from semiparse_models.network.building import build_embedder
+from semiparse_models.network.building import untrained_model
 from semiparse_models.network.model import Model
 from semiparse_models.parsing import decoding
+from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.streaming import parse_stream
 from semiparse_models.recipes import load_recipe
-from semiparse_models.storage.files import open_output, read_lines
 from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
+from semiparse_models.storage.lines import read_lines
+from semiparse_models.storage.output import open_output
 from semiparse_models.training.checkpoint import State
 from semiparse_models.training.examples import make_examples, make_vocabulary, plan_epoch
 from semiparse_models.training.trainer import Trainer
@@ -48,7 +50,7 @@ class Timed:
 
 def parse_file(model: Model, path: Path) -> None:
     with open_output(Path(os.devnull)) as stream:
-        for results in parse_stream(model, read_conll(read_lines(path), path.name), decoding.Options()):
+        for results in parse_stream(model, read_conll(read_lines(path), path.name), Options()):
             stream.writelines(str(result.parses[0]) for result in results)
 
 
@@ -74,7 +76,7 @@ def time_training(path: Path, folder: Path) -> None:
     steps = {}
     for system in SYSTEMS:
         recipe = load_recipe("tiny", [f"system={system}"])
-        model = Model(build_embedder(recipe), recipe, make_vocabulary(examples))
+        model = untrained_model(recipe, make_vocabulary(examples))
         trainer = Trainer(Accelerator(cpu=True), model, [], folder, State(data=""))
         trainer.update(warm_up, 0.01)
         steps[system] = Timed(trainer.update)

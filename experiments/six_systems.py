@@ -25,7 +25,7 @@ SEEDS = (1, 2, 3)
 def run(system: str, seed: int, treebank: Path, folder: Path) -> tuple[float, float, float]:
     """UAS, LAS, and the CPU seconds of training."""
     recipe = load_recipe("tiny", [*BUDGET, f"system={system}", f"seed={seed}"])
-    train(recipe, treebank / "train.conllu", treebank / "dev.conllu", folder, resume=True)
+    train(recipe, [treebank / "train.conllu"], [treebank / "dev.conllu"], folder, resume=True)
     gold = read_treebank(treebank / "test.conllu")
     scores = evaluate(gold, [parses[0] for parses in annotate(load_model(folder), gold)], "ud-nopunct")
     finished = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])

@@ -1,5 +1,10 @@
-"""The one exception for faults that the user can mend."""
+"""Faults that the user can mend."""
 
 
 class InputError(ValueError):
     """A file, recipe, model folder or setting cannot be used. The message says where and why."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # PyTorch reports a failed allocation as a RuntimeError.
+    return isinstance(error, MemoryError) or "tried to allocate" in str(error).lower()

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semiparse_models.errors import InputError
+from semiparse_models.treebank.columns import BLANK, HEAD, UPOS, XPOS
 from semiparse_models.treebank.heads import read_heads, read_tree
-from semiparse_models.treebank.sentence import BLANK, UPOS, XPOS, Sentence
+from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
 
 BOOTSTRAP_SAMPLES = 10_000
+_NAMED_FAULTS = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class Convention:
     """Whether its LAS tells `nmod:poss` from `nmod`."""
     leaves_out: Callable[[str, set[str]], bool] | None = None
     """Whether a word with this form and these gold tags goes unscored."""
+
+    def scored_words(self, gold: Sentence) -> list[int]:
+        columns = zip(gold.words, gold.column(UPOS), gold.column(XPOS), gold.column(HEAD), strict=True)
+        return [
+            word
+            for word, (form, coarse, fine, head) in enumerate(columns, 1)
+            if head != BLANK and not (self.leaves_out and self.leaves_out(form, {coarse, fine}))
+        ]
 
 
 def _is_punctuation(word: str) -> bool:
@@ -58,6 +68,16 @@ class Evaluation:
         }
 
 
+def check_convention(gold: Sequence[Sentence], convention: str) -> None:
+    """Refuse one that leaves these sentences no word to score, and warn of one that has no effect."""
+    rules = CONVENTIONS[convention]
+    words = sum(len(rules.scored_words(sentence)) for sentence in gold)
+    if not words:
+        raise InputError(f"the {convention} convention leaves no words to score")
+    if rules.leaves_out and words == sum(map(len, gold)):
+        logger.warning("the %s convention left no word out: is it the right one for this file?", convention)
+
+
 def evaluate(
     gold: Sequence[Sentence],
     predicted: Sequence[Sentence],
@@ -65,26 +85,17 @@ def evaluate(
     partial: bool = False,
 ) -> Evaluation:
     """Score `predicted`. With `partial`, words without a gold head are left out instead of refused."""
-    rules = CONVENTIONS[convention]
     trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
     _check_same_words(gold, predicted)
+    rules, guesses = CONVENTIONS[convention], _predicted_heads(predicted, trees)
     counts = np.zeros((len(gold), 4), dtype=np.int64)
-    for row, truth, tree, guess in zip(counts, gold, trees, predicted, strict=True):
-        tags = zip(truth.column(UPOS), truth.column(XPOS), strict=True)
-        columns = truth.words, tags, tree[1:], read_heads(guess)[1:], truth.labels, guess.labels
-        for word, word_tags, head, guessed_head, label, guessed_label in zip(*columns, strict=True):
-            if head < 0 or (rules.leaves_out and rules.leaves_out(word, set(word_tags))):
-                continue
-            attached = head == guessed_head
+    for row, truth, tree, guess, guessed_tree in zip(counts, gold, trees, predicted, guesses, strict=True):
+        for word in rules.scored_words(truth):
+            label, guessed_label = truth.labels[word - 1], guess.labels[word - 1]
+            attached = tree[word] == guessed_tree[word]
             same_type = label.split(":")[0] == guessed_label.split(":")[0]
             row += (1, attached, attached and label == guessed_label, attached and same_type)
     words, attached_words, with_subtypes, without_subtypes = counts.T
-    if not words.any():
-        raise InputError(f"the {convention} convention leaves no words to score")
-    if rules.leaves_out and words.sum() == sum(map(len, gold)):
-        logger.warning("the %s convention left no word out: is it the right one for this file?", convention)
-    if unparsed := sum(BLANK in sentence.labels for sentence in predicted):
-        logger.warning("%d predicted sentences have words with no label, which count as errors", unparsed)
     correct = {
         "uas": attached_words,
         "las": with_subtypes if rules.subtypes else without_subtypes,
@@ -109,6 +120,25 @@ def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict
     low, high = np.percentile(samples, [2.5, 97.5])
     p_value = (extreme + 1) / (BOOTSTRAP_SAMPLES + 1)
     return {"difference": float(observed), "low": float(low), "high": float(high), "p_value": float(p_value)}
+
+
+def _predicted_heads(predicted: Sequence[Sentence], gold_trees: Sequence[list[int]]) -> list[list[int]]:
+    """The heads as they stand, with a warning for those that form no tree."""
+    found, broken, unparsed = [], 0, 0
+    for sentence, gold in zip(predicted, gold_trees, strict=True):
+        heads, fault = read_heads(sentence, partial=True, multiroot=gold.count(0) > 1)
+        found.append(heads)
+        unparsed += BLANK in sentence.labels + sentence.column(HEAD)
+        broken += fault is not None
+        if fault and broken <= _NAMED_FAULTS:
+            logger.warning("%s: %s; it is scored as it stands", sentence.place(fault.word), fault.message)
+    if broken > _NAMED_FAULTS:
+        logger.warning("%d more predicted sentences are not trees", broken - _NAMED_FAULTS)
+    if unparsed:
+        logger.warning(
+            "%d predicted sentences have words with no head or label, which count as errors", unparsed
+        )
+    return found
 
 
 def _check_same_words(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:

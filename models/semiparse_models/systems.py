@@ -1,20 +1,10 @@
-"""The paper's six systems, by their names on the command line."""
+"""The paper's six systems: their names on the command line, and their structures' in `semiparse`."""
 
-from semiparse import (
-    DependencyStructure,
-    Eisner,
-    Eisner2O,
-    EisnerSatta,
-    HeadedSpan,
-    HeadSplitEisner,
-    HeadSplitEisner2O,
-)
-
-SYSTEMS: dict[str, type[DependencyStructure]] = {
-    "biaffine": Eisner,
-    "biaffine-2o": Eisner2O,
-    "span": HeadedSpan,
-    "1o-span": EisnerSatta,
-    "1o-span-headsplit": HeadSplitEisner,
-    "2o-span-headsplit": HeadSplitEisner2O,
+SYSTEMS = {
+    "biaffine": "Eisner",
+    "biaffine-2o": "Eisner2O",
+    "span": "HeadedSpan",
+    "1o-span": "EisnerSatta",
+    "1o-span-headsplit": "HeadSplitEisner",
+    "2o-span-headsplit": "HeadSplitEisner2O",
 }

@@ -1,5 +1,6 @@
 """Made-up data and small recipes for the parser's tests. The trees are model-labelled."""
 
+import os
 import random
 import sys
 from pathlib import Path
@@ -9,18 +10,19 @@ import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from semiparse_models.network.building import build_embedder
-from semiparse_models.network.model import Model
+from semiparse_models.network.building import untrained_model
 from semiparse_models.recipes import load_recipe
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.treebank.conll import read_conll
 
 CASES = Path(__file__).parent / "cases"
 CLEAN = CASES / "accept/clean.conllu"
-TREEBANKS = Path(__file__).parents[3] / "shared/treebanks"
+TREEBANKS = Path(os.environ.get("SEMIPARSE_TREEBANKS") or Path(__file__).parents[3] / "shared/treebanks")
 COMMAND = [sys.executable, "-m", "semiparse_models"]
 
-needs_treebanks = pytest.mark.skipif(not TREEBANKS.is_dir(), reason=f"there are no treebanks in {TREEBANKS}")
+needs_treebanks = pytest.mark.skipif(
+    not TREEBANKS.is_dir(), reason=f"there are no treebanks in {TREEBANKS}: set SEMIPARSE_TREEBANKS"
+)
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
 SMALL_NETWORK = [
@@ -85,7 +87,7 @@ def random_model(*changes, recipe="tiny", base=SMALL):
     chosen = load_recipe(recipe, [*base, *changes])
     examples, _ = make_examples(read(toy_treebank(12)), chosen)
     torch.manual_seed(0)
-    model = Model(build_embedder(chosen), chosen, make_vocabulary(examples))
+    model = untrained_model(chosen, make_vocabulary(examples))
     for scorer in [*model.scorers.values(), model.labeller]:
         torch.nn.init.normal_(scorer.weight)
     return model.eval(), examples

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from semiparse_models import InputError
-from semiparse_models.storage.files import open_output
+from semiparse_models.storage.output import open_output
+from semiparse_models.treebank.columns import DEPREL, HEAD
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.heads import read_tree
-from semiparse_models.treebank.sentence import DEPREL, HEAD
 from tests.models.support import CASES, CLEAN, read, seeded, with_heads
 
 fields = st.text(
@@ -68,7 +68,9 @@ def test_decomposed_accents_parse_alike_and_stay_decomposed(command, write):
     assert command("parse", decomposed, "--confidence").out == expected
 
 
-@pytest.mark.parametrize("path", sorted(CASES.glob("*/*")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted([*CASES.glob("accept/*"), *CASES.glob("refuse*/*")]), ids=lambda path: path.stem
+)
 def test_parse_keeps_all_but_heads_and_labels(command, path):
     if path.parent.name == "refuse":
         assert command("parse", path, status=1).out == ""

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from semiparse_models.evaluation import Evaluation, paired_bootstrap
+from semiparse_models.treebank.columns import DEPREL, HEAD
 from semiparse_models.treebank.conll import read_treebank
-from semiparse_models.treebank.sentence import DEPREL, HEAD
 from tests.models.support import CASES, CLEAN, TREEBANKS, conll, needs_treebanks, toy_treebank, with_heads
 
 GOLD = [

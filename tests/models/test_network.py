@@ -4,12 +4,11 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from semiparse_models.network.batching import batches
+from semiparse_models.network.batching import batches, pad
 from semiparse_models.network.layers import BiLSTMLayer, SharedDropout, append_one
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.calibration import calibrate
 from semiparse_models.training.loss import margin_loss
-from semiparse_models.treebank.heads import pad
 from tests.models.support import random_model, read, with_heads
 
 

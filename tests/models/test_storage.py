@@ -27,7 +27,7 @@ DAMAGE = {
     "it has no model.safetensors": lambda folder: (folder / "model.safetensors").unlink(),
     "config.json is damaged": lambda folder: edit_bytes(folder / "config.json", lambda data: data[:-9]),
     "no format_version": lambda folder: (folder / "config.json").write_text("[]"),
-    "version 2, newer": lambda folder: edit_config(folder, lambda config: config.update(format_version=2)),
+    "version 3, newer": lambda folder: edit_config(folder, lambda config: config.update(format_version=3)),
     "vocabulary: missing key": lambda folder: edit_config(folder, lambda config: config.pop("vocabulary")),
     "does not fit": lambda folder: edit_config(folder, lambda config: config["vocabulary"]["labels"].pop()),
     "safetensors is damaged": lambda folder: edit_bytes(folder / "model.safetensors", lambda data: data[:-9]),

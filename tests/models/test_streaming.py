@@ -1,6 +1,7 @@
 import re
 import signal
 import subprocess
+from functools import partial
 from itertools import cycle
 
 import pytest
@@ -8,8 +9,8 @@ import torch
 
 from semiparse_models.network.model import Model
 from semiparse_models.parsing import streaming
-from semiparse_models.parsing.decoding import Options
-from semiparse_models.treebank.sentence import DEPREL, HEAD
+from semiparse_models.parsing.options import Options
+from semiparse_models.treebank.columns import DEPREL, HEAD
 from tests.models.support import CLEAN, COMMAND, random_model, read, toy_treebank, with_heads
 
 
@@ -17,7 +18,10 @@ from tests.models.support import CLEAN, COMMAND, random_model, read, toy_treeban
 def pipeline():
     """`parse` between two pipes, once it has answered a first sentence with its input still open."""
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "parse", "--format", "tokens"], text=True, **pipes) as process:
+    # A job in the background ignores SIGINT, and so would its children.
+    hears = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    arguments = [*COMMAND, "parse", "--format", "tokens"]
+    with subprocess.Popen(arguments, text=True, preexec_fn=hears, **pipes) as process:
         try:
             process.stdin.write("Rain fell .\n")
             process.stdin.flush()

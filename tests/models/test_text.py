@@ -3,7 +3,7 @@ from itertools import islice, repeat
 from hypothesis import given
 from hypothesis import strategies as st
 
-from semiparse_models.treebank.sentence import MISC
+from semiparse_models.treebank.columns import MISC
 from semiparse_models.treebank.text import read_text, read_tokens
 from tests.models.support import seeded
 

@@ -70,7 +70,7 @@ def test_the_root_label_is_learnt(command, tmp_path):
     path = CASES / "accept/ptb-style.conllx"
     command(*train_arguments(path, tmp_path, "epochs=1", "tags=true"))
     (parsed,) = read(command("parse", path, "--model", tmp_path).out)
-    assert [label == "ROOT" for label in parsed.labels] == [head == "0" for head in parsed.column(6)]
+    assert [label == "ROOT" for label in parsed.labels] == [head == "0" for head in parsed.column("HEAD")]
     for untagged in ([CASES / "accept/unannotated.conllu"], ["--text", "Rain fell."]):
         assert "needs part-of-speech tags" in command("parse", *untagged, "--model", tmp_path, status=1).err
 

@@ -9,6 +9,8 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer
 
 from semiparse_models import InputError, Parser
+from semiparse_models.network.pretrained import load_pretrained
+from semiparse_models.network.spelling import SPELLING
 from semiparse_models.network.transformer import TransformerEmbedder, windows
 from semiparse_models.recipes.schema import TransformerSettings
 from semiparse_models.storage.folder import load_model
@@ -63,7 +65,7 @@ def encoder(request, tmp_path_factory):
 
 def load(folder, freeze=()):
     settings = TransformerSettings(name=str(folder), learning_rate=1e-3, freeze=list(freeze))
-    return TransformerEmbedder.pretrained(settings).eval()
+    return TransformerEmbedder(*load_pretrained(settings), SPELLING).eval()
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -10,7 +12,7 @@ from semiparse_models.cli.parse import parse
 from semiparse_models.cli.show import show
 from semiparse_models.cli.train import train
 from semiparse_models.console import console
-from semiparse_models.errors import InputError
+from semiparse_models.errors import InputError, is_out_of_memory
 
 app = typer.Typer(
     help="Train, run and score projective dependency parsers.",
@@ -21,6 +23,22 @@ app = typer.Typer(
 )
 for command in (train, parse, evaluate, show):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"semiparse {metadata.version('semiparse')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 class _ConsoleHandler(logging.Handler):
@@ -35,8 +53,13 @@ def run() -> None:
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="semiparse")
-    except (InputError, MemoryError) as error:
-        logger.error("%s", str(error) or "out of memory")
+    except InputError as error:
+        logger.error("%s", error)
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        logger.error("out of memory%s", f": {error}" if str(error) else "")
         sys.exit(1)
     except OSError as error:
         logger.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)

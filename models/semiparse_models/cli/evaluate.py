@@ -32,6 +32,7 @@ def evaluate(
     if not truth:
         raise InputError(f"{gold}: there are no sentences")
     scores = evaluation.evaluate(truth, read_treebank(predicted), convention)
+    evaluation.check_convention(truth, convention)
     report: dict[str, Any] = scores.summary()
     if against:
         other = evaluation.evaluate(truth, read_treebank(against), convention)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from semiparse_models.cli.options import Encoding
+from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.errors import InputError
 from semiparse_models.recipes.loading import BUILT_IN, load_recipe
 from semiparse_models.systems import SYSTEMS
@@ -13,8 +13,13 @@ from semiparse_models.systems import SYSTEMS
 
 def train(
     recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file.")],
-    train: Annotated[Path, typer.Option(metavar="FILE", help="The treebank to learn from.")],
-    dev: Annotated[Path, typer.Option(metavar="FILE", help="The treebank that picks the best epoch.")],
+    train: Annotated[
+        list[Path], typer.Option(metavar="FILE", help="The treebank to learn from. May be repeated.")
+    ],
+    dev: Annotated[
+        list[Path],
+        typer.Option(metavar="FILE", help="The treebank that picks the best epoch. May be repeated."),
+    ],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
     system: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(SYSTEMS)}.")] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the treebank.")] = None,
@@ -27,6 +32,7 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in the folder.")] = False,
     encoding: Encoding = None,
+    device: Device = None,
 ) -> None:
     """Train a parser on a CoNLL-U or CoNLL-X treebank."""
     if resume and overwrite:
@@ -38,6 +44,8 @@ def train(
     ]
     chosen = load_recipe(recipe, changes)
 
-    from semiparse_models.training import run  # Only this command needs Accelerate, which is slow to import.
+    from semiparse_models.training import run  # It loads PyTorch, which the other commands must not wait for.
 
-    run.train(chosen, train, dev, output, resume=resume, overwrite=overwrite, encoding=encoding)
+    run.train(
+        chosen, train, dev, output, resume=resume, overwrite=overwrite, encoding=encoding, device=device
+    )

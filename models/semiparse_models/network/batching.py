@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
 from semiparse_models.network.model import Model
 from semiparse_models.treebank.sentence import Sentence
 
@@ -25,3 +29,8 @@ def batches(sentences: Sequence[Sentence], model: Model) -> list[list[int]]:
             result.append([index])
             longest, real = len(sentences[index]), lengths[index]
     return result
+
+
+def pad(rows: Sequence[Sequence[int]], device: torch.device | None = None) -> Tensor:
+    """Heads, or other numbers by position, as one tensor (B, N) padded with -1."""
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)

@@ -1,23 +1,55 @@
-"""From a recipe to its embedder."""
+"""From a recipe to its network."""
 
 from pathlib import Path
 
+import torch
+
+from semiparse_models import limits
 from semiparse_models.errors import InputError
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.hashed import HashedEmbedder
+from semiparse_models.network.model import Model
+from semiparse_models.network.spelling import SPELLING, Spelling
+from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe
 
 
-def build_embedder(recipe: Recipe, assets: Path | None = None) -> Embedder:
-    """The recipe's embedder: as training starts from it, or as described by a saved model's assets."""
+def untrained_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling = SPELLING) -> Model:
+    """The network as training starts from it."""
     if recipe.hashed:
-        return HashedEmbedder(recipe.hashed)
-    from semiparse_models.network.transformer import TransformerEmbedder  # Importing it takes seconds.
+        with torch.device("meta"):
+            _check_size(HashedEmbedder(recipe.hashed, spelling), recipe, vocabulary)
+        return Model(HashedEmbedder(recipe.hashed, spelling), recipe, vocabulary)
+    # Importing transformers takes seconds.
+    from semiparse_models.network.pretrained import load_pretrained
+    from semiparse_models.network.transformer import TransformerEmbedder
 
     assert recipe.transformer
-    if assets is None:
-        return TransformerEmbedder.pretrained(recipe.transformer)
+    embedder = TransformerEmbedder(*load_pretrained(recipe.transformer), spelling)
+    _check_size(embedder, recipe, vocabulary)
+    return Model(embedder, recipe, vocabulary)
+
+
+def saved_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling, assets: Path) -> Model:
+    """The network that a model folder describes, ready to be given its weights."""
+    if recipe.hashed:
+        return Model(HashedEmbedder(recipe.hashed, spelling), recipe, vocabulary)
+    from semiparse_models.network.pretrained import load_assets
+    from semiparse_models.network.transformer import TransformerEmbedder
+
     try:
-        return TransformerEmbedder.from_assets(assets)
+        embedder = TransformerEmbedder(*load_assets(assets), spelling)
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise InputError(f"{assets} is missing or damaged: {error}") from None
+    return Model(embedder, recipe, vocabulary)
+
+
+def _check_size(embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
+    with torch.device("meta"):  # Shapes alone: no memory, and no random numbers.
+        outline = Model(embedder, recipe, vocabulary)
+    sizes = {name: weight.numel() for name, weight in outline.named_parameters() if weight.is_meta}
+    if sum(sizes.values()) > limits.WEIGHTS:
+        raise InputError(
+            f"the network would have {sum(sizes.values()):,} weights, over the limit of {limits.WEIGHTS:,}; "
+            f"its largest tensor is {max(sizes, key=sizes.__getitem__)}"
+        )

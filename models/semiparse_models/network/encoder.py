@@ -29,8 +29,8 @@ class Encoder(nn.Module):
         settings = recipe.network
         self.size = 2 * settings.lstm_size
         self.embedder = embedder
-        self.tag_ids = vocabulary.tag_ids
-        self.tags = nn.Embedding(len(self.tag_ids) + 1, settings.tag_size, 0) if recipe.tags else None
+        self.vocabulary = vocabulary
+        self.tags = nn.Embedding(len(vocabulary.tags) + 1, settings.tag_size, 0) if recipe.tags else None
         input_size = embedder.size + (settings.tag_size if recipe.tags else 0)
         self.markers = nn.Parameter(torch.randn(2, input_size))  # The start and the end of a sentence.
         sizes = [input_size] + [self.size] * (settings.lstm_layers - 1)
@@ -53,7 +53,8 @@ class Encoder(nn.Module):
         vectors = self.embedder([sentence.words for sentence in sentences]).float()
         if self.tags is None:
             return vectors
-        tags = [self.tag_ids.get(tag, 0) for sentence in sentences for tag in sentence.tags]
+        ids = self.vocabulary.tag_ids
+        tags = [ids.get(tag, 0) for sentence in sentences for tag in self.vocabulary.tags_of(sentence)]
         return torch.cat([vectors, self.tags(torch.tensor(tags, device=vectors.device))], dim=-1)
 
     def _between_markers(self, vectors: Tensor, lengths: Tensor) -> Tensor:

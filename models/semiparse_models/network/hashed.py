@@ -10,7 +10,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from semiparse_models.network.embedder import CACHED_WORDS, Embedder, normalize
+from semiparse_models.network.embedder import CACHED_WORDS, Embedder
+from semiparse_models.network.spelling import Spelling
 from semiparse_models.recipes.schema import HashedSettings
 
 _GROUPS = 3  # The whole word, its prefixes and its suffixes: summed within a group, then concatenated.
@@ -37,16 +38,15 @@ def _hashes(word: str) -> bytes:
 
 
 class HashedEmbedder(Embedder):
-    def __init__(self, settings: HashedSettings) -> None:
-        super().__init__()
-        self.size = _GROUPS * settings.size
+    def __init__(self, settings: HashedSettings, spelling: Spelling) -> None:
+        super().__init__(_GROUPS * settings.size, spelling)
         self.dropout = settings.dropout
         self.table = nn.EmbeddingBag(settings.buckets, settings.size, mode="sum")
         self.norm = nn.LayerNorm(self.size)
         nn.init.normal_(self.table.weight, std=0.03)
 
     def forward(self, sentences: Sequence[Sequence[str]]) -> Tensor:
-        hashes = [_hashes(normalize(word)) for words in sentences for word in words]
+        hashes = [_hashes(self.spelling.normalize(word)) for words in sentences for word in words]
         buckets, device = self.table.num_embeddings, self.table.weight.device
         rows = torch.from_numpy(np.frombuffer(b"".join(hashes), "<u4").astype(np.int64) % buckets)
         rows = rows.view(len(hashes), -1).to(device)  # words, features

@@ -1,10 +1,12 @@
 """The whole network."""
 
+import math
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
+import semiparse
 from semiparse import DependencyStructure
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.encoder import Encoder, Encoding
@@ -20,12 +22,12 @@ class Model(nn.Module):
     def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.recipe, self.vocabulary = recipe, vocabulary
-        self.structure = SYSTEMS[recipe.system]
+        self.structure: type[DependencyStructure] = getattr(semiparse, SYSTEMS[recipe.system])
         self.encoder = Encoder(embedder, recipe, vocabulary)
         size, settings = self.encoder.size, recipe.network
         parts = sorted(self.structure.part_names)
         self.scorers = nn.ModuleDict({part: part_scorer(part, size, settings) for part in parts})
-        self._classes = [len(vocabulary.labels), len(vocabulary.marks) + 1]
+        self._classes = [len(vocabulary.labels), len(vocabulary.marks) + 1, len(vocabulary.other_root_labels)]
         self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self._classes))
 
     @property
@@ -43,11 +45,15 @@ class Model(nn.Module):
         return self.structure({part: factors.dense() for part, factors in scores.items()}, lengths)
 
     def label_scores(self, encoding: Encoding, arcs: Tensor) -> tuple[Tensor, Tensor]:
-        """For arcs given as rows `[b, h, d]`, the scores of each label and of each mark of lifting."""
-        return self.labeller(encoding, arcs).split(self._classes, dim=1)
+        """For arcs given as rows `[b, h, d]`, the scores of the vocabulary's `classes` and of each mark."""
+        labels, marks, roots = self.labeller(encoding, arcs).split(self._classes, dim=1)
+        roots = nn.functional.pad(roots, (1, 0))  # The commonest scores 0, so a lone one needs no weights.
+        is_root = arcs[:, 1:2] == 0
+        sides = labels.masked_fill(is_root, -math.inf), roots.masked_fill(~is_root, -math.inf)
+        return torch.cat(sides, dim=1), marks
 
 
-def labelled_arcs(heads: Tensor) -> Tensor:
-    """Rows `[b, h, d]` for the known arcs between words. The root's label needs no scoring."""
-    b, d = (heads > 0).nonzero().unbind(1)
+def known_arcs(heads: Tensor) -> Tensor:
+    """Rows `[b, h, d]`."""
+    b, d = (heads >= 0).nonzero().unbind(1)
     return torch.stack([b, heads[b, d], d], dim=1)

@@ -1,19 +1,17 @@
 """Word vectors from a Hugging Face encoder: the mean of each word's subwords in the last layer."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from semiparse_models.errors import InputError
-from semiparse_models.network.embedder import CACHED_WORDS, Embedder, normalize
-from semiparse_models.recipes.schema import TransformerSettings
+from semiparse_models.network import pretrained
+from semiparse_models.network.embedder import Embedder
+from semiparse_models.network.spelling import Spelling
+from semiparse_models.network.subwords import Subwords
 
 _UNSTATED_LIMIT = 512
 
@@ -29,51 +27,20 @@ def windows(length: int, size: int) -> Iterator[tuple[range, range]]:
 
 
 class TransformerEmbedder(Embedder):
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__()
+    def __init__(self, model: Any, tokenizer: Any, spelling: Spelling) -> None:
+        super().__init__(model.config.hidden_size, spelling)
         if getattr(model, "pooler", None) is not None and isinstance(model.pooler, nn.Module):
             model.pooler.requires_grad_(False)  # No word vector passes through it.
         self.model, self.tokenizer = model, tokenizer
-        self.size = model.config.hidden_size
         probe = tokenizer("a", return_special_tokens_mask=True)
         is_special = probe["special_tokens_mask"]
         self.prefix = probe["input_ids"][: is_special.index(0)]
         self.suffix = probe["input_ids"][len(is_special) - is_special[::-1].index(0) :]
         self.window_size = self._position_limit() - len(self.prefix) - len(self.suffix)
-        self._subwords = lru_cache(CACHED_WORDS)(self._tokenize)
-
-    @classmethod
-    def pretrained(cls, settings: TransformerSettings) -> Self:
-        """The encoder that a recipe names, with its weights."""
-        try:
-            config = transformers.AutoConfig.from_pretrained(settings.name)
-            model = _auto_class(config).from_pretrained(settings.name, dtype=torch.float32)
-            embedder = cls(model, _load_tokenizer(settings.name))
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot load the encoder {settings.name}: {error}") from None
-        for pattern in settings.freeze:
-            matches = [weight for name, weight in model.named_parameters() if fnmatchcase(name, pattern)]
-            if not matches:
-                raise InputError(f"transformer.freeze: {pattern!r} matches no weight of {settings.name}")
-            for weight in matches:
-                weight.requires_grad_(False)
-        return embedder
-
-    @classmethod
-    def from_assets(cls, folder: Path) -> Self:
-        """The encoder that `save_assets` described, ready to be given its weights."""
-        config = transformers.AutoConfig.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
-        model = _auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
-        return cls(model, _load_tokenizer(folder, local_files_only=True, trust_remote_code=False))
+        self.subwords = Subwords(tokenizer, spelling)
 
     def save_assets(self, folder: Path) -> None:
-        self.model.config.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
-
-    def subwords(self, word: str) -> list[int]:
-        return self._subwords(normalize(word))
+        pretrained.save_assets(self.model, self.tokenizer, folder)
 
     def length(self, words: Sequence[str]) -> int:
         return sum(len(self.subwords(word)) for word in words)
@@ -100,11 +67,6 @@ class TransformerEmbedder(Embedder):
         lengths = torch.tensor(counts, device=device)
         return torch.segment_reduce(states[rows, columns].float(), "mean", lengths=lengths)
 
-    def _tokenize(self, word: str) -> list[int]:
-        # A word that looks like `[SEP]` is text like any other.
-        subwords = self.tokenizer(word, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-        return subwords or [self.tokenizer.unk_token_id or 0]
-
     def _position_limit(self) -> int:
         positions = getattr(self.model.config, "max_position_embeddings", 0)
         # RoBERTa and its kin count positions from just past the padding index.
@@ -112,14 +74,3 @@ class TransformerEmbedder(Embedder):
         if (padding := getattr(table, "padding_idx", None)) is not None:
             positions -= padding + 1
         return min(positions if positions > 0 else _UNSTATED_LIMIT, self.tokenizer.model_max_length)
-
-
-def _auto_class(config: Any) -> Any:
-    """For T5 and its kin, the class that builds the encoder alone."""
-    has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-    return transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
-
-
-def _load_tokenizer(name: str | Path, **options: bool) -> Any:
-    # Words are tokenized one by one, and byte-level BPE must see each as following a space.
-    return transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True, **options)

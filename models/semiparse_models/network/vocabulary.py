@@ -1,22 +1,43 @@
 """The tags and labels that a model knows."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
+from pydantic import Field
+
 from semiparse_models.recipes.schema import Table
+from semiparse_models.treebank.columns import BLANK, XPOS
+from semiparse_models.treebank.sentence import Sentence
+
+_UNIVERSAL_TAGS = frozenset(
+    "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
+)
 
 
 class Vocabulary(Table):
     root_label: str
+    """The commonest label of a root word."""
+    other_root_labels: list[str] = Field(default_factory=list)
     labels: list[str]
-    """The labels of all other words."""
+    """The labels of all other words. One label may be of both kinds."""
     marks: list[str]
     """The labels that lifted words' true heads had. Class 0 is "not lifted", so these count from 1."""
     tags: list[str]
     """Class 0 is an unseen tag, so these count from 1."""
 
     @cached_property
-    def label_ids(self) -> dict[str, int]:
-        return {label: number for number, label in enumerate(self.labels)}
+    def root_labels(self) -> list[str]:
+        return [self.root_label, *self.other_root_labels]
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The label of each of the label scores."""
+        return self.labels + self.root_labels
+
+    @cached_property
+    def class_ids(self) -> dict[tuple[str, bool], int]:
+        """By the label, and whether its word is the root."""
+        return {(label, number >= len(self.labels)): number for number, label in enumerate(self.classes)}
 
     @cached_property
     def mark_ids(self) -> dict[str, int]:
@@ -25,3 +46,18 @@ class Vocabulary(Table):
     @cached_property
     def tag_ids(self) -> dict[str, int]:
         return {tag: number for number, tag in enumerate(self.tags, 1)}
+
+    def tags_of(self, sentence: Sentence) -> list[str]:
+        """The sentence's usual tags, or its fine ones if more of those are in the model's tag set."""
+        return max(
+            sentence.tags, sentence.column(XPOS), key=lambda tags: sum(map(self._tag_set.__contains__, tags))
+        )
+
+    def foreign_tags(self, tags: Iterable[str]) -> list[str]:
+        return [tag for tag in tags if tag not in self._tag_set and tag != BLANK]
+
+    @cached_property
+    def _tag_set(self) -> frozenset[str]:
+        """A small treebank lacks some universal tags. They are unseen, but of the model's own kind."""
+        seen = frozenset(self.tags)
+        return seen | _UNIVERSAL_TAGS if 2 * len(seen & _UNIVERSAL_TAGS) > len(seen) else seen

@@ -1,34 +1,24 @@
 """Labelled trees for one batch of sentences."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from semiparse import DependencyStructure
-from semiparse_models.errors import InputError
+from semiparse_models.network.batching import pad
 from semiparse_models.network.encoder import Encoding
-from semiparse_models.network.model import Model, labelled_arcs
+from semiparse_models.network.model import Model
 from semiparse_models.parsing.constraints import Kept, conditions, restore
-from semiparse_models.treebank.heads import pad
+from semiparse_models.parsing.options import Options
 from semiparse_models.treebank.projective import lower
 from semiparse_models.treebank.sentence import Sentence
 
-
-@dataclass(frozen=True)
-class Options:
-    confidence: bool = False
-    keep_heads: bool = False
-    kbest: int | None = None
-    mbr: bool = False
-
-    def __post_init__(self) -> None:
-        if self.kbest is not None and self.kbest < 1:
-            raise InputError("kbest must be at least 1")
-        if self.kbest and self.mbr:
-            raise InputError("kbest and mbr cannot be combined: MBR decoding gives one tree")
+_ARCS_AT_ONCE = 4096
 
 
 @dataclass
@@ -36,10 +26,16 @@ class Tree:
     heads: list[int]
     labels: list[str]
     label_probabilities: list[float]
-    marks: dict[int, str] = field(default_factory=dict)
+    marks: dict[int, str]
     score: float | None = None
     probability: float | None = None
     head_probabilities: list[float] | None = None
+
+
+class _Label(NamedTuple):
+    name: str
+    probability: float
+    mark: str | None
 
 
 @torch.inference_mode()
@@ -49,23 +45,30 @@ def decode(model: Model, sentences: Sequence[Sentence], options: Options) -> lis
     distribution = free = model.distribution(model.part_scores(encoding), encoding.lengths)
     kept = []
     if options.keep_heads:
-        kept = [Kept.read(sentence, model.vocabulary.root_label) for sentence in sentences]
+        kept = [Kept.read(sentence, model.vocabulary) for sentence in sentences]
         distribution = free.condition(pad(conditions(kept, free), model.device))
-    wanted = options.kbest or 1
+    wanted, searched = options.kbest or 1, 0
     results: list[dict[tuple[int, ...], Tree]] = [{} for _ in sentences]
-    # Two projective trees may become the same tree once lowered, so k candidates are not always enough.
-    for count in (wanted, 2 * wanted, 8 * wanted):
-        candidates = _candidates(distribution, options, count)
-        for projective in candidates:
-            for b, tree in _finish(model, encoding, distribution, projective, kept, options).items():
-                results[b].setdefault(tuple(tree.heads), tree)
-        exhausted = (candidates[-1, :, 1] < 0).tolist()
-        if all(len(found) >= wanted or done for found, done in zip(results, exhausted, strict=True)):
+    for count in _depths(distribution, wanted):
+        finished = [b for b, found in enumerate(results) if len(found) >= wanted]
+        if len(finished) == len(results):
             break
+        projective = _candidates(distribution, options, count)[searched:].clone()
+        projective[:, finished], searched = -1, count
+        for b, tree in _finish(model, encoding, distribution, projective, kept, options):
+            results[b].setdefault(tuple(tree.heads), tree)
     for sentence, found in zip(sentences, results, strict=True):
         if not found:
             raise sentence.error("the model's scores for this sentence are not finite")
     return [list(found.values())[:wanted] for found in results]
+
+
+def _depths(distribution: DependencyStructure, wanted: int) -> list[int]:
+    """How many projective trees to ask for, in turn. Two may become the same tree once lowered."""
+    if wanted == 1:
+        return [1]
+    existing = max(distribution.count.max().item(), 1)
+    return sorted({int(min(factor * wanted, existing)) for factor in (1, 2, 8)})
 
 
 def _candidates(distribution: DependencyStructure, options: Options, count: int) -> Tensor:
@@ -82,49 +85,59 @@ def _finish(
     projective: Tensor,
     kept: Sequence[Kept],
     options: Options,
-) -> dict[int, Tree]:
-    """From one projective tree for each sentence to the trees that are written out."""
-    heads = projective
+) -> Iterator[tuple[int, Tree]]:
+    """From the projective trees that exist to those that are written out, each with its sentence."""
+    exists, lengths = projective[:, :, 1] >= 0, encoding.lengths.tolist()
+    owners = exists.nonzero()[:, 1].tolist()
+    rows = [row[: lengths[b] + 1] for b, row in zip(owners, projective[exists].tolist(), strict=True)]
     if kept:
-        heads = pad(
-            [restore(row, known) for row, known in zip(heads.tolist(), kept, strict=True)], model.device
-        )
-    trees = _labelled(model, encoding, heads)
+        rows = [restore(row, kept[b]) for b, row in zip(owners, rows, strict=True)]
+    trees = _labelled(model, encoding, owners, rows)
     if options.kbest or options.confidence:
         scores = distribution.score(projective)
-        for b, tree in trees.items():
-            tree.score = scores[b].item()
+        for tree, score in zip(trees, scores[exists].tolist(), strict=True):
+            tree.score = score
     if options.confidence:
-        log_probabilities = (scores - distribution.log_partition).clamp(max=0)
-        marginals = distribution.arc_marginals.gather(1, heads.clamp(min=0)[:, None])[:, 0].clamp(0, 1)
-        for b, tree in trees.items():
-            tree.probability = math.exp(log_probabilities[b].item())
-            tree.head_probabilities = marginals[b, 1 : len(tree.heads)].tolist()
-    for b, tree in trees.items():
+        log_probabilities = (scores - distribution.log_partition).clamp(max=0)[exists].tolist()
+        marginals = distribution.arc_marginals.clamp(0, 1).numpy(force=True)
+        for b, tree, log_probability in zip(owners, trees, log_probabilities, strict=True):
+            tree.probability = math.exp(log_probability)
+            tree.head_probabilities = marginals[b, tree.heads[1:], np.arange(1, len(tree.heads))].tolist()
+    for b, tree in zip(owners, trees, strict=True):
         if kept:
             _keep(tree, kept[b])
         tree.heads = lower(tree.heads, tree.labels, tree.marks)
+        yield b, tree
+
+
+def _labelled(
+    model: Model, encoding: Encoding, owners: Sequence[int], rows: Sequence[list[int]]
+) -> list[Tree]:
+    arcs = [
+        [(b, row[word], word) for word in range(1, len(row))] for b, row in zip(owners, rows, strict=True)
+    ]
+    # A sentence's trees share most of their arcs.
+    distinct = list(dict.fromkeys(arc for tree in arcs for arc in tree))
+    best = dict(zip(distinct, _best_labels(model, encoding, distinct), strict=True))
+    trees = []
+    for heads, tree in zip(rows, arcs, strict=True):
+        labels = [best[arc] for arc in tree]
+        marks = {word: label.mark for word, label in enumerate(labels, 1) if label.mark}
+        trees.append(
+            Tree(heads, [label.name for label in labels], [label.probability for label in labels], marks)
+        )
     return trees
 
 
-def _labelled(model: Model, encoding: Encoding, heads: Tensor) -> dict[int, Tree]:
-    """The best labels and marks for each sentence of the batch that has a tree in `heads`."""
-    vocabulary = model.vocabulary
-    trees = {
-        b: Tree(row[: length + 1], [vocabulary.root_label] * length, [1.0] * length)
-        for b, (row, length) in enumerate(zip(heads.tolist(), encoding.lengths.tolist(), strict=True))
-        if row[1] >= 0
-    }
-    arcs = labelled_arcs(heads)
-    label_scores, mark_scores = model.label_scores(encoding, arcs)
-    probabilities, labels = label_scores.softmax(1).max(1)
-    choices = arcs.tolist(), labels.tolist(), probabilities.tolist(), mark_scores.argmax(1).tolist()
-    for (b, _, word), label, probability, mark in zip(*choices, strict=True):
-        trees[b].labels[word - 1] = vocabulary.labels[label]
-        trees[b].label_probabilities[word - 1] = probability
-        if mark:
-            trees[b].marks[word] = vocabulary.marks[mark - 1]
-    return trees
+def _best_labels(model: Model, encoding: Encoding, arcs: Sequence[tuple[int, int, int]]) -> Iterator[_Label]:
+    names, marks = model.vocabulary.classes, [None, *model.vocabulary.marks]
+    for start in range(0, len(arcs), _ARCS_AT_ONCE):
+        some = torch.tensor(arcs[start : start + _ARCS_AT_ONCE], device=model.device)
+        label_scores, mark_scores = model.label_scores(encoding, some)
+        probabilities, labels = label_scores.softmax(1).max(1)
+        choices = labels.tolist(), probabilities.tolist(), mark_scores.argmax(1).tolist()
+        for label, probability, mark in zip(*choices, strict=True):
+            yield _Label(names[label], probability, marks[mark])
 
 
 def _keep(tree: Tree, kept: Kept) -> None:

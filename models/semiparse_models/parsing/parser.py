@@ -9,11 +9,13 @@ import torch
 from conllu import TokenList
 
 from semiparse import DependencyStructure
+from semiparse_models import limits
 from semiparse_models.errors import InputError
+from semiparse_models.network.devices import usable_device
 from semiparse_models.network.model import Model
-from semiparse_models.parsing.annotation import require_tags
-from semiparse_models.parsing.decoding import Options
-from semiparse_models.parsing.streaming import MAX_WORDS, parse_stream
+from semiparse_models.parsing.options import Options
+from semiparse_models.parsing.streaming import parse_stream
+from semiparse_models.parsing.tags import require_own_tags
 from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
 from semiparse_models.treebank.token_lists import SentenceLike, as_sentence, as_token_list, with_parse
 
@@ -22,7 +24,8 @@ class Parser:
     """A trained dependency parser. Get one from `Parser.load`.
 
     Its methods take a list of sentences. Each is a list of words, a `conllu.TokenList`, or a string that
-    holds one sentence of raw text. They leave their input as it was.
+    holds one sentence of raw text. They leave their input as it was, and give an empty sentence back
+    empty. Threads may share a parser, and it can be pickled.
     """
 
     def __init__(self, model: Model) -> None:
@@ -33,9 +36,10 @@ class Parser:
         """Load a model folder, or with no argument the English model that comes with the package.
 
         Raises:
-            InputError: If the folder is missing, damaged, or from a newer version.
+            InputError: If the folder is missing, damaged, or from a newer version, or the device is absent.
         """
-        return cls(load_model(DEFAULT_MODEL if folder is None else Path(folder)).to(device))
+        chosen = usable_device(device)
+        return cls(load_model(DEFAULT_MODEL if folder is None else Path(folder)).to(chosen))
 
     def parse(
         self,
@@ -44,7 +48,7 @@ class Parser:
         confidence: bool = False,
         keep_heads: bool = False,
         mbr: bool = False,
-        max_words: int = MAX_WORDS,
+        max_words: int = limits.PARSED_WORDS,
     ) -> list[TokenList]:
         """Each sentence with its heads and labels filled in.
 
@@ -65,7 +69,7 @@ class Parser:
         *,
         confidence: bool = False,
         keep_heads: bool = False,
-        max_words: int = MAX_WORDS,
+        max_words: int = limits.PARSED_WORDS,
     ) -> list[list[TokenList]]:
         """Up to `k` distinct trees for each sentence, best first, with `rank` and `score` in their metadata.
 
@@ -85,8 +89,11 @@ class Parser:
         batch = [as_sentence(tokens, number) for number, tokens in enumerate(_token_lists(sentences), 1)]
         if not batch:
             raise InputError("a distribution needs at least one sentence")
+        for sentence in batch:
+            if not sentence:
+                raise InputError(f"{sentence.place()} has no words")
         if model.recipe.tags:
-            require_tags(batch)
+            require_own_tags(batch, model.vocabulary)
         encoding = model.encoder(batch)
         return model.distribution(model.part_scores(encoding), encoding.lengths)
 
@@ -94,7 +101,7 @@ class Parser:
         self, sentences: Iterable[SentenceLike], options: Options, max_words: int
     ) -> list[list[TokenList]]:
         originals = _token_lists(sentences)
-        views = (as_sentence(tokens, number) for number, tokens in enumerate(originals, 1))
+        views = [as_sentence(tokens, number) for number, tokens in enumerate(originals, 1)]
         results = (
             result for chunk in parse_stream(self._model, views, options, max_words) for result in chunk
         )

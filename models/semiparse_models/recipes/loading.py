@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from semiparse_models.errors import InputError
 from semiparse_models.recipes.schema import Recipe, describe
-from semiparse_models.storage.files import read_lines
+from semiparse_models.storage.lines import read_lines
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
@@ -29,9 +29,10 @@ def _read(name: str) -> dict[str, Any]:
     path = BUILT_IN.get(name, Path(name))
     if not path.is_file():
         raise InputError(f"recipe {name} is neither a file nor one of {', '.join(BUILT_IN)}")
+    text = "\n".join(read_lines(path))
     try:
-        table = tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
+        table = tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"recipe {name} is not valid TOML: {error}") from None
     parent = table.pop("extends", None)
     if parent is None:
@@ -47,7 +48,7 @@ def _parse_setting(setting: str) -> dict[str, Any]:
         raise InputError(f"the setting {setting!r} is not of the form KEY=VALUE")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except ValueError:
         value = text  # The shell has eaten a string's quotes.
     for name in reversed(key.strip().split(".")):
         value = {name: value}

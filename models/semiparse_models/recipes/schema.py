@@ -7,9 +7,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
@@ -18,6 +16,8 @@ from pydantic import (
 from semiparse_models.systems import SYSTEMS
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
+Size = Annotated[int, Field(gt=0, le=100_000)]
 
 
 class Table(BaseModel):
@@ -25,8 +25,8 @@ class Table(BaseModel):
 
 
 class HashedSettings(Table):
-    buckets: PositiveInt
-    size: PositiveInt
+    buckets: Annotated[int, Field(gt=0, le=2**32)]
+    size: Size
     dropout: Share
 
 
@@ -37,30 +37,32 @@ class TransformerSettings(Table):
 
 
 class NetworkSettings(Table):
-    tag_size: PositiveInt
-    lstm_layers: PositiveInt
-    lstm_size: PositiveInt
-    arc_size: PositiveInt
-    span_size: PositiveInt
-    boundary_size: PositiveInt
-    sibling_size: PositiveInt
-    label_size: PositiveInt
+    tag_size: Size
+    lstm_layers: Annotated[int, Field(gt=0, le=100)]
+    lstm_size: Size
+    arc_size: Size
+    span_size: Size
+    boundary_size: Size
+    sibling_size: Size
+    label_size: Size
     dropout: Share
 
 
 class TrainingSettings(Table):
     learning_rate: PositiveFloat
     betas: Annotated[list[Share], Field(min_length=2, max_length=2)]
+    epsilon: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat
     warmup: Share
     clip: PositiveFloat
-    update_words: PositiveInt
+    update_words: Count
     cost: NonNegativeFloat
     span_cost: NonNegativeFloat
     tagging_weight: NonNegativeFloat
-    batch_words: PositiveInt = 2000
-    batch_cells: PositiveInt = 16_000_000
-    max_words: PositiveInt = 500
+    convention: Literal["conll18", "ud-nopunct", "ptb", "ctb"] = "conll18"
+    batch_words: Count = 2000
+    batch_cells: Count = 16_000_000
+    max_words: Count = 500
     checkpoint_minutes: NonNegativeFloat = 10
 
 
@@ -68,8 +70,8 @@ class Recipe(Table):
     version: Literal[1] = 1
     system: str
     loss: Literal["margin", "crf"]
-    epochs: PositiveInt
-    seed: NonNegativeInt = 1
+    epochs: Count
+    seed: Annotated[int, Field(ge=0, le=2**64 - 1)] = 1
     tags: bool
     save_as: Literal["float32", "float16"] = "float32"
     hashed: HashedSettings | None = None
@@ -98,5 +100,7 @@ def describe(error: ValidationError) -> str:
     for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"):
         key = ".".join(map(str, fault["loc"]))
         message = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        if fault["type"] == "less_than_equal":
+            message = f"over the limit of {fault['ctx']['le']:,}"
         faults.append(f"{key}: {message}" if key else message)
     return "; ".join(faults)

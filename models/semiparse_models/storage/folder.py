@@ -9,28 +9,31 @@ import torch
 from pydantic import ValidationError
 
 from semiparse_models.errors import InputError
-from semiparse_models.network.building import build_embedder
+from semiparse_models.network.building import saved_model
 from semiparse_models.network.model import Model
+from semiparse_models.network.spelling import Spelling
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, Table, describe
-from semiparse_models.storage.files import replacing
+from semiparse_models.storage.output import replacing
 from semiparse_models.storage.tensor_files import load_tensors, save_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS, ENCODER = "config.json", "model.safetensors", "encoder"
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 
 
 class Config(Table):
-    format_version: Literal[1]
+    format_version: Literal[2]
     recipe: Recipe
+    spelling: Spelling
     vocabulary: Vocabulary
 
 
 def save_description(model: Model, folder: Path) -> None:
     """Everything but the weights. It does not change in training, so one file is all a save replaces."""
     folder.mkdir(parents=True, exist_ok=True)
-    config = Config(format_version=1, recipe=model.recipe, vocabulary=model.vocabulary)
+    spelling = model.encoder.embedder.spelling
+    config = Config(format_version=2, recipe=model.recipe, spelling=spelling, vocabulary=model.vocabulary)
     with replacing(folder / CONFIG) as partial:
         partial.write_text(config.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
     model.encoder.embedder.save_assets(folder / ENCODER)
@@ -71,7 +74,7 @@ def load_config(folder: Path) -> Config:
             "that this semiparse reads: upgrade semiparse"
         )
     try:
-        return Config.model_validate(stored)
+        return Config.model_validate(_from_version_1(stored) if version == 1 else stored)
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {describe(error)}") from None
 
@@ -83,9 +86,14 @@ def load_model(folder: Path) -> Model:
         if not (folder / name).is_file():
             raise InputError(f"{folder} is not a complete model folder: it has no {name}")
     config = load_config(folder)
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # The initial weights must not use up the caller's random numbers.
-        model = Model(build_embedder(config.recipe, folder / ENCODER), config.recipe, config.vocabulary)
+    # The initial weights must not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        model = saved_model(config.recipe, config.vocabulary, config.spelling, folder / ENCODER)
     load_weights(model, folder)
     return model.eval()
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """It had one way to spell. Its other missing keys have defaults that do as it did."""
+    spelling = {"undoes_backslashes": False, "subwords_in_context": False}
+    return stored | {"format_version": 2, "spelling": spelling}

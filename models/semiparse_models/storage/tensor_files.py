@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from semiparse_models.errors import InputError
-from semiparse_models.storage.files import replacing
+from semiparse_models.storage.output import replacing
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: Mapping[str, Any]) -> None:
@@ -41,6 +41,17 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise InputError(f"{path} is damaged, or was not written by semiparse: it has no checksum") from None
     except (SafetensorError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
+
+
+def is_own_file(path: Path, if_damaged: bool) -> bool:
+    """Whether `save_tensors` wrote it."""
+    if not path.is_file():
+        return False
+    try:
+        with safe_open(path, "pt") as file:
+            return "semiparse" in (file.metadata() or {})
+    except SafetensorError:
+        return if_damaged
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from semiparse_models.network.batching import batches
-from semiparse_models.network.model import Model, labelled_arcs
+from semiparse_models.network.batching import batches, pad
+from semiparse_models.network.model import Model, known_arcs
 from semiparse_models.training.examples import Example
 from semiparse_models.training.loss import cross_entropy, label_targets
-from semiparse_models.treebank.heads import pad
 
 _TEMPERATURES = [round(1.05**power, 3) for power in range(-6, 19)]
 
@@ -26,7 +25,7 @@ def calibrate(model: Model, examples: Sequence[Example]) -> dict[str, float]:
         encoding = model.encoder([example.sentence for example in chosen])
         gold = pad([example.heads for example in chosen], model.device)
         scores = {part: factors.dense() for part, factors in model.part_scores(encoding).items()}
-        arcs = labelled_arcs(gold)
+        arcs = known_arcs(gold)
         label_scores, labels = model.label_scores(encoding, arcs)[0], label_targets(model, chosen, arcs)[0]
         for loss, temperature in zip(losses, _TEMPERATURES, strict=True):
             cooled = {part: values / temperature for part, values in scores.items()}

@@ -11,11 +11,14 @@ from semiparse import UNKNOWN
 from semiparse_models.errors import InputError
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes import Recipe
-from semiparse_models.treebank.heads import read_tree
+from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD
+from semiparse_models.treebank.heads import descendants, read_tree, roots_of
 from semiparse_models.treebank.projective import lift, projective_subset
-from semiparse_models.treebank.sentence import BLANK, Sentence
+from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
+
+_COUNTED = ("sentences", "words", "lifted_arcs", "dropped_arcs", "long_sentences", "multi_root_sentences")
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,31 @@ class Example:
 
 
 def make_example(sentence: Sentence) -> Example:
-    heads = read_tree(sentence, partial=True)
+    heads = read_tree(sentence, partial=True, multiroot=True)
+    if heads.count(0) > 1:
+        return make_example(_with_one_root(sentence, heads))
     if UNKNOWN in heads:
         return Example(sentence, projective_subset(heads), {})
     return Example(sentence, *lift(heads, sentence.labels))
 
 
+def _with_one_root(sentence: Sentence, heads: Sequence[int]) -> Sentence:
+    """The other roots hang from the one with most words below it, unlabelled if they had its label."""
+    main = max(roots_of(heads), key=lambda root: len(descendants(heads, root)))
+    column, labels = sentence.column(HEAD), list(sentence.labels)
+    for root in set(roots_of(heads)) - {main}:
+        column[root - 1] = str(main)
+        if labels[root - 1] == labels[main - 1]:
+            labels[root - 1] = BLANK
+    return sentence.with_columns({HEAD: column, DEPREL: labels})
+
+
 def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[Example], dict[str, int]]:
     """The examples, and counts of what was changed or left out to make them."""
     examples = []
-    counts = dict.fromkeys(["sentences", "words", "lifted_arcs", "dropped_arcs", "long_sentences"], 0)
+    counts = dict.fromkeys(_COUNTED, 0)
     for sentence in sentences:
-        heads = read_tree(sentence, partial=True)
+        heads = read_tree(sentence, partial=True, multiroot=True)
         if UNKNOWN in heads and recipe.loss != "crf":
             message = "the word has no head; only --loss crf trains on partial trees"
             raise sentence.error(message, heads.index(UNKNOWN))
@@ -49,10 +65,22 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         examples.append(example := make_example(sentence))
         counts["sentences"] += 1
         counts["words"] += len(sentence)
+        counts["multi_root_sentences"] += heads.count(0) > 1
         counts["lifted_arcs"] += len(example.marks)
         counts["dropped_arcs"] += example.heads.count(UNKNOWN) - heads.count(UNKNOWN)
     if not any(head >= 0 for example in examples for head in example.heads):
         raise InputError(f"{sentences[0].source}: there are no heads to learn from")
+    logger.info(
+        "%(sentences)d sentences, %(words)d words; %(lifted_arcs)d non-projective arcs lifted; "
+        "%(dropped_arcs)d arcs of partial trees treated as unknown, as no projective tree holds them",
+        counts,
+    )
+    if count := counts["multi_root_sentences"]:
+        logger.warning(
+            "%d %s several roots: the one with most words below it is kept, and the rest are attached to it",
+            count,
+            "sentence has" if count == 1 else "sentences have",
+        )
     return examples, counts
 
 
@@ -67,10 +95,11 @@ def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
                 labels.add(label)
     marks = {mark for example in examples for mark in example.marks.values()}
     tags = {tag for example in examples for tag in example.sentence.tags}
-    root_label = root_labels.most_common(1)[0][0] if root_labels else "root"
+    root_label, *others = [label for label, _ in root_labels.most_common()] or ["root"]
     return Vocabulary(
         root_label=root_label,
-        labels=sorted(labels - {root_label, BLANK}) or ["dep"],
+        other_root_labels=others,
+        labels=sorted(labels - {BLANK}) or ["dep"],
         marks=sorted(marks - {BLANK}),
         tags=sorted(tags - {BLANK}),
     )

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from semiparse_models.network.batching import pad
 from semiparse_models.network.encoder import Encoding
-from semiparse_models.network.model import Model, labelled_arcs
+from semiparse_models.network.model import Model, known_arcs
 from semiparse_models.network.scorers import PartScores
 from semiparse_models.training.examples import Example
-from semiparse_models.treebank.heads import pad
 
 
 class Loss(nn.Module):
@@ -36,7 +36,7 @@ class Loss(nn.Module):
             return loss + self._label_loss(encoding, examples, gold) + self._tagging_loss(encoding, examples)
 
     def _label_loss(self, encoding: Encoding, examples: Sequence[Example], gold: Tensor) -> Tensor:
-        arcs = labelled_arcs(gold)
+        arcs = known_arcs(gold)
         scores, targets = self.model.label_scores(encoding, arcs), label_targets(self.model, examples, arcs)
         return cross_entropy(scores[0], targets[0]) + cross_entropy(scores[1], targets[1])
 
@@ -77,10 +77,10 @@ def _difference(first: Tensor, second: Tensor, size: int) -> tuple[Tensor, Tenso
 
 def label_targets(model: Model, examples: Sequence[Example], arcs: Tensor) -> tuple[Tensor, Tensor]:
     """The classes of the gold label and mark of each arc, or -1 where there is nothing to learn."""
-    label_ids, mark_ids = model.vocabulary.label_ids, model.vocabulary.mark_ids
-    chosen = [(examples[b], word) for b, _, word in arcs.tolist()]
-    labels = [label_ids.get(example.sentence.labels[word - 1], -1) for example, word in chosen]
-    marks = [mark_ids.get(example.marks.get(word, ""), 0) for example, word in chosen]
+    class_ids, mark_ids = model.vocabulary.class_ids, model.vocabulary.mark_ids
+    chosen = [(examples[b], head, word) for b, head, word in arcs.tolist()]
+    labels = [class_ids.get((each.sentence.labels[word - 1], head == 0), -1) for each, head, word in chosen]
+    marks = [mark_ids.get(each.marks.get(word, ""), 0) if head else -1 for each, head, word in chosen]
     return torch.tensor(labels, dtype=torch.long), torch.tensor(marks, dtype=torch.long)
 
 

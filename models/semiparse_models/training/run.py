@@ -1,106 +1,133 @@
-"""A training run from start to end: checking the inputs, and claiming the output folder."""
+"""A training run from start to end: checking the inputs, then training into the output folder."""
 
 import hashlib
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import patch_environment
 
 from semiparse_models.errors import InputError
-from semiparse_models.network.building import build_embedder
-from semiparse_models.network.model import Model
-from semiparse_models.parsing.annotation import require_tags
+from semiparse_models.evaluation import check_convention
+from semiparse_models.network.building import untrained_model
+from semiparse_models.network.devices import usable_device
+from semiparse_models.parsing.tags import require_own_tags, require_tags
 from semiparse_models.recipes import Recipe
-from semiparse_models.storage.files import remove, remove_partials
-from semiparse_models.storage.folder import CONFIG, ENCODER, WEIGHTS, load_config, save_description
+from semiparse_models.storage.folder import CONFIG, WEIGHTS, Config, load_config, save_description
+from semiparse_models.training import claim
 from semiparse_models.training.checkpoint import CHECKPOINT, State
 from semiparse_models.training.examples import make_examples, make_vocabulary
-from semiparse_models.training.trainer import METRICS, Trainer
+from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
 
-_RUN_FILES = (WEIGHTS, CHECKPOINT, CONFIG, ENCODER, METRICS)
-
 
 def train(
     recipe: Recipe,
-    train_path: Path,
-    dev_path: Path,
+    train_paths: Sequence[Path],
+    dev_paths: Sequence[Path],
     folder: Path,
     *,
     resume: bool = False,
     overwrite: bool = False,
     encoding: str | None = None,
+    device: str | None = None,
 ) -> None:
     """Train a model into `folder`. Nothing there changes until every input has been checked."""
-    accelerator = _start_accelerator()
-    resuming = resume and (folder / CHECKPOINT).exists()
-    if resume and (folder / CONFIG).exists():
-        _check_same_recipe(folder, recipe)
-        if not resuming and (folder / WEIGHTS).exists():
-            logger.info("the run in %s has already finished", folder)
-            return
-    elif not overwrite and any((folder / name).exists() for name in _RUN_FILES):
-        advice = "" if resume else ", or --resume to go on training it"
-        raise InputError(f"{folder} already holds a model's files: give --overwrite to replace them{advice}")
+    accelerator = _start_accelerator(device)
+    with claim.locked(folder) if accelerator.is_main_process else nullcontext():
+        claim.refuse_foreign_files(folder)
+        begun = None
+        if resume and (folder / CONFIG).exists():
+            config = load_config(folder)
+            _check_same_recipe(folder, config.recipe, recipe)
+            if (folder / CHECKPOINT).exists():
+                begun = config
+            elif (folder / WEIGHTS).exists():
+                logger.info("the run in %s has already finished", folder)
+                return
+        elif not overwrite and claim.holds_a_run(folder):
+            advice = "" if resume else ", or --resume to go on training it"
+            raise InputError(
+                f"{folder} already holds a model's files: give --overwrite to replace them{advice}"
+            )
+        sentences, dev = _read(train_paths, encoding, recipe), _read(dev_paths, encoding, recipe)
+        _run(accelerator, begun.recipe if begun else recipe, sentences, dev, folder, begun)
+    accelerator.end_training()
 
-    sentences, dev = _read(train_path, encoding, recipe), _read(dev_path, encoding, recipe)
+
+def _run(
+    accelerator: Accelerator,
+    recipe: Recipe,
+    sentences: Sequence[Sentence],
+    dev: Sequence[Sentence],
+    folder: Path,
+    begun: Config | None,
+) -> None:
     examples, counts = make_examples(sentences, recipe)
     dev = _usable_dev(dev, recipe)
-    logger.info(
-        "%(sentences)d sentences, %(words)d words; %(lifted_arcs)d non-projective arcs lifted; "
-        "%(dropped_arcs)d arcs of partial trees treated as unknown, as no projective tree holds them",
-        counts,
-    )
     torch.manual_seed(recipe.seed)
-    model = Model(build_embedder(recipe), recipe, make_vocabulary(examples))
-    digest = hashlib.sha256("".join(map(str, [*sentences, *dev])).encode()).hexdigest()
-    trainer = Trainer(accelerator, model, dev, folder, State(digest))
-    if resuming:
+    if begun:
+        model = untrained_model(recipe, begun.vocabulary, begun.spelling)
+    else:
+        model = untrained_model(recipe, make_vocabulary(examples))
+    if recipe.tags:
+        require_own_tags(dev, model.vocabulary)
+    trainer = Trainer(accelerator, model, dev, folder, State(_digest([*sentences, *dev])))
+    if begun:
         trainer.resume()
     accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
     if accelerator.is_main_process:
-        for name in _RUN_FILES:
-            remove_partials(folder / name)
-        if not resuming:
-            for name in _RUN_FILES:
-                remove(folder / name)
+        claim.remove_leftovers(folder)
+        if not begun:
+            claim.remove_run(folder)
             save_description(model, folder)
             trainer.record("started", **counts, processes=accelerator.num_processes)
             trainer.checkpoint()
     trainer.run(examples)
     accelerator.wait_for_everyone()
-    accelerator.end_training()
 
 
-def _start_accelerator() -> Accelerator:
+def _start_accelerator(name: str | None) -> Accelerator:
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    device = None if name is None else usable_device(name)
     # Accelerate joins several CPU processes only when told that there is no GPU to wait for.
-    on_cpus = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.accelerator.is_available()
+    on_cpus = device.type == "cpu" if device else several and not torch.accelerator.is_available()
+    choice = {}
+    if device and not on_cpus and device.index is not None:
+        if several:
+            raise InputError(f"several processes each take their own device: give --device {device.type}")
+        choice["ACCELERATE_TORCH_DEVICE"] = str(device)
     # Some encoders have weights that no word vector depends on.
     options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
-    accelerator = Accelerator(cpu=on_cpus, kwargs_handlers=[options])
+    with patch_environment(**choice):
+        accelerator = Accelerator(cpu=on_cpus, kwargs_handlers=[options])
     if not accelerator.is_main_process:
         logging.getLogger("semiparse_models").setLevel(logging.ERROR)
     return accelerator
 
 
-def _read(path: Path, encoding: str | None, recipe: Recipe) -> list[Sentence]:
-    sentences = read_treebank(path, encoding)
-    if not sentences:
-        raise InputError(f"{path}: there are no sentences")
+def _read(paths: Sequence[Path], encoding: str | None, recipe: Recipe) -> list[Sentence]:
+    joined = []
+    for path in paths:
+        if not (sentences := read_treebank(path, encoding)):
+            raise InputError(f"{path}: there are no sentences")
+        joined += sentences
     if recipe.tags:
-        require_tags(sentences)
-    return sentences
+        require_tags(joined)
+    return joined
 
 
 def _usable_dev(dev: Sequence[Sentence], recipe: Recipe) -> list[Sentence]:
-    trees = [read_tree(sentence, partial=recipe.loss == "crf") for sentence in dev]
+    trees = [read_tree(sentence, partial=recipe.loss == "crf", multiroot=True) for sentence in dev]
     usable = [
         sentence
         for sentence, heads in zip(dev, trees, strict=True)
@@ -110,12 +137,34 @@ def _usable_dev(dev: Sequence[Sentence], recipe: Recipe) -> list[Sentence]:
         raise InputError(f"{dev[0].source}: no sentence has heads and is within training.max_words")
     if len(usable) < len(dev):
         logger.warning("%d dev sentences are left out: too long, or without heads", len(dev) - len(usable))
+    check_convention(usable, recipe.training.convention)
     return usable
 
 
-def _check_same_recipe(folder: Path, recipe: Recipe) -> None:
-    before = load_config(folder).recipe
-    if changed := [key for key, value in recipe if value != getattr(before, key)]:
+def _digest(sentences: Sequence[Sentence]) -> str:
+    """Of the lines as they were read. Checkpoints hold it."""
+    return hashlib.sha256("".join("\n".join(each.lines) + "\n\n" for each in sentences).encode()).hexdigest()
+
+
+def _check_same_recipe(folder: Path, begun: Recipe, given: Recipe) -> None:
+    """A key that did not exist when the run began keeps its default, which is what the run had."""
+    stored = _dotted(begun.model_dump(exclude_unset=True))
+    before, now = _dotted(begun.model_dump()), _dotted(given.model_dump())
+    changed = [key for key in before if before[key] != now.get(key)]
+    if refused := [key for key in changed if key in stored]:
         raise InputError(
-            f"cannot resume {folder}: the run began with other settings for {', '.join(changed)}"
+            f"cannot resume {folder}: the run began with other settings for {', '.join(refused)}"
         )
+    for key in changed:
+        logger.warning("%s stays %s, as it was when the run began", key, before[key])
+
+
+def _dotted(table: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= (
+            {f"{key}.{name}": each for name, each in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    return flat

@@ -19,8 +19,8 @@ from semiparse_models.evaluation import evaluate
 from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
-from semiparse_models.storage.files import replacing
 from semiparse_models.storage.folder import load_weights, save_weights
+from semiparse_models.storage.output import replacing
 from semiparse_models.training.calibration import calibrate
 from semiparse_models.training.checkpoint import CHECKPOINT, State, load_checkpoint, save_checkpoint
 from semiparse_models.training.examples import Example, make_example, plan_epoch
@@ -49,9 +49,10 @@ def make_optimizer(loss: Loss) -> torch.optim.AdamW:
         }
         for rate in sorted(set(rates.values()))
     ]
-    first, second = recipe.training.betas
+    settings = recipe.training
+    first, second = settings.betas
     return torch.optim.AdamW(
-        groups, betas=(first, second), weight_decay=recipe.training.weight_decay, fused=True
+        groups, betas=(first, second), eps=settings.epsilon, weight_decay=settings.weight_decay, fused=True
     )
 
 
@@ -157,7 +158,7 @@ class Trainer:
         state = self.state
         self.model.eval()
         predicted = [parses[0] for parses in annotate(self.model, self.dev)]
-        scores = evaluate(self.dev, predicted, partial=True)
+        scores = evaluate(self.dev, predicted, self.recipe.training.convention, partial=True)
         uas, las = scores.percent("uas"), scores.percent("las")
         result = {"epoch": state.epoch, "convention": scores.convention, "dev_uas": uas, "dev_las": las}
         is_best = las >= state.best_las

@@ -1,5 +1,6 @@
-"""A lossless reader of CoNLL-U and CoNLL-X. The writer is `str(sentence)`."""
+"""A lossless reader of CoNLL-U, CoNLL-U Plus and CoNLL-X. The writer is `str(sentence)`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -7,9 +8,14 @@ from pathlib import Path
 from conllu.exceptions import ParseException
 from conllu.parser import parse_id_value
 
+from semiparse_models import limits
 from semiparse_models.errors import InputError
-from semiparse_models.storage.files import display_name, read_lines
-from semiparse_models.treebank.sentence import COLUMNS, ID, Sentence
+from semiparse_models.storage.lines import display_name, read_lines
+from semiparse_models.treebank.columns import BLANK, DECLARATION, HEAD, ID, USUAL_COLUMNS, Columns
+from semiparse_models.treebank.sentence import Sentence, split_comment
+
+_SHORT_WIDTH = 8  # CoNLL-X without PHEAD and PDEPREL.
+_MARKUP = re.compile(r"\s*<[/?!]?[\w-]")
 
 
 def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
@@ -19,43 +25,97 @@ def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
 
 def read_conll(lines: Iterable[str], source: str) -> Iterator[Sentence]:
     """Each block of lines as a sentence. A block of comments alone is a sentence with no words."""
-    block: list[str] = []
-    word_lines: list[int] = []
+    block = _Block(USUAL_COLUMNS)
     for number, line in enumerate(chain(lines, [""]), 1):
         if line.strip():
             try:
-                if not line.startswith("#") and _is_word(line, expected=len(word_lines) + 1):
-                    word_lines.append(len(block))
-            except InputError as fault:
-                raise InputError(f"{source}, line {number}: {fault}") from None
-            block.append(line)
-        elif block:
-            yield Sentence(block, word_lines, source, number - len(block))
-            block, word_lines = [], []
+                block.add(line)
+            except InputError as error:
+                raise InputError(f"{source}, line {number}: {error}") from None
+        elif block.lines:
+            start = number - len(block.lines)
+            if 0 < len(block.short_rows) < block.rows:
+                fault = f"{_SHORT_WIDTH} columns where {len(block.columns.names)} are expected"
+                raise InputError(f"{source}, line {start + block.short_rows[0]}: {fault}")
+            yield Sentence(block.lines, block.word_lines, source, start, block.columns)
+            block = _Block(block.columns)
 
 
-def _is_word(line: str, expected: int) -> bool:
+class _Block:
+    """The lines of one sentence, checked as they come."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.lines: list[str] = []
+        self.word_lines: list[int] = []
+        self.short_rows: list[int] = []
+        self.rows = self._characters = 0
+
+    def add(self, line: str) -> None:
+        self._characters += len(line)
+        if self._characters > limits.CHARACTERS or len(self.lines) == limits.LINES:
+            raise InputError(
+                f"the sentence is over the limit of {limits.LINES:,} lines or {limits.CHARACTERS:,} "
+                "characters; a blank line ends a sentence"
+            )
+        if not self.columns.is_comment(line):
+            self._add_row(line)
+        elif not self.rows and (comment := split_comment(line))[0] == DECLARATION:
+            self.columns = Columns.declared(comment[1])
+        self.lines.append(line)
+
+    def _add_row(self, line: str) -> None:
+        names, fields = self.columns.names, self.columns.split(line)
+        if self._is_short(line, fields):
+            self.short_rows.append(len(self.lines))
+        elif not _has_width(line, len(names)):
+            raise InputError(_width_fault(line, len(names)))
+        if _is_word(line, fields[names.index(ID)], expected=len(self.word_lines) + 1):
+            self.word_lines.append(len(self.lines))
+        self.rows += 1
+
+    def _is_short(self, line: str, fields: list[str]) -> bool:
+        names = self.columns.names
+        if line.count("\t") + 1 >= len(names) or self.columns is not USUAL_COLUMNS:
+            return False
+        head = fields[names.index(HEAD)].strip()  # Other formats have eight columns too.
+        return _has_width(line, _SHORT_WIDTH) and (head.removeprefix("-").isdecimal() or head in ("", BLANK))
+
+
+def _has_width(line: str, width: int) -> bool:
+    """Whether it has that many fields, if some of any tabs at its end are left out."""
+    return line.rstrip().count("\t") < width <= line.count("\t") + 1
+
+
+def _is_word(line: str, identifier: str, expected: int) -> bool:
     """Whether a line is word number `expected`, as opposed to a multiword token or an empty node."""
-    fields = line.split("\t")
-    if len(fields) != len(COLUMNS):
-        raise InputError(_column_fault(line, len(fields)))
-    if fields[ID] == str(expected):
+    if identifier == str(expected):
         return True
     try:
-        identifier = parse_id_value(fields[ID])
+        value = parse_id_value(identifier)
     except (ParseException, ValueError):
-        identifier = None
-    if isinstance(identifier, tuple):
+        value = None
+    if isinstance(value, tuple):
         return False
-    if identifier == 1:
+    if value == 1:
         raise InputError("word IDs restart without a blank line")
-    raise InputError(f"the ID is {fields[ID][:20]!r} where {expected} is expected")
+    raise InputError(_markup_fault(line) or f"the ID is {identifier[:20]!r} where {expected} is expected")
 
 
-def _column_fault(line: str, count: int) -> str:
-    if count > 1:
-        return f"{count} columns where {len(COLUMNS)} are expected"
-    pieces = line.split(maxsplit=len(COLUMNS))
-    if len(pieces) >= len(COLUMNS) and pieces[ID][0].isdigit():
+def _width_fault(line: str, width: int) -> str:
+    if fault := _markup_fault(line):
+        return fault
+    if "\t" in line:
+        count = line.count("\t") + 1
+        advice = f" (name other columns in a first line, `# {DECLARATION} = ID FORM ...`)"
+        return f"{count} columns where {width} are expected{advice * (count > width)}"
+    pieces = line.split(maxsplit=width)
+    if len(pieces) >= min(width, _SHORT_WIDTH) and pieces[0].isdecimal():
         return "columns are separated by spaces, not tabs"
-    return f"1 column where {len(COLUMNS)} are expected (to parse plain text, give --format text or tokens)"
+    return f"1 column where {width} are expected (to parse plain text, give --format text or tokens)"
+
+
+def _markup_fault(line: str) -> str | None:
+    if not _MARKUP.match(line) or ">" not in line:
+        return None
+    return f"{line.strip()[:30]!r} is markup, not CoNLL: remove such lines, or make them comments with #"

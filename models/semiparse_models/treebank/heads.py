@@ -1,43 +1,58 @@
 """The HEAD column as a list in the library's convention: `heads[d]` for word d, and -1 at position 0."""
 
 from collections.abc import Sequence
-
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from typing import NamedTuple
 
 from semiparse import UNKNOWN
-from semiparse_models.treebank.sentence import BLANK, HEAD, Sentence
+from semiparse_models.treebank.columns import BLANK, HEAD
+from semiparse_models.treebank.sentence import Sentence
+
+_SHOWN_WORDS = 10
 
 
-def read_heads(sentence: Sentence) -> list[int]:
-    """The heads, with `UNKNOWN` for `_`. Refuses one that is not a position in the sentence."""
-    heads = [-1]
-    for word, field in enumerate(sentence.column(HEAD), 1):
-        field = field.strip()
-        if field == BLANK:
-            heads.append(UNKNOWN)
-        elif not field.removeprefix("-").isdecimal() or len(field) > 20:
-            raise sentence.error(f"the head {field[:20]!r} is not a word's number", word)
-        elif not 0 <= int(field) <= len(sentence):
-            raise sentence.error(f"head {field} is out of range: there are {len(sentence)} words", word)
-        else:
-            heads.append(int(field))
-    return heads
+class Fault(NamedTuple):
+    message: str
+    word: int
 
 
 def read_tree(sentence: Sentence, *, partial: bool = False, multiroot: bool = False) -> list[int]:
     """The heads, checked to form a tree, or with `partial` some arcs of one."""
-    heads = read_heads(sentence)
-    if not partial and UNKNOWN in heads:
-        raise sentence.error("the word has no head", heads.index(UNKNOWN))
-    if cycle := find_cycle(heads):
-        path = " -> ".join(map(str, [*cycle, cycle[0]]))
-        raise sentence.error(f"the heads form a cycle ({path})", cycle[0])
-    roots = [word for word, head in enumerate(heads) if head == 0]
-    if len(roots) > 1 and not multiroot:
-        raise sentence.error(f"a second root: word {roots[0]} already has head 0", roots[1])
+    heads, fault = read_heads(sentence, partial=partial, multiroot=multiroot)
+    if fault:
+        raise sentence.error(*fault)
     return heads
+
+
+def read_heads(sentence: Sentence, *, partial: bool, multiroot: bool) -> tuple[list[int], Fault | None]:
+    """The heads, with `UNKNOWN` for `_` and for what is unreadable, and why they are no tree, if so."""
+    heads, fault = [-1], None
+    for word, field in enumerate(sentence.column(HEAD), 1):
+        message = None if field == BLANK else _unreadable(field, len(sentence))
+        heads.append(UNKNOWN if message or field == BLANK else int(field))
+        if message and not fault:
+            fault = Fault(message, word)
+    return heads, fault or _shape_fault(heads, partial, multiroot)
+
+
+def _unreadable(field: str, words: int) -> str | None:
+    if not field.removeprefix("-").isdecimal() or len(field) > 20:
+        return f"the head {field[:20]!r} is not a word's number"
+    return None if 0 <= int(field) <= words else f"head {field} is out of range: there are {words} words"
+
+
+def _shape_fault(heads: list[int], partial: bool, multiroot: bool) -> Fault | None:
+    if not partial and UNKNOWN in heads:
+        return Fault("the word has no head", heads.index(UNKNOWN))
+    if cycle := find_cycle(heads):
+        path = [*cycle, cycle[0]] if len(cycle) <= _SHOWN_WORDS else [*cycle[:_SHOWN_WORDS], "..."]
+        return Fault(f"the heads form a cycle ({' -> '.join(map(str, path))})", cycle[0])
+    if len(roots := roots_of(heads)) > 1 and not multiroot:
+        return Fault(f"a second root: word {roots[0]} already has head 0", roots[1])
+    return None
+
+
+def roots_of(heads: Sequence[int]) -> list[int]:
+    return [word for word, head in enumerate(heads) if head == 0]
 
 
 def find_cycle(heads: Sequence[int]) -> list[int]:
@@ -64,8 +79,3 @@ def descendants(heads: Sequence[int], top: int, avoiding: int | None = None) -> 
     for word in found:
         found.extend(dependents[word])
     return found
-
-
-def pad(rows: Sequence[Sequence[int]], device: torch.device | None = None) -> Tensor:
-    """Heads, or other numbers by position, as one tensor (B, N) padded with -1."""
-    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)

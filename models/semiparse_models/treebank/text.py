@@ -5,6 +5,7 @@ treebanks do (`ca n't`, `well - known`).
 """
 
 import re
+import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
@@ -13,22 +14,29 @@ from typing import Any
 
 import sentencex
 
-from semiparse_models.treebank.sentence import BLANK, Sentence
+from semiparse_models import limits
+from semiparse_models.errors import InputError
+from semiparse_models.treebank.columns import BLANK
+from semiparse_models.treebank.sentence import Sentence
 
 _LONGEST_SPLIT = 200  # spaCy takes quadratic time on a run of characters without a space.
 _BUFFER_CHARACTERS = 10_000
+_spacy_lock = threading.Lock()  # One thread's memory zone would free the strings of another's.
 
 
 def read_tokens(lines: Iterable[str], source: str) -> Iterator[Sentence]:
     """A sentence for each line that is not blank."""
-    filled = ((line, text.split()) for line, text in enumerate(lines, 1) if text.strip())
-    for number, (line, words) in enumerate(filled, 1):
+    filled = ((line, text) for line, text in enumerate(lines, 1) if text.strip())
+    for number, (line, text) in enumerate(filled, 1):
+        _check_size(text, source, line)
+        words = text.split()
         yield Sentence.from_words(words, source, line, _comments(number, " ".join(words)))
 
 
 def read_text(lines: Iterable[str], source: str) -> Iterator[Sentence]:
     """The sentences of running text. A blank line always ends one; a single line break is a space."""
-    for number, (line, text) in enumerate(_sentences(lines), 1):
+    for number, (line, text) in enumerate(_sentences(lines, source), 1):
+        _check_size(text, source, line)
         words, spaces = split_words(text)
         misc = [BLANK if space else "SpaceAfter=No" for space in spaces]
         yield Sentence.from_words(words, source, line, _comments(number, text.strip()), misc)
@@ -49,7 +57,15 @@ def _comments(number: int, text: str) -> list[str]:
     return [f"# sent_id = {number}", f"# text = {text}"]
 
 
-def _sentences(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+def _check_size(text: str, source: str, line: int) -> None:
+    if len(text) > limits.CHARACTERS or len(text.split(maxsplit=limits.LINES)) > limits.LINES:
+        raise InputError(
+            f"{source}, line {line}: the sentence is over the limit of {limits.LINES:,} words or "
+            f"{limits.CHARACTERS:,} characters"
+        )
+
+
+def _sentences(lines: Iterable[str], source: str) -> Iterator[tuple[int, str]]:
     """Each sentence's first line, and its text with the space after it, if it has one."""
     pending: list[tuple[int, str]] = []
     size, limit = 0, _BUFFER_CHARACTERS
@@ -61,8 +77,9 @@ def _sentences(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
                 # The last sentence may go on. If it is all there is, doubling keeps the work linear.
                 *complete, unfinished = _segment(pending)
                 yield from complete
+                _check_size(unfinished[1], source, unfinished[0])
                 pending, size = [unfinished], len(unfinished[1])
-                limit = max(_BUFFER_CHARACTERS, 2 * size)
+                limit = min(max(_BUFFER_CHARACTERS, 2 * size), limits.CHARACTERS)
         elif pending:
             yield from _segment(pending)
             pending, size, limit = [], 0, _BUFFER_CHARACTERS
@@ -86,9 +103,8 @@ def _segment(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
 
 @lru_cache(2**15)
 def _split_chunk(chunk: str) -> list[str]:
-    english = _english()
-    with english.memory_zone():  # Otherwise spaCy remembers every word that it has met.
-        return [token.text for token in english.tokenizer(chunk)]
+    with _spacy_lock, _english().memory_zone():  # Otherwise spaCy remembers every word that it has met.
+        return [token.text for token in _english().tokenizer(chunk)]
 
 
 @cache

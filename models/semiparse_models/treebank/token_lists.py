@@ -1,16 +1,23 @@
 """To and from the `conllu` package's `TokenList`, which is how Python callers hold sentences."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from typing import Any
 
 from conllu import Metadata, Token, TokenList
 from conllu.parser import DEFAULT_FIELDS, parse_dict_value
+from conllu.serializer import serialize_field
 
 from semiparse_models.errors import InputError
-from semiparse_models.treebank.sentence import BLANK, HEAD, MISC, Sentence
+from semiparse_models.treebank.columns import BLANK, HEAD, MISC
+from semiparse_models.treebank.leftovers import WORD_PROBABILITIES
+from semiparse_models.treebank.sentence import Sentence, split_comment
 from semiparse_models.treebank.text import split_words
 
 SentenceLike = Sequence[str] | TokenList | str
+
+_SEPARATOR = re.compile("[\t\n\r]")
 
 
 def as_token_list(sentence: SentenceLike) -> TokenList:
@@ -21,7 +28,8 @@ def as_token_list(sentence: SentenceLike) -> TokenList:
         tokens = as_token_list(words)
         for token, space in zip(tokens, spaces, strict=True):
             token["misc"] = None if space else {"SpaceAfter": "No"}
-        tokens.metadata["text"] = " ".join(sentence.split())
+        if words:
+            tokens.metadata["text"] = " ".join(sentence.split())
         return tokens
     if not isinstance(sentence, Sequence) or not all(isinstance(word, str) for word in sentence):
         raise TypeError(f"a sentence is a list of words, a TokenList or a string, not {sentence!r:.80}")
@@ -30,36 +38,56 @@ def as_token_list(sentence: SentenceLike) -> TokenList:
 
 
 def as_sentence(tokens: TokenList, number: int) -> Sentence:
-    """The columns that the parser reads, for the words alone. `number` names it in messages."""
-    identifier = tokens.metadata.get("sent_id")
-    comments = [f"# sent_id = {identifier}"] if identifier else []
-    rows = []
+    """The comments, and what the parser reads of the words. `number` names it in messages."""
+    source, lines = f"sentence {number}", list(_comments(tokens))
+    start = len(lines)
     for position, token in enumerate(_words(tokens), 1):
         if token.get("id", position) != position:
-            raise InputError(f"sentence {number}: the ID is {token['id']} where {position} is expected")
-        values = [position, *(token.get(field) for field in DEFAULT_FIELDS[1:-2]), None, None]
-        rows.append("\t".join(BLANK if value is None else str(value).replace("\t", " ") for value in values))
-    if not rows:
-        raise InputError(f"sentence {number} has no words")
-    lines = comments + rows
-    return Sentence(lines, range(len(comments), len(lines)), f"sentence {number}", first_line=None)
+            raise InputError(f"{source}: the ID is {token['id']} where {position} is expected")
+        if _SEPARATOR.search(form := str(token.get("form"))):
+            raise InputError(
+                f"{source}, word {position}: {form[:40]!r} has a tab or a line break, which no word may"
+            )
+        probabilities = {key: value for key, value in _misc(token).items() if key in WORD_PROBABILITIES}
+        values = [position, *(token.get(field) for field in DEFAULT_FIELDS[1:-2])]
+        values += [_graph(token.get("deps")), serialize_field(probabilities)]
+        lines.append("\t".join(BLANK if value is None else str(value).replace("\t", " ") for value in values))
+    return Sentence(lines, range(start, len(lines)), source, first_line=None)
 
 
 def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
-    """A copy of `tokens` with what the parser wrote into its `as_sentence` form."""
-    result = TokenList(
-        [deepcopy(token) for token in tokens], Metadata(tokens.metadata), tokens.default_fields
-    )
+    """A copy of `tokens` with what the parser changed in its `as_sentence` form."""
+    unchanged = _comments(tokens)
+    comments = parse.lines[: len(parse.lines) - len(parse)]
+    metadata = Metadata(unchanged.get(line) or split_comment(line) for line in comments)
+    result = TokenList([deepcopy(token) for token in tokens], metadata, tokens.default_fields)
     columns = _words(result), parse.column(HEAD), parse.labels, parse.column(MISC)
-    for token, head, label, misc in zip(*columns, strict=True):
+    for token, head, label, probabilities in zip(*columns, strict=True):
         token["head"], token["deprel"] = None if head == BLANK else int(head), label
-        if misc != BLANK:
-            token["misc"] = (token.get("misc") or {}) | (parse_dict_value(misc) or {})
-    for comment in parse.lines[: parse.word_lines[0]]:
-        key, _, value = comment.removeprefix("# ").partition(" = ")
-        result.metadata[key] = value
+        old = _misc(token)
+        new = {key: value for key, value in old.items() if key not in WORD_PROBABILITIES}
+        new |= parse_dict_value(probabilities) or {}
+        if new != old:
+            token["misc"] = new or None
     return result
+
+
+def _comments(tokens: TokenList) -> dict[str, tuple[str, Any]]:
+    """Each entry of the metadata, by its line."""
+    return {
+        f"# {key}" if value is None else f"# {key} = {value}": (key, value)
+        for key, value in tokens.metadata.items()
+    }
 
 
 def _words(tokens: TokenList) -> list[Token]:
     return [token for token in tokens if not isinstance(token.get("id"), tuple)]
+
+
+def _misc(token: Token) -> Mapping[str, Any]:
+    misc = token.get("misc")
+    return misc if isinstance(misc, Mapping) else {}
+
+
+def _graph(deps: Any) -> Any:
+    return serialize_field(deps) if isinstance(deps, list) and deps else deps

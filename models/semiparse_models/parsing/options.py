@@ -1,0 +1,22 @@
+"""What to find for each sentence."""
+
+from dataclasses import dataclass
+
+from semiparse_models import limits
+from semiparse_models.errors import InputError
+
+
+@dataclass(frozen=True)
+class Options:
+    confidence: bool = False
+    keep_heads: bool = False
+    kbest: int | None = None
+    mbr: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kbest is not None and self.kbest < 1:
+            raise InputError("kbest must be at least 1")
+        if self.kbest and self.kbest > limits.KBEST:
+            raise InputError(f"kbest is over the limit of {limits.KBEST:,} trees")
+        if self.kbest and self.mbr:
+            raise InputError("kbest and mbr cannot be combined: MBR decoding gives one tree")
