@@ -21,7 +21,7 @@ from semiparse_models.network.model import Model
 from semiparse_models.parsing import decoding
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.streaming import parse_stream
-from semiparse_models.recipes import load_recipe
+from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
 from semiparse_models.storage.lines import read_lines
 from semiparse_models.storage.output import open_output

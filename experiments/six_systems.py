@@ -12,7 +12,7 @@ from pathlib import Path
 
 from semiparse_models.evaluation import evaluate
 from semiparse_models.parsing.annotation import annotate
-from semiparse_models.recipes import load_recipe
+from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.storage.folder import load_model
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.run import train

@@ -1,4 +1,4 @@
-from . import deduction, parts, scores, semirings, structures, trees
+from . import deduction, drawing, parts, scores, semirings, structures, trees
 from .scores import Scores
 from .structures import (
     DependencyStructure,
@@ -24,6 +24,7 @@ __all__ = [
     "Scores",
     "Structure",
     "deduction",
+    "drawing",
     "parts",
     "scores",
     "semirings",

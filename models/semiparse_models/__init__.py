@@ -11,7 +11,7 @@ __all__ = ["InputError", "Parser"]
 
 
 def __getattr__(name: str) -> type:
-    # The command line must be able to catch Ctrl-C before PyTorch starts to load.
+    # Most of the command line does without PyTorch.
     if name == "Parser":
         from semiparse_models.parsing.parser import Parser
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from semiparse_models.network.building import untrained_model
-from semiparse_models.recipes import load_recipe
+from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.treebank.conll import read_conll
 

@@ -1,7 +1,7 @@
 import pytest
 
 from semiparse_models import InputError
-from semiparse_models.recipes import load_recipe
+from semiparse_models.recipes.loading import load_recipe
 
 
 @pytest.mark.parametrize(

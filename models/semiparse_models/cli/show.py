@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from semiparse.drawing import Picture, draw_tree
+from semiparse import drawing
 from semiparse_models import limits
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
@@ -32,7 +32,7 @@ def show(
     sentences = read_conll(read_lines(file, encoding), display_name(file))
     pictures = (_draw(sentence) for sentence in sentences if sentence)
     if output:
-        picture = Picture.stack(pictures)
+        picture = drawing.Picture.stack(pictures)
         with open_output(output) as stream:
             stream.write(picture.html if output.suffix.lower() == ".html" else picture.svg)
         return
@@ -41,10 +41,12 @@ def show(
             print(picture, end="\n\n", file=stream, flush=True)
 
 
-def _draw(sentence: Sentence) -> Picture:
+def _draw(sentence: Sentence) -> "drawing.Picture":
     if len(sentence) > limits.DRAWN_WORDS:
         raise sentence.error(
             f"{len(sentence):,} words, over the limit of {limits.DRAWN_WORDS:,} for a picture"
         )
     heads = read_tree(sentence, partial=True, multiroot=True)
-    return draw_tree(heads, sentence.words, ["" if label == BLANK else label for label in sentence.labels])
+    return drawing.draw_tree(
+        heads, sentence.words, ["" if label == BLANK else label for label in sentence.labels]
+    )

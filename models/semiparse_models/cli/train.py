@@ -7,7 +7,7 @@ import typer
 
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.recipes.loading import BUILT_IN, load_recipe
+from semiparse_models.recipes import BUILT_IN
 from semiparse_models.systems import SYSTEMS
 
 
@@ -42,9 +42,12 @@ def train(
         *(settings or []),
         *(f"{key}={value}" for key, value in shortcuts.items() if value is not None),
     ]
+    # Imported late: the other commands need neither pydantic nor PyTorch, and a bad recipe not PyTorch.
+    from semiparse_models.recipes.loading import load_recipe
+
     chosen = load_recipe(recipe, changes)
 
-    from semiparse_models.training import run  # It loads PyTorch, which the other commands must not wait for.
+    from semiparse_models.training import run
 
     run.train(
         chosen, train, dev, output, resume=resume, overwrite=overwrite, encoding=encoding, device=device

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.layers import BiLSTMLayer, SharedDropout
 from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.recipes import Recipe
+from semiparse_models.recipes.schema import Recipe
 from semiparse_models.treebank.sentence import Sentence
 
 

@@ -12,7 +12,7 @@ from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.encoder import Encoder, Encoding
 from semiparse_models.network.scorers import LabelBiaffine, PartScores, part_scorer
 from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.recipes import Recipe
+from semiparse_models.recipes.schema import Recipe
 from semiparse_models.systems import SYSTEMS
 
 

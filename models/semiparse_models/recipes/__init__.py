@@ -1,6 +1,5 @@
 """Recipes: the settings of a model and its training, as validated TOML."""
 
-from semiparse_models.recipes.loading import load_recipe
-from semiparse_models.recipes.schema import Recipe
+from pathlib import Path
 
-__all__ = ["Recipe", "load_recipe"]
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}

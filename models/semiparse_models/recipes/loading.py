@@ -8,10 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from semiparse_models.errors import InputError
+from semiparse_models.recipes import BUILT_IN
 from semiparse_models.recipes.schema import Recipe, describe
 from semiparse_models.storage.lines import read_lines
-
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
 def load_recipe(name: str, settings: Iterable[str] = ()) -> Recipe:

@@ -10,7 +10,7 @@ import numpy as np
 from semiparse import UNKNOWN
 from semiparse_models.errors import InputError
 from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.recipes import Recipe
+from semiparse_models.recipes.schema import Recipe
 from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD
 from semiparse_models.treebank.heads import descendants, read_tree, roots_of
 from semiparse_models.treebank.projective import lift, projective_subset

@@ -17,7 +17,7 @@ from semiparse_models.evaluation import check_convention
 from semiparse_models.network.building import untrained_model
 from semiparse_models.network.devices import usable_device
 from semiparse_models.parsing.tags import require_own_tags, require_tags
-from semiparse_models.recipes import Recipe
+from semiparse_models.recipes.schema import Recipe
 from semiparse_models.storage.folder import CONFIG, WEIGHTS, Config, load_config, save_description
 from semiparse_models.training import claim
 from semiparse_models.training.checkpoint import CHECKPOINT, State
