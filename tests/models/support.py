@@ -1,5 +1,6 @@
 """Made-up data and small recipes for the parser's tests. The trees are model-labelled."""
 
+import json
 import os
 import random
 import sys
@@ -97,6 +98,10 @@ def train_arguments(treebank, output, *changes, recipe="tiny", base=SMALL):
     files = ["--train", treebank, "--dev", treebank, "--output", output]
     options = [part for change in [*base, *changes] for part in ("--set", change)]
     return [str(argument) for argument in ["train", "--recipe", recipe, *files, *options]]
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def ancestors(heads, word):

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import unicodedata
 
 import pytest
@@ -111,11 +113,28 @@ def test_utf16_without_a_byte_order_mark_must_be_named(command, write):
     assert command("parse", path, "--encoding", "utf-16-le").out == command("parse", CLEAN).out
 
 
-def test_gzip_goes_in_and_out(command, write, tmp_path):
-    packed = gzip.compress(CLEAN.read_bytes())
-    command("parse", write(packed, "in.conllu.gz"), "--output", tmp_path / "out.gz")
-    assert gzip.decompress((tmp_path / "out.gz").read_bytes()).decode() == command("parse", CLEAN).out
-    assert "damaged gzip" in command("parse", write(packed[:-12], "cut.gz"), status=1).err
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_files_go_in_and_out(command, write, tmp_path, suffix, module):
+    packed, expected = module.compress(CLEAN.read_bytes()), command("parse", CLEAN).out
+    command("parse", write(packed, f"in.{suffix}"), "--output", tmp_path / f"out.{suffix}")
+    assert module.decompress((tmp_path / f"out.{suffix}").read_bytes()).decode() == expected
+    for damaged in (packed[:-12], packed[:30] + bytes(20) + packed[50:]):
+        assert "cut: damaged gzip" in command("parse", write(damaged, "cut"), status=1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("unpacked.gz", CLEAN.read_bytes()),
+        ("packed.conllu", gzip.compress(CLEAN.read_bytes())),
+        ("utf16.gz", gzip.compress(CLEAN.read_text("utf-8").encode("utf-16"))),
+        ("joined.gz", gzip.compress(CLEAN.read_bytes()[:50]) + gzip.compress(CLEAN.read_bytes()[50:])),
+        ("padded.gz", gzip.compress(CLEAN.read_bytes()) + bytes(100)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_compression_is_known_by_the_content(command, write, name, content):
+    assert command("parse", write(content, name)).out == command("parse", CLEAN).out
 
 
 def test_comments_with_no_words_pass_through(command, write):

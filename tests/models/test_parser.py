@@ -1,6 +1,8 @@
 """Confidence, k-best lists, MBR and kept heads, through `Parser` and the command."""
 
 import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from itertools import product
 
@@ -194,3 +196,50 @@ def test_odd_input_from_python():
         parser.parse("The cat sat.")
     with pytest.raises(TypeError, match="a sentence is a list of words"):
         parser.parse([[1, 2]])
+
+
+def test_an_empty_sentence_comes_back_empty_in_its_place():
+    parser, sentences = Parser.load(), ["", "Dogs bark", " \n", [], conllu.TokenList([], {"newdoc": None})]
+    parsed = parser.parse(sentences, confidence=True)
+    assert [heads_of(tokens) for tokens in parsed] == [[-1], [-1, 2, 0], [-1], [-1], [-1]]
+    assert (parsed[0].metadata, parsed[-1].metadata) == ({}, {"newdoc": None})
+    assert [list(map(len, trees)) for trees in parser.kbest(sentences, 2)] == [[0], [2, 2], [0], [0], [0]]
+
+
+@pytest.mark.parametrize("word", ["a\tb", "a\nb", "a\r"])
+def test_a_word_that_conllu_cannot_hold_is_refused_by_position(word):
+    for sentence in (
+        ["one", "two", word],
+        conllu.TokenList([{"form": form} for form in ("one", "two", word)]),
+    ):
+        with pytest.raises(InputError, match=r"sentence 2, word 3: .* has a tab or a line break"):
+            Parser.load().parse(["Hi", sentence])
+
+
+def test_kbest_writes_the_comments_that_the_command_does(command, write):
+    text = "# newdoc id = d\n# newpar\n# sent_id = a\n# text = x = y\n# tree_prob = 0.5\n" + with_heads(
+        [0, 1]
+    )
+    (ranked,) = Parser.load().kbest(conllu.parse(text), 2)
+    assert "".join(tree.serialize() for tree in ranked) == command("parse", write(text), "--kbest", 2).out
+    assert list(ranked[1].metadata) == ["sent_id", "text", "rank", "score"]
+
+
+def test_eight_threads_share_a_parser():
+    parser = Parser(random_model()[0])
+
+    def words(job):  # New to the tokenizer, which remembers those that it has split.
+        return [word for number in range(12) for word in ("(", f"dog{job}x{number}", ")")]
+
+    def parse(job):
+        return parser.parse([" ".join(words(job)).replace("( ", "(").replace(" )", ")")])[0]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(parse, range(64)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert [[token["form"] for token in tokens] for tokens in found] == [words(job) for job in range(64)]
+    assert [heads_of(tokens) for tokens in found] == [heads_of(parse(job)) for job in range(64)]

@@ -1,7 +1,11 @@
+from typing import get_args
+
 import pytest
 
 from semiparse_models import InputError
+from semiparse_models.evaluation import CONVENTIONS
 from semiparse_models.recipes.loading import load_recipe
+from semiparse_models.recipes.schema import TrainingSettings
 
 
 @pytest.mark.parametrize(
@@ -21,7 +25,18 @@ def test_the_papers_recipes_have_the_authors_settings(name, encoder, tags):
     assert network.label_size == network.sibling_size == 300
     assert (recipe.transformer.learning_rate, training.learning_rate) == (5e-5, 2.5e-3)
     assert (training.warmup, training.clip, training.update_words) == (0.1, 5, 4000)
+    assert (training.epsilon, training.convention) == (1e-6, "ud-nopunct" if name == "ud" else name)
     assert (recipe.loss, training.cost, training.span_cost) == ("margin", 1, 1.5)
+
+
+@pytest.mark.parametrize("name", ["tiny", "small", "base"])
+def test_the_other_recipes_have_the_default_epsilon_and_convention(name):
+    training = load_recipe(name).training
+    assert (training.epsilon, training.convention) == (1e-8, "conll18")
+
+
+def test_a_recipe_takes_the_conventions_that_evaluate_does():
+    assert set(get_args(TrainingSettings.model_fields["convention"].annotation)) == set(CONVENTIONS)
 
 
 def test_a_file_extends_a_recipe_and_settings_come_last(write):

@@ -62,6 +62,13 @@ def test_the_embedded_model_is_small_and_of_format_version_1():
     assert [token["deprel"] for token in parsed] == ["det", "nsubj", "root", "case", "det", "obl", "punct"]
 
 
+def test_only_new_models_undo_backslashes(toy_model):
+    for folder, undone in [(toy_model, True), (DEFAULT_MODEL, False)]:
+        embedder = load_model(folder).encoder.embedder
+        for escaped, plain in [("1\\/2", "1/2"), ("\\*\\*", "**")]:
+            assert torch.equal(embedder([[escaped]]), embedder([[plain]])) == undone
+
+
 def test_the_embedded_model_does_not_import_transformers():
     script = "import sys, semiparse_models; semiparse_models.Parser.load().parse(['Hi.']); "
     script += "print('transformers' in sys.modules)"

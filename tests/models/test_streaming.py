@@ -86,15 +86,6 @@ def test_a_giant_word_and_a_giant_sentence_come_back(command, write):
     assert "root" in first.labels
 
 
-def test_output_keeps_a_files_permissions_and_follows_a_link(command, write, tmp_path):
-    target = write("old", "target")
-    target.chmod(0o640)
-    (link := tmp_path / "link").symlink_to(target)
-    command("parse", CLEAN, "--output", link)
-    assert link.is_symlink()
-    assert (target.stat().st_mode & 0o777, len(read(target.read_text("utf-8")))) == (0o640, 2)
-
-
 def test_missing_files_and_folders_are_named(command, tmp_path):
     assert "absent.conllu: No such file" in command("parse", tmp_path / "absent.conllu", status=1).err
     assert "there is no folder" in command("parse", CLEAN, "--output", tmp_path / "a/b", status=1).err

@@ -14,12 +14,17 @@ from semiparse_models.storage.folder import load_config, load_model
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.training.examples import plan_epoch
 from semiparse_models.training.loss import Loss
-from semiparse_models.training.trainer import rate_factor
-from tests.models.support import CASES, COMMAND, random_model, read, toy_treebank, train_arguments, with_heads
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+from semiparse_models.training.trainer import make_optimizer, rate_factor
+from tests.models.support import (
+    CASES,
+    COMMAND,
+    metrics,
+    random_model,
+    read,
+    toy_treebank,
+    train_arguments,
+    with_heads,
+)
 
 
 def weights(folder):
@@ -93,25 +98,6 @@ def test_bad_data_is_refused_before_a_model_is_overwritten(command, toy_model, t
     folder = shutil.copytree(toy_model, tmp_path / "model")
     assert message in command(*train_arguments(CASES / f"{name}.conllu", folder), "--overwrite", status=1).err
     torch.testing.assert_close(weights(folder), weights(toy_model))
-
-
-def test_a_model_is_replaced_only_when_asked(command, toy_model, treebank, tmp_path):
-    folder = shutil.copytree(toy_model, tmp_path / "model")
-    (folder / "notes.txt").write_text("mine")
-    arguments = train_arguments(treebank, folder, "epochs=1")
-    assert "--overwrite" in command(*arguments, status=1).err
-    assert "other settings for epochs" in command(*arguments, "--resume", status=1).err
-    assert "already finished" in command(*arguments, "--resume", "--epochs", 15).err
-    torch.testing.assert_close(weights(folder), weights(toy_model))
-    command(*arguments, "--overwrite")
-    assert len(metrics(folder)) == 3
-    assert (folder / "notes.txt").read_text() == "mine"
-
-
-def test_a_foreign_encoder_folder_is_not_removed(command, treebank, tmp_path):
-    (tmp_path / "encoder").mkdir()
-    assert "--overwrite" in command(*train_arguments(treebank, tmp_path), "--resume", status=1).err
-    assert (tmp_path / "encoder").exists()
 
 
 @pytest.mark.parametrize("loss", ["margin", "crf"])
@@ -194,3 +180,22 @@ def test_the_rate_warms_up_then_decays():
         [0, 0.5, 1, 0.5, 0]
     )
     assert rate_factor(0, 0) == 1
+
+
+def test_the_recipe_sets_adams_epsilon():
+    for changes, epsilon in [([], 1e-8), (["training.epsilon=1e-6"], 1e-6)]:
+        assert make_optimizer(Loss(random_model(*changes)[0])).defaults["eps"] == epsilon
+
+
+def test_the_recipes_convention_picks_the_best_epoch(command, treebank, write, tmp_path):
+    dev = write(toy_treebank(10, seed=1).replace("punct", "unseen"))
+    arguments = train_arguments(treebank, tmp_path / "model", "epochs=3", "training.convention=ud-nopunct")
+    arguments[arguments.index("--dev") + 1] = dev
+    command(*arguments)
+    command("parse", dev, "--model", tmp_path / "model", "--output", parsed := tmp_path / "parsed")
+    report = json.loads(command("evaluate", dev, parsed, "--json", "--convention", "ud-nopunct").out)
+    assert metrics(tmp_path / "model")[-1]["dev_las"] == report["las"] > las(command, dev, tmp_path / "model")
+
+    dev.write_text(with_heads([0]).replace("the", "!"))
+    assert "leaves no words to score" in command(*arguments, "--overwrite", status=1).err
+    assert metrics(tmp_path / "model")[-1]["event"] == "finished"

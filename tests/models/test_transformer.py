@@ -1,12 +1,15 @@
-"""Tiny encoders, built here, with each of the three kinds of tokenizer."""
+"""Tiny encoders, built here, with each family of tokenizer."""
 
+import json
+import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sentencepiece
 import torch
 import transformers
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, processors
 
 from semiparse_models import InputError, Parser
 from semiparse_models.network.pretrained import load_pretrained
@@ -14,6 +17,7 @@ from semiparse_models.network.spelling import SPELLING
 from semiparse_models.network.transformer import TransformerEmbedder, windows
 from semiparse_models.recipes.schema import TransformerSettings
 from semiparse_models.storage.folder import load_model
+from tests.models.conftest import run_command
 from tests.models.support import SMALL_NETWORK, read, toy_treebank, train_arguments
 
 TEXT = [" ".join(sentence.words) + " ( )" for sentence in read(toy_treebank(50))]
@@ -41,6 +45,24 @@ def byte_level(folder):
     return tokenizer, transformers.RobertaModel(config)
 
 
+def generic_byte_level(folder):
+    """ModernBERT's kind: all of it is in `tokenizer.json`, and `add_prefix_space` does nothing."""
+    learner = ByteLevelBPETokenizer()
+    special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    learner.train_from_iterator(TEXT, 280, special_tokens=list(special.values()))
+    learner.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    learner.save(str(folder / "tokenizer.json"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), **special)
+    ids = {
+        f"{name}_token_id": number
+        for name, number in [("pad", 0), ("bos", 2), ("cls", 2), ("eos", 3), ("sep", 3)]
+    }
+    config = transformers.ModernBertConfig(
+        vocab_size=len(tokenizer), max_position_embeddings=POSITIONS, **ids, **SIZES
+    )
+    return tokenizer, transformers.ModernBertModel(config)
+
+
 def unigram(folder):
     with open(folder / "spiece.model", "wb") as file:
         special = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
@@ -54,7 +76,7 @@ def unigram(folder):
     return tokenizer, transformers.T5Model(config)
 
 
-@pytest.fixture(scope="module", params=[wordpiece, byte_level, unigram])
+@pytest.fixture(scope="module", params=[wordpiece, byte_level, generic_byte_level, unigram])
 def encoder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("encoder")
     torch.manual_seed(0)
@@ -75,7 +97,7 @@ def embedder(encoder):
 
 def test_a_word_is_the_mean_of_its_subwords_in_running_text(embedder):
     words = ["the", "bird", "sees"]
-    inputs = embedder.tokenizer(" ".join(words), return_tensors="pt")
+    inputs = embedder.tokenizer(" " + " ".join(words), return_tensors="pt")
     states = embedder.model(inputs["input_ids"]).last_hidden_state[0]
     owners = torch.tensor([-1 if word is None else word for word in inputs.word_ids()])
     assert (owners >= 0).sum() > len(words)
@@ -141,3 +163,66 @@ def test_a_missing_encoder_and_a_pattern_that_freezes_nothing_are_refused(encode
         load(tmp_path)
     with pytest.raises(InputError, match="'layr' matches no weight"):
         load(encoder, ["layr"])
+
+
+@pytest.fixture(scope="module")
+def trained(encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "toy").write_text(toy_treebank(10))
+    changes = f"transformer.name={encoder}", "transformer.freeze=[]", "epochs=1", "tags=false"
+    assert (
+        run_command(*train_arguments(folder / "toy", folder, *changes, recipe="small", base=SMALL_NETWORK))
+        == 0
+    )
+    return folder
+
+
+def test_a_parser_is_pickled_and_shared_by_threads(trained):
+    batches = [[[f"{word}{job}" for word in text.split()] for text in TEXT[:3]] for job in range(16)]
+    parser = Parser.load(trained)
+    expected = [parser.parse(batch, confidence=True) for batch in batches]
+    copy = pickle.loads(pickle.dumps(parser))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda batch: copy.parse(batch, confidence=True), batches)) == expected
+
+
+def test_a_version_1_model_keeps_the_subwords_that_it_was_trained_on(trained, encoder, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "old")
+    config = json.loads((folder / "config.json").read_text())
+    del config["spelling"], config["vocabulary"]["other_root_labels"]
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 1}))
+    released = transformers.AutoTokenizer.from_pretrained(encoder, add_prefix_space=True)
+    for word in ("the", "bird", "1\\/2"):
+        assert load_model(folder).encoder.embedder.subwords(word) == released.encode(
+            word, add_special_tokens=False
+        )
+
+
+def test_a_model_of_any_family_can_be_overwritten(command, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "model")
+    command(*train_arguments(folder / "toy", folder, "epochs=1"), "--overwrite")
+    assert not (folder / "encoder").exists()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "homemade", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}},
+        {"num_hidden_layers": 2, "auto_map": {"AutoModel": "own.Model"}},
+    ],
+    ids=["its own type", "a borrowed type"],
+)
+def test_an_encoder_that_needs_custom_code_is_refused_unrun(
+    command, treebank, tmp_path, monkeypatch, changes
+):
+    for part in wordpiece(tmp_path):
+        part.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | changes))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    monkeypatch.setattr("builtins.input", lambda prompt: "y")
+    settings = f"transformer.name={tmp_path}", "transformer.freeze=[]"
+    arguments = train_arguments(treebank, tmp_path / "model", *settings, recipe="small", base=SMALL_NETWORK)
+    assert "it needs custom code" in command(*arguments, status=1).err
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "model").exists()

@@ -25,3 +25,12 @@ def test_an_interrupted_run_resumes_to_its_end(run):
     assert losses(after) == pytest.approx(losses(metrics(Path("models", run))), rel=TOLERANCE)
     parse(folder, "confidence", "parsed.conllu")
     assert_same_parses(read(Path("parsed.conllu")), recorded(run, "confidence"))
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_a_run_keeps_its_defaults_for_keys_that_its_recipe_has_gained():
+    folder = Path("interrupted/hashed")
+    gained = ["--set", "training.epsilon=0.1", "--set", "training.convention=ptb"]
+    train("recipes/hashed.toml", folder, "--seed", settings(folder)["seed"], "--resume", *gained)
+    assert losses(metrics(folder)) == pytest.approx(losses(metrics(Path("models/hashed"))), rel=TOLERANCE)
+    assert metrics(folder)[-1]["convention"] == "conll18"

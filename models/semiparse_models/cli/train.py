@@ -42,7 +42,7 @@ def train(
         *(settings or []),
         *(f"{key}={value}" for key, value in shortcuts.items() if value is not None),
     ]
-    # Imported late: the other commands need neither pydantic nor PyTorch, and a bad recipe not PyTorch.
+    # Imported late, so that neither the other commands nor the refusal of a recipe wait for PyTorch.
     from semiparse_models.recipes.loading import load_recipe
 
     chosen = load_recipe(recipe, changes)

@@ -94,6 +94,6 @@ def _open_stream(path: Path) -> int:
     if path == STANDARD_STREAM:
         return os.dup(sys.stdout.fileno())
     descriptor = _descriptor(path)
-    if descriptor and descriptor.parent == Path("/dev/fd").resolve() and descriptor.is_symlink():
+    if descriptor and descriptor.is_relative_to(Path("/proc/self").resolve()) and descriptor.is_symlink():
         return os.dup(int(descriptor.name))  # Opening it anew would lose the position that the shell shares.
     return os.open(path, os.O_WRONLY | os.O_APPEND)

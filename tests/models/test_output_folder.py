@@ -1,0 +1,85 @@
+"""Training takes its folder for itself, and deletes only a model."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+import torch
+from safetensors.torch import save
+
+from tests.models.support import COMMAND, metrics, train_arguments
+from tests.released.artefacts import STORED
+
+FOREIGN = {
+    "config.json": b'{"format_version": 1, "port": 80}',
+    "metrics.jsonl": b'{"event": "started", "step": 0}\n',
+    "model.safetensors": save({"weight": torch.zeros(1)}),
+    "checkpoint.safetensors": save({"weight": torch.zeros(1)}, {"format": "pt"}),
+    "encoder/config.json": b"{}",
+    "encoder": b"a file",
+}
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_model_is_replaced_only_when_asked(command, toy_model, treebank, tmp_path):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    (folder / "notes.txt").write_text("mine")
+    before, arguments = contents(folder), train_arguments(treebank, folder, "epochs=1")
+    assert "give --overwrite" in command(*arguments, status=1).err
+    assert "other settings for epochs" in command(*arguments, "--resume", status=1).err
+    assert "already finished" in command(*arguments, "--resume", "--epochs", 15).err
+    assert contents(folder) == before
+    (folder / "model.safetensors").write_bytes(b"cut short")
+    command(*arguments, "--overwrite")
+    assert len(metrics(folder)) == 3
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("beside_a_model", [False, True])
+@pytest.mark.parametrize("name", FOREIGN)
+def test_someone_elses_file_is_never_deleted(command, toy_model, treebank, tmp_path, name, beside_a_model):
+    if beside_a_model:
+        shutil.copytree(toy_model, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_bytes(FOREIGN[name])
+    before = contents(tmp_path)
+    for flag in ("--overwrite", "--resume"):
+        message = command(*train_arguments(treebank, tmp_path), flag, status=1).err
+        assert "not a semiparse model's" in message
+        assert name.split("/")[0] in message
+    assert contents(tmp_path) == before
+
+
+def test_a_released_models_encoder_is_deleted_unless_it_holds_a_users_file(command, treebank, tmp_path):
+    folder = shutil.copytree(STORED / "interrupted/transformer", tmp_path / "model")
+    arguments = [*train_arguments(treebank, folder, "epochs=1"), "--overwrite"]
+    (folder / "encoder/tokenize.py").write_text("mine")
+    assert "encoder/tokenize.py" in command(*arguments, status=1).err
+    (folder / "encoder/tokenize.py").unlink()
+    command(*arguments)
+    assert not (folder / "encoder").exists()
+
+
+def test_a_second_run_is_refused_and_a_killed_one_leaves_no_lock(command, treebank, tmp_path):
+    endless = train_arguments(treebank, tmp_path, "epochs=1000000")
+    with subprocess.Popen([*COMMAND, *endless], stderr=subprocess.DEVNULL) as first:
+        try:
+            while first.poll() is None and not (tmp_path / "checkpoint.safetensors").exists():
+                time.sleep(0.05)
+            for flags in ([], ["--resume"], ["--overwrite"]):
+                assert "another run is training" in command(*endless, *flags, status=1).err
+            assert first.poll() is None
+        finally:
+            first.kill()
+    command(*endless, "--epochs", 1, "--overwrite")
+    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "metrics.jsonl", "model.safetensors"}
+
+
+def test_a_refused_run_leaves_no_folder(command, treebank, tmp_path):
+    command(*train_arguments(tmp_path / "absent", tmp_path / "runs/first"), status=1)
+    assert list(tmp_path.iterdir()) == []
+    assert "not a folder" in command(*train_arguments(treebank, treebank), status=1).err
