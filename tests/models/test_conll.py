@@ -137,6 +137,10 @@ def test_compression_is_known_by_the_content(command, write, name, content):
     assert command("parse", write(content, name)).out == command("parse", CLEAN).out
 
 
+def test_text_may_begin_as_bzip2_does(command, write):
+    assert read(command("parse", write("BZh is it\n"), "--format", "tokens").out)[0].words[0] == "BZh"
+
+
 def test_comments_with_no_words_pass_through(command, write):
     assert command("parse", write("# a header\n\n" + with_heads([0]))).out.startswith("# a header\n\n1\t")
 

@@ -80,7 +80,11 @@ def test_probabilities_go_to_the_declared_misc_and_the_declaration_is_made_once(
         (GOLD.read_text().replace("_\n", "_\t*\n"), "line 1: 11 columns where 10 are expected (name other"),
         (GOLD.read_text().replace("\t_\n", "\n"), "line 1: 9 columns where 10"),
         (GOLD.read_text().replace("nsubj\t_\t_", "nsubj"), "line 1: 8 columns where 10"),
-        ("1\tDogs\tdog\tNOUN\t2\tnsubj\tB-NP\tO\n", "line 1: 8 columns where 10"),
+        ("1\tDogs\tdog\tNOUN\t2\tnsubj\tB-NP\tO\n", "line 1: 8 columns where 10 are expected (the short"),
+        (
+            GOLD.read_text().replace("\n3", "\n\n3"),
+            "line 4: the ID is '3' where 1 is expected; is there a blank",
+        ),
         ((DIALECTS / "sgml-lines.conll").read_text(), "line 1: '<s id=\"1\">' is markup"),
         ('<?xml version="1.0"?>\n', "line 1: '<?xml version=\"1.0\"?>' is markup"),
         (with_heads([0]).rstrip() + "\n </s>" + "\t" * 9, "line 2: '</s>' is markup"),
@@ -115,6 +119,23 @@ def test_an_empty_field_reads_as_an_underscore(command, write):
     assert all(misc.startswith("HeadProb") for misc in read(parsed)[0].column(MISC))
 
 
+def test_tabs_after_one_of_eight_columns_make_no_difference(parse, write):
+    assert (
+        parse(write((DIALECTS / "eight.conll").read_text().replace("\n", "\t\t\n", 1))).out
+        == GOLD.read_text()
+    )
+
+
+def test_token_lists_with_fewer_fields_or_a_plain_misc_are_written_whole(gold_model):
+    parser, (short,) = Parser.load(gold_model), conllu.parse((DIALECTS / "eight.conll").read_text())
+    short[0]["misc"] = "Note=mine|HeadProb=2"
+    (parsed,) = read(parser.parse([short], confidence=True)[0].serialize())
+    assert parsed.column(DEPS) == ["_"] * 4
+    assert re.fullmatch(r"Note=mine\|HeadProb=[01].\d+\|LabelProb=[01].\d+", parsed.column(MISC)[0])
+    text = plus("ID FORM HEAD DEPREL")
+    assert parser.parse(conllu.parse(text))[0].serialize() == text
+
+
 def with_fine_tags(text, coarse):
     """Each tag in lower case in XPOS, with or without the one in UPOS."""
     return re.sub(r"\t([A-Z]+)\t_", lambda tag: f"\t{tag[1] if coarse else '_'}\t{tag[1].lower()}", text)
@@ -145,8 +166,14 @@ def test_a_model_reads_its_own_tags_and_refuses_others(command, write, tmp_path)
     unseen = conll(*((tag, tag, "_", "_") for tag in ["INTJ", "PRON", "AUX", "ADV", "TYPO"]))
     assert len(parser.parse(conllu.parse(unseen + conll(("Hi", "TYPO", "_", "_"))))) == 2
 
+    with pytest.raises(InputError, match="sentence 11: the tags are not"):
+        parser.parse(conllu.parse(coarse + with_fine_tags(conll(("Hi", "UH", "_", "_")), False)))
+    rare = with_fine_tags(conll(("Oh", "UH", "_", "_"), ("3", "CD", "_", "_")), False)
+    assert len(Parser.load(tmp_path / "fine").parse(conllu.parse(rare))[0]) == 2
+
     arguments = train_arguments(write(coarse), tmp_path / "mixed", "tags=true")
-    assert "not the model's own" in command(*arguments, "--dev", write(fine, "fine.conllu"), status=1).err
+    refusal = command(*arguments, "--dev", write(fine, "fine.conllu"), status=1).err
+    assert re.search(r"fine.conllu, line 1: XPOS is read here(.|\n)*not the model's own", refusal)
     assert not (tmp_path / "mixed").exists()
 
 
@@ -215,7 +242,7 @@ def test_no_old_probability_is_left_in_python():
 def test_an_old_rank_and_score_go_and_a_corpus_keeps_its_own(parse, write):
     ranked = parse(GOLD, "--kbest", 1).out
     assert parse(write(ranked)).out == "# sent_id = 1-1\n" + GOLD.read_text()
-    own = "# sent_id = a\n# rank = 3\n# score = 0.9\n" + GOLD.read_text()
+    own = "# sent_id = a-3\n# rank = 3\n# score = 0.9\n" + GOLD.read_text()
     assert parse(write(own)).out == own
 
 

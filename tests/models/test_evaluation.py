@@ -123,4 +123,6 @@ def test_against_compares_two_outputs(command, write):
     better = json.loads(command("evaluate", gold, gold, "--against", guess, "--json").out)["against"]["las"]
     assert (better["other"], better["difference"]) == (50, 50)
     assert better["p_value"] < 0.001
-    assert "p = 1.0000" in command("evaluate", gold, guess, "--against", guess).out
+    outcome = command("evaluate", gold, guess, "--against", gold, "--against", guess)
+    assert "p = 1.0000" in outcome.out
+    assert "only the last is compared" in outcome.err

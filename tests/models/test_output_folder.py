@@ -1,5 +1,6 @@
 """Training takes its folder for itself, and deletes only a model."""
 
+import os
 import shutil
 import subprocess
 import time
@@ -27,16 +28,17 @@ def contents(folder):
 
 def test_a_model_is_replaced_only_when_asked(command, toy_model, treebank, tmp_path):
     folder = shutil.copytree(toy_model, tmp_path / "model")
-    (folder / "notes.txt").write_text("mine")
+    (folder / ".partial-my-config.json").write_text("mine")
     before, arguments = contents(folder), train_arguments(treebank, folder, "epochs=1")
     assert "give --overwrite" in command(*arguments, status=1).err
     assert "other settings for epochs" in command(*arguments, "--resume", status=1).err
     assert "already finished" in command(*arguments, "--resume", "--epochs", 15).err
     assert contents(folder) == before
-    (folder / "model.safetensors").write_bytes(b"cut short")
+    for name, size in [("model.safetensors", 9), ("config.json", 99), ("metrics.jsonl", 0)]:
+        os.truncate(folder / name, size)
     command(*arguments, "--overwrite")
     assert len(metrics(folder)) == 3
-    assert (folder / "notes.txt").read_text() == "mine"
+    assert (folder / ".partial-my-config.json").read_text() == "mine"
 
 
 @pytest.mark.parametrize("beside_a_model", [False, True])
@@ -47,7 +49,8 @@ def test_someone_elses_file_is_never_deleted(command, toy_model, treebank, tmp_p
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(FOREIGN[name])
     before = contents(tmp_path)
-    for flag in ("--overwrite", "--resume"):
+    # Resuming deletes no encoder.
+    for flag in ["--overwrite"] if beside_a_model and "encoder" in name else ["--overwrite", "--resume"]:
         message = command(*train_arguments(treebank, tmp_path), flag, status=1).err
         assert "not a semiparse model's" in message
         assert name.split("/")[0] in message

@@ -200,6 +200,9 @@ def test_a_version_1_model_keeps_the_subwords_that_it_was_trained_on(trained, en
 
 def test_a_model_of_any_family_can_be_overwritten(command, trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "encoder")
+    tokenizer.chat_template = {"default": "a", "other": "b"}  # Each gets a file.
+    tokenizer.save_pretrained(folder / "encoder")
     command(*train_arguments(folder / "toy", folder, "epochs=1"), "--overwrite")
     assert not (folder / "encoder").exists()
 

@@ -1,6 +1,7 @@
 """`semiparse evaluate`."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ import typer
 from semiparse_models import evaluation
 from semiparse_models.errors import InputError
 from semiparse_models.treebank.conll import read_treebank
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -19,7 +22,8 @@ def evaluate(
     ] = "conll18",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     against: Annotated[
-        Path | None, typer.Option(metavar="OTHER", help="Test the difference from another system's output.")
+        list[Path] | None,
+        typer.Option(metavar="OTHER", help="Test the difference from another system's output."),
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The encoding of GOLD. Parsed files are UTF-8.")
@@ -35,7 +39,9 @@ def evaluate(
     evaluation.check_convention(truth, convention)
     report: dict[str, Any] = scores.summary()
     if against:
-        other = evaluation.evaluate(truth, read_treebank(against), convention)
+        if len(against) > 1:
+            logger.warning("--against takes one file, so only the last is compared: %s", against[-1])
+        other = evaluation.evaluate(truth, read_treebank(against[-1]), convention)
         report["against"] = {
             metric: {"other": other.percent(metric), **evaluation.paired_bootstrap(scores, other, metric)}
             for metric in ("uas", "las")

@@ -32,8 +32,8 @@ def show(
     sentences = read_conll(read_lines(file, encoding), display_name(file))
     pictures = (_draw(sentence) for sentence in sentences if sentence)
     if output:
-        picture = drawing.Picture.stack(pictures)
         with open_output(output) as stream:
+            picture = drawing.Picture.stack(pictures)
             stream.write(picture.html if output.suffix.lower() == ".html" else picture.svg)
         return
     with open_output(STANDARD_STREAM) as stream:

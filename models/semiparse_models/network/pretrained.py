@@ -1,5 +1,6 @@
 """Loading a Hugging Face encoder and its tokenizer. No code that comes with them is ever run."""
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ import transformers
 from semiparse_models.errors import InputError, is_out_of_memory
 from semiparse_models.recipes.schema import TransformerSettings
 
+_USUAL_ASSETS = {"config.json", "tokenizer.json", "tokenizer_config.json"}
 _CUSTOM_CODE = "it needs custom code, which a model folder neither holds nor runs; choose another encoder"
 
 
@@ -43,6 +45,18 @@ def load_assets(folder: Path) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     model = _auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
     return model, _load_tokenizer(folder, local_files_only=True)
+
+
+def foreign_assets(folder: Path) -> list[str]:
+    """The files that `save_assets` did not write. Tokenizers have many names for theirs, so it is asked."""
+    with TemporaryDirectory() as again:
+        with suppress(Exception):  # If it is damaged, only the usual names are known.
+            _load_tokenizer(folder, local_files_only=True).save_pretrained(again)
+        return sorted(_files_in(folder) - _files_in(Path(again)) - _USUAL_ASSETS)
+
+
+def _files_in(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
 
 
 def _load_model(name: str) -> Any:

@@ -9,7 +9,7 @@ from semiparse_models.recipes.schema import Table
 from semiparse_models.treebank.columns import BLANK, XPOS
 from semiparse_models.treebank.sentence import Sentence
 
-_UNIVERSAL_TAGS = frozenset(
+UNIVERSAL_TAGS = frozenset(
     "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
 )
 
@@ -57,7 +57,11 @@ class Vocabulary(Table):
         return [tag for tag in tags if tag not in self._tag_set and tag != BLANK]
 
     @cached_property
+    def has_universal_tags(self) -> bool:
+        """Whether its tags are UPOS, but for a slip or two."""
+        return len(UNIVERSAL_TAGS.intersection(self.tags)) >= 0.9 * len(self.tags)
+
+    @cached_property
     def _tag_set(self) -> frozenset[str]:
         """A small treebank lacks some universal tags. They are unseen, but of the model's own kind."""
-        seen = frozenset(self.tags)
-        return seen | _UNIVERSAL_TAGS if 2 * len(seen & _UNIVERSAL_TAGS) > len(seen) else seen
+        return UNIVERSAL_TAGS.union(self.tags) if self.has_universal_tags else frozenset(self.tags)

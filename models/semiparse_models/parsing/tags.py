@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.treebank.columns import BLANK
+from semiparse_models.network.vocabulary import UNIVERSAL_TAGS, Vocabulary
+from semiparse_models.treebank.columns import BLANK, UPOS
 from semiparse_models.treebank.sentence import Sentence
 
-# So many different unknown tags, on most of the words, are another tag set and not just rare tags.
-_KINDS_IN_ALL, _KINDS_IN_ONE_SENTENCE = 2, 4
+_MANY_KINDS = 5
 _ADVICE = "use a model trained with --set tags=false"
 
 
@@ -22,20 +21,30 @@ def require_tags(sentences: Sequence[Sentence]) -> None:
 
 
 def require_own_tags(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> None:
+    """Unseen tags on most words may be rare ones of the model's own set, so it takes more to refuse them."""
     require_tags(sentences)
     by_sentence = [vocabulary.tags_of(sentence) for sentence in sentences]
-
-    def are_foreign(tags: Sequence[str], kinds: int) -> bool:
-        foreign = vocabulary.foreign_tags(tags)
-        return 2 * len(foreign) > len(tags) - tags.count(BLANK) and len(set(foreign)) >= kinds
-
-    throughout = are_foreign(list(chain(*by_sentence)), _KINDS_IN_ALL)
+    overall = _prevailing_foreign_tags(list(chain(*by_sentence)), vocabulary)
+    throughout = len(overall) >= _MANY_KINDS or _is_other_side(overall, vocabulary)
     for sentence, tags in zip(sentences, by_sentence, strict=True):
-        if are_foreign(tags, 1 if throughout else _KINDS_IN_ONE_SENTENCE):
+        foreign = _prevailing_foreign_tags(tags, vocabulary)
+        lacks_column = vocabulary.has_universal_tags and set(sentence.column(UPOS)) == {BLANK}
+        if foreign and (throughout or lacks_column or _is_other_side(foreign, vocabulary)):
             raise sentence.error(
                 f"the tags are not the model's own: they are {_some(vocabulary.foreign_tags(tags))}, and it "
                 f"was trained on {_some(vocabulary.tags)}; give it those in the UPOS column, or {_ADVICE}"
             )
+
+
+def _prevailing_foreign_tags(tags: Sequence[str], vocabulary: Vocabulary) -> set[str]:
+    """The tags that are not the model's, if most words have them."""
+    foreign = vocabulary.foreign_tags(tags)
+    return set(foreign) if 2 * len(foreign) > len(tags) - tags.count(BLANK) else set()
+
+
+def _is_other_side(foreign: set[str], vocabulary: Vocabulary) -> bool:
+    """Whether these or the model's are universal. That set is closed, so two tags tell it from any other."""
+    return len(foreign) > 1 and (vocabulary.has_universal_tags or foreign <= UNIVERSAL_TAGS)
 
 
 def _some(tags: Sequence[str]) -> str:

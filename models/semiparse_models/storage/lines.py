@@ -16,6 +16,7 @@ from semiparse_models import limits
 from semiparse_models.errors import InputError
 
 STANDARD_STREAM = Path("-")
+_NOT_BZIP2 = re.compile(rb"BZh[^1-9]")  # Text that xopen would take for it.
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -32,7 +33,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         open(os.dup(file.fileno()), "rb") as nameless,
     ):
         try:
-            stream = xopen(nameless, "rb", threads=0)
+            stream = nameless if _NOT_BZIP2.match(nameless.peek()) else xopen(nameless, "rb", threads=0)
             is_utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # type: ignore[attr-defined]
             yield from decode_lines(stream, name, encoding or ("UTF-16" if is_utf16 else "UTF-8"))
         except Exception as error:  # Each decompressor has exceptions of its own.

@@ -65,7 +65,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_partials(path: Path) -> None:
     """Remove what killed processes left behind while `replacing` this path."""
-    for partial in path.parent.glob(f".partial-*-{path.name[-_NAME_CHARACTERS:]}"):
+    for partial in path.parent.glob(f".partial-{'[0-9a-f]' * 8}-{path.name[-_NAME_CHARACTERS:]}"):
         partial.unlink()
 
 

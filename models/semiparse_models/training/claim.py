@@ -1,13 +1,11 @@
 """Taking an output folder: one run at a time, and never a file that is someone else's."""
 
-import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -21,25 +19,9 @@ from semiparse_models.training.trainer import METRICS
 _LOCK = ".semiparse.lock"
 # The configuration vouches for the rest, so it is removed last.
 _RUN_FILES = (WEIGHTS, CHECKPOINT, ENCODER, METRICS, CONFIG)
-_ENCODER_FILES = [
-    *(
-        "config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "added_tokens.json",
-    ),
-    *(
-        "vocab.txt",
-        "vocab.json",
-        "merges.txt",
-        "bpe.codes",
-        "*.model",
-        "*.spm",
-        "chat_template.jinja",
-        ".DS_Store",
-    ),
-]
+# How the files begin, so that one that was cut short is known too.
+_OWN_CONFIG = re.compile(rb'\s*\{\s*"format_version":\s*\d+,\s*"recipe":\s*\{')
+_OWN_METRICS = b'{"event": "started", "sentences": '
 
 
 @contextmanager
@@ -71,25 +53,25 @@ def holds_a_run(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in _RUN_FILES)
 
 
-def refuse_foreign_files(folder: Path) -> None:
+def refuse_foreign_files(folder: Path, keeping_encoder: bool = False) -> None:
     """Refuse a folder where a name that training writes or deletes is not a semiparse model's."""
-    config = _json_object(folder / CONFIG)
-    has_config = {"format_version", "recipe"} <= config.keys() and isinstance(config["recipe"], dict)
-    started = _json_object(folder / METRICS, first_line=True)
+    config, metrics = _start_of(folder / CONFIG) or b"", _start_of(folder / METRICS)
+    has_config = bool(_OWN_CONFIG.match(config))
+    has_encoder = has_config and b'"transformer"' in config and (folder / ENCODER).is_dir()
     is_own = {
         CONFIG: has_config,
         WEIGHTS: is_own_file(folder / WEIGHTS, if_damaged=has_config),
         CHECKPOINT: is_own_file(folder / CHECKPOINT, if_damaged=has_config),
-        METRICS: started.get("event") == "started" and "lifted_arcs" in started,
-        ENCODER: has_config and "transformer" in config["recipe"] and (folder / ENCODER).is_dir(),
+        METRICS: metrics.startswith(_OWN_METRICS) if metrics else has_config and metrics is not None,
+        ENCODER: has_encoder or keeping_encoder,
     }
     foreign = [name for name, own in is_own.items() if not own and os.path.lexists(folder / name)]
-    if is_own[ENCODER]:
-        foreign += [
-            f"{ENCODER}/{path.name}"
-            for path in sorted((folder / ENCODER).iterdir())
-            if path.is_dir() or not any(fnmatchcase(path.name, pattern) for pattern in _ENCODER_FILES)
-        ]
+    if has_encoder and not keeping_encoder:
+        from semiparse_models.network.pretrained import (
+            foreign_assets,
+        )  # Importing transformers takes seconds.
+
+        foreign += [f"{ENCODER}/{name}" for name in foreign_assets(folder / ENCODER)]
     if foreign:
         raise InputError(
             f"{folder} holds what is not a semiparse model's, and not even --overwrite deletes that: "
@@ -111,11 +93,8 @@ def remove_run(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def _json_object(path: Path, first_line: bool = False) -> dict[str, Any]:
-    """What the file holds, or nothing if that is not a JSON object."""
-    with suppress(OSError, ValueError):
-        if path.is_file():
-            with open(path, "rb") as file:
-                found = json.loads(file.readline() if first_line else file.read())
-            return found if isinstance(found, dict) else {}
-    return {}
+def _start_of(path: Path) -> bytes | None:
+    if not path.is_file():
+        return None
+    with open(path, "rb") as file:
+        return file.read(4096)

@@ -15,7 +15,7 @@ from semiparse_models.treebank.columns import BLANK, DECLARATION, HEAD, ID, USUA
 from semiparse_models.treebank.sentence import Sentence, split_comment
 
 _SHORT_WIDTH = 8  # CoNLL-X without PHEAD and PDEPREL.
-_MARKUP = re.compile(r"\s*<[/?!]?[\w-]")
+_MARKUP = re.compile(r"\s*<[/?!]?[A-Za-z\[-]")
 
 
 def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
@@ -34,7 +34,7 @@ def read_conll(lines: Iterable[str], source: str) -> Iterator[Sentence]:
                 raise InputError(f"{source}, line {number}: {error}") from None
         elif block.lines:
             start = number - len(block.lines)
-            if 0 < len(block.short_rows) < block.rows:
+            if block.short_rows and block.fills_last_columns:
                 fault = f"{_SHORT_WIDTH} columns where {len(block.columns.names)} are expected"
                 raise InputError(f"{source}, line {start + block.short_rows[0]}: {fault}")
             yield Sentence(block.lines, block.word_lines, source, start, block.columns)
@@ -49,7 +49,8 @@ class _Block:
         self.lines: list[str] = []
         self.word_lines: list[int] = []
         self.short_rows: list[int] = []
-        self.rows = self._characters = 0
+        self.fills_last_columns = False
+        self._characters = 0
 
     def add(self, line: str) -> None:
         self._characters += len(line)
@@ -60,7 +61,7 @@ class _Block:
             )
         if not self.columns.is_comment(line):
             self._add_row(line)
-        elif not self.rows and (comment := split_comment(line))[0] == DECLARATION:
+        elif not self.word_lines and (comment := split_comment(line))[0] == DECLARATION:
             self.columns = Columns.declared(comment[1])
         self.lines.append(line)
 
@@ -72,7 +73,7 @@ class _Block:
             raise InputError(_width_fault(line, len(names)))
         if _is_word(line, fields[names.index(ID)], expected=len(self.word_lines) + 1):
             self.word_lines.append(len(self.lines))
-        self.rows += 1
+        self.fills_last_columns |= line.rstrip().count("\t") >= _SHORT_WIDTH
 
     def _is_short(self, line: str, fields: list[str]) -> bool:
         names = self.columns.names
@@ -99,16 +100,22 @@ def _is_word(line: str, identifier: str, expected: int) -> bool:
         return False
     if value == 1:
         raise InputError("word IDs restart without a blank line")
-    raise InputError(_markup_fault(line) or f"the ID is {identifier[:20]!r} where {expected} is expected")
+    hint = "; is there a blank line inside the sentence?" if value and expected == 1 else ""
+    raise InputError(
+        _markup_fault(line) or f"the ID is {identifier[:20]!r} where {expected} is expected{hint}"
+    )
 
 
 def _width_fault(line: str, width: int) -> str:
     if fault := _markup_fault(line):
         return fault
     if "\t" in line:
-        count = line.count("\t") + 1
-        advice = f" (name other columns in a first line, `# {DECLARATION} = ID FORM ...`)"
-        return f"{count} columns where {width} are expected{advice * (count > width)}"
+        count, hint = line.count("\t") + 1, ""
+        if count > width:
+            hint = f" (name other columns in a first line, `# {DECLARATION} = ID FORM ...`)"
+        elif count == _SHORT_WIDTH:
+            hint = " (the short form of CoNLL-X has a bare number in the seventh)"
+        return f"{count} columns where {width} are expected{hint}"
     pieces = line.split(maxsplit=width)
     if len(pieces) >= min(width, _SHORT_WIDTH) and pieces[0].isdecimal():
         return "columns are separated by spaces, not tabs"
@@ -116,6 +123,6 @@ def _width_fault(line: str, width: int) -> str:
 
 
 def _markup_fault(line: str) -> str | None:
-    if not _MARKUP.match(line) or ">" not in line:
+    if not _MARKUP.match(line):
         return None
     return f"{line.strip()[:30]!r} is markup, not CoNLL: remove such lines, or make them comments with #"

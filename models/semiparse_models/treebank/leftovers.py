@@ -1,5 +1,7 @@
 """What a sentence says about its old tree, which a new tree outdates."""
 
+import re
+
 from semiparse_models.treebank.columns import BLANK, DEPS, HEAD
 from semiparse_models.treebank.sentence import Sentence
 
@@ -9,11 +11,7 @@ TREE_PROBABILITY, RANK, SCORE = "tree_prob", "rank", "score"
 
 def without_old_scores(sentence: Sentence) -> Sentence:
     """Without the probabilities, the rank and the score that an earlier parse wrote."""
-    # Corpora have comments called `score` too. A k-best list's come with a rank that ends the ID.
-    rank, identifier = sentence.comment(RANK), sentence.comment("sent_id") or ""
-    keys = (
-        (TREE_PROBABILITY, RANK, SCORE) if rank and identifier.endswith(f"-{rank}") else (TREE_PROBABILITY,)
-    )
+    keys = (TREE_PROBABILITY, RANK, SCORE) if _is_ranked(sentence) else (TREE_PROBABILITY,)
     return sentence.without_misc(WORD_PROBABILITIES).without_comments(lambda key: key in keys)
 
 
@@ -28,6 +26,12 @@ def contradicted_word(before: Sentence, after: Sentence) -> int | None:
         if graph != BLANK and new != old and held.isdisjoint({new, new[:1]}):
             return word
     return None
+
+
+def _is_ranked(sentence: Sentence) -> bool:
+    """Whether it is from a k-best list. Corpora have comments called `rank` and `score` too."""
+    identifier, rank, score = (sentence.comment(key) or "" for key in ("sent_id", RANK, SCORE))
+    return identifier.endswith(f"-{rank}") and bool(re.fullmatch(r"-?\d+\.\d{4}", score))
 
 
 def _arcs(sentence: Sentence) -> list[tuple[str, ...]]:

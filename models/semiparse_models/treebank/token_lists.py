@@ -1,7 +1,7 @@
 """To and from the `conllu` package's `TokenList`, which is how Python callers hold sentences."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -41,13 +41,10 @@ def as_sentence(tokens: TokenList, number: int) -> Sentence:
     """The comments, and what the parser reads of the words. `number` names it in messages."""
     source, lines = f"sentence {number}", list(_comments(tokens))
     start = len(lines)
+    _refuse_separators(tokens, source)
     for position, token in enumerate(_words(tokens), 1):
         if token.get("id", position) != position:
             raise InputError(f"{source}: the ID is {token['id']} where {position} is expected")
-        if _SEPARATOR.search(form := str(token.get("form"))):
-            raise InputError(
-                f"{source}, word {position}: {form[:40]!r} has a tab or a line break, which no word may"
-            )
         probabilities = {key: value for key, value in _misc(token).items() if key in WORD_PROBABILITIES}
         values = [position, *(token.get(field) for field in DEFAULT_FIELDS[1:-2])]
         values += [_graph(token.get("deps")), serialize_field(probabilities)]
@@ -60,7 +57,8 @@ def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
     unchanged = _comments(tokens)
     comments = parse.lines[: len(parse.lines) - len(parse)]
     metadata = Metadata(unchanged.get(line) or split_comment(line) for line in comments)
-    result = TokenList([deepcopy(token) for token in tokens], metadata, tokens.default_fields)
+    fields = tokens.default_fields or DEFAULT_FIELDS
+    result = TokenList([_whole(token, fields) for token in tokens], metadata, tokens.default_fields)
     columns = _words(result), parse.column(HEAD), parse.labels, parse.column(MISC)
     for token, head, label, probabilities in zip(*columns, strict=True):
         token["head"], token["deprel"] = None if head == BLANK else int(head), label
@@ -70,6 +68,19 @@ def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
         if new != old:
             token["misc"] = new or None
     return result
+
+
+def _refuse_separators(tokens: TokenList, source: str) -> None:
+    for position, token in enumerate(tokens, 1):
+        for value in token.values():
+            if isinstance(value, str) and _SEPARATOR.search(value):
+                place = f"{source}, word {serialize_field(token.get('id', position))}"
+                raise InputError(f"{place}: {value[:40]!r} has a tab or a line break, which no field may")
+
+
+def _whole(token: Token, fields: Iterable[str]) -> Token:
+    """A copy with every field, since `serialize` writes only those that are there, one after another."""
+    return Token(dict.fromkeys(fields) | deepcopy(token)) if "id" in token else deepcopy(token)
 
 
 def _comments(tokens: TokenList) -> dict[str, tuple[str, Any]]:
@@ -86,7 +97,7 @@ def _words(tokens: TokenList) -> list[Token]:
 
 def _misc(token: Token) -> Mapping[str, Any]:
     misc = token.get("misc")
-    return misc if isinstance(misc, Mapping) else {}
+    return (parse_dict_value(misc) if isinstance(misc, str) else misc) or {}
 
 
 def _graph(deps: Any) -> Any:
