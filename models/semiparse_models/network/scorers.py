@@ -131,7 +131,7 @@ class LabelBiaffine(Scorer):
         b, h, d = arcs.unbind(1)
         heads = append_one(self.head(encoding.words))[b, h]
         dependents = append_one(self.other(encoding.words))[b, d]
-        return (torch.tensordot(heads, self.weight, dims=1) * dependents[:, None]).sum(2)
+        return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
 
 
 def part_scorer(part: str, input_size: int, settings: NetworkSettings) -> Scorer:

@@ -67,19 +67,18 @@ class _Block:
 
     def _add_row(self, line: str) -> None:
         names, fields = self.columns.names, self.columns.split(line)
-        if self._is_short(line, fields):
+        if not _has_width(line, len(names)):
+            if not self._is_short(line, fields):
+                raise InputError(_width_fault(line, len(names)))
             self.short_rows.append(len(self.lines))
-        elif not _has_width(line, len(names)):
-            raise InputError(_width_fault(line, len(names)))
         if _is_word(line, fields[names.index(ID)], expected=len(self.word_lines) + 1):
             self.word_lines.append(len(self.lines))
-        self.fills_last_columns |= line.rstrip().count("\t") >= _SHORT_WIDTH
+        self.fills_last_columns = self.fills_last_columns or line.rstrip().count("\t") >= _SHORT_WIDTH
 
     def _is_short(self, line: str, fields: list[str]) -> bool:
-        names = self.columns.names
-        if line.count("\t") + 1 >= len(names) or self.columns is not USUAL_COLUMNS:
+        if self.columns is not USUAL_COLUMNS:
             return False
-        head = fields[names.index(HEAD)].strip()  # Other formats have eight columns too.
+        head = fields[self.columns.names.index(HEAD)].strip()  # Other formats have eight columns too.
         return _has_width(line, _SHORT_WIDTH) and (head.removeprefix("-").isdecimal() or head in ("", BLANK))
 
 

@@ -11,6 +11,9 @@ TREE_PROBABILITY, RANK, SCORE = "tree_prob", "rank", "score"
 
 def without_old_scores(sentence: Sentence) -> Sentence:
     """Without the probabilities, the rank and the score that an earlier parse wrote."""
+    text = "".join(sentence.lines)
+    if not any(name in text for name in (*WORD_PROBABILITIES, TREE_PROBABILITY, RANK)):
+        return sentence  # The usual case, without splitting any line.
     keys = (TREE_PROBABILITY, RANK, SCORE) if _is_ranked(sentence) else (TREE_PROBABILITY,)
     return sentence.without_misc(WORD_PROBABILITIES).without_comments(lambda key: key in keys)
 
