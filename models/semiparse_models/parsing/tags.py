@@ -27,9 +27,10 @@ def require_own_tags(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> N
     overall = _prevailing_foreign_tags(list(chain(*by_sentence)), vocabulary)
     throughout = len(overall) >= _MANY_KINDS or _is_other_side(overall, vocabulary)
     for sentence, tags in zip(sentences, by_sentence, strict=True):
-        foreign = _prevailing_foreign_tags(tags, vocabulary)
-        lacks_column = vocabulary.has_universal_tags and set(sentence.column(UPOS)) == {BLANK}
-        if foreign and (throughout or lacks_column or _is_other_side(foreign, vocabulary)):
+        if not (foreign := _prevailing_foreign_tags(tags, vocabulary)):
+            continue
+        lacks_column = vocabulary.has_universal_tags and sentence.lacks(UPOS)
+        if throughout or lacks_column or _is_other_side(foreign, vocabulary):
             raise sentence.error(
                 f"the tags are not the model's own: they are {_some(vocabulary.foreign_tags(tags))}, and it "
                 f"was trained on {_some(vocabulary.tags)}; give it those in the UPOS column, or {_ADVICE}"

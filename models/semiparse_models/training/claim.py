@@ -67,9 +67,8 @@ def refuse_foreign_files(folder: Path, keeping_encoder: bool = False) -> None:
     }
     foreign = [name for name, own in is_own.items() if not own and os.path.lexists(folder / name)]
     if has_encoder and not keeping_encoder:
-        from semiparse_models.network.pretrained import (
-            foreign_assets,
-        )  # Importing transformers takes seconds.
+        # Importing transformers takes seconds.
+        from semiparse_models.network.pretrained import foreign_assets
 
         foreign += [f"{ENCODER}/{name}" for name in foreign_assets(folder / ENCODER)]
     if foreign:

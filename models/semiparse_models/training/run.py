@@ -23,7 +23,7 @@ from semiparse_models.training import claim
 from semiparse_models.training.checkpoint import CHECKPOINT, State
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.trainer import Trainer
-from semiparse_models.treebank.columns import BLANK, UPOS
+from semiparse_models.treebank.columns import UPOS
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
@@ -45,15 +45,15 @@ def train(
     """Train a model into `folder`. Nothing there changes until every input has been checked."""
     accelerator = _start_accelerator(device)
     with claim.locked(folder) if accelerator.is_main_process else nullcontext():
-        goes_on = resume and any((folder / name).exists() for name in (CHECKPOINT, WEIGHTS))
-        claim.refuse_foreign_files(folder, keeping_encoder=goes_on)
+        has_checkpoint, has_weights = (folder / CHECKPOINT).exists(), (folder / WEIGHTS).exists()
+        claim.refuse_foreign_files(folder, keeping_encoder=resume and (has_checkpoint or has_weights))
         begun = None
         if resume and (folder / CONFIG).exists():
             config = load_config(folder)
             _check_same_recipe(folder, config.recipe, recipe)
-            if (folder / CHECKPOINT).exists():
+            if has_checkpoint:
                 begun = config
-            elif (folder / WEIGHTS).exists():
+            elif has_weights:
                 logger.info("the run in %s has already finished", folder)
                 return
         elif not overwrite and claim.holds_a_run(folder):
@@ -125,7 +125,7 @@ def _read(paths: Sequence[Path], encoding: str | None, recipe: Recipe) -> list[S
         joined += sentences
     if recipe.tags:
         require_tags(joined)
-        fine_only = [sentence for sentence in joined if set(sentence.column(UPOS)) == {BLANK}]
+        fine_only = [sentence for sentence in joined if sentence.lacks(UPOS)]
         if 0 < len(fine_only) < len(joined):
             logger.warning(
                 "%s: XPOS is read here, as UPOS is empty, but elsewhere UPOS", fine_only[0].place()

@@ -20,10 +20,10 @@ def without_old_scores(sentence: Sentence) -> Sentence:
 
 def contradicted_word(before: Sentence, after: Sentence) -> int | None:
     """The first word that has a new arc, and a DEPS field that does not hold it."""
-    graphs = before.column(DEPS)
-    if set(graphs) <= {BLANK}:
+    if before.lacks(DEPS):
         return None
-    for word, (graph, old, new) in enumerate(zip(graphs, _arcs(before), _arcs(after), strict=True), 1):
+    columns = zip(before.column(DEPS), _arcs(before), _arcs(after), strict=True)
+    for word, (graph, old, new) in enumerate(columns, 1):
         # In CoNLL-X this column is a bare head.
         held = {tuple(arc.split(":")[:2]) for arc in graph.split("|")}
         if graph != BLANK and new != old and held.isdisjoint({new, new[:1]}):

@@ -68,6 +68,10 @@ class Sentence:
         fields = [self.columns.split(self.lines[index])[position] for index in self.word_lines]
         return fields if name == FORM else [field.strip() or BLANK for field in fields]
 
+    def lacks(self, name: str) -> bool:
+        """Whether no word has anything in that column."""
+        return all(field == BLANK for field in self.column(name))
+
     @cached_property
     def words(self) -> list[str]:
         return self.column(FORM)

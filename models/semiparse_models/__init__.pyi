@@ -1,0 +1,4 @@
+from .errors import InputError
+from .parsing.parser import Parser
+
+__all__ = ["InputError", "Parser"]
