@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
 from measure import interleaved, peak_megabytes, print_table, rounded
+from with_labels import OURS, contests, pcfg
 
 import semiparse
 
@@ -82,6 +83,21 @@ def other_batches() -> None:
     ]:
         batch.check_agreement()
         against_peers(batch, 1, rounds)
+
+
+def labels() -> None:
+    torch.set_num_threads(1)
+
+    def against_the_fastest(calls: dict) -> str:
+        if not calls:
+            return ""
+        seconds = interleaved(calls, rounds=9)
+        own, peer = seconds.pop(OURS), min(seconds, key=seconds.get)
+        return f"{ratio(seconds[peer], own)}, {peer}"
+
+    rows = [[f"`{c.name}`", c.size, *map(against_the_fastest, (c.best, c.sums))] for c in contests()]
+    header = ["times as fast (ms), and as what", "size", "`argmax`", "log Z with backward, or `marginals`"]
+    print_table("Structures with labels, 1 thread", header, rows)
 
 
 def native_code() -> None:
@@ -154,6 +170,9 @@ def memory() -> None:
         ["", "compiled `argmax`", "compiled `marginals`", "torch `argmax`", "torch `marginals`"],
         cells,
     )
+    grammar = pcfg(4, 20, 30, 60)
+    rows = [[name, rounded(peak_megabytes(call))] for name, call in grammar.sums.items()]
+    print_table(f"Peak memory of `PCFG` at {grammar.size}, in MiB", ["", "log Z with backward"], rows)
 
 
 def scaling() -> None:
@@ -222,6 +241,7 @@ if __name__ == "__main__":
             memory,
             headline,
             other_batches,
+            labels,
             native_code,
             other_semirings,
             margin_and_threads,

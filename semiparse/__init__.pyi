@@ -1,30 +1,47 @@
 from . import deduction, drawing, parts, scores, semirings, structures, trees
 from .scores import Scores
 from .structures import (
+    CKY,
+    DMV,
+    PCFG,
     DependencyStructure,
     Eisner,
     Eisner2O,
     EisnerSatta,
+    Grandparent,
+    GrandSibling,
     HeadedSpan,
     HeadSplitEisner,
     HeadSplitEisner2O,
+    LinearChain,
+    SemiMarkov,
     Structure,
+    labelled,
 )
-from .trees import UNKNOWN
+from .trees import UNKNOWN, LabelledTrees
 
 __all__ = [
+    "CKY",
+    "DMV",
+    "PCFG",
     "UNKNOWN",
     "DependencyStructure",
     "Eisner",
     "Eisner2O",
     "EisnerSatta",
+    "GrandSibling",
+    "Grandparent",
     "HeadSplitEisner",
     "HeadSplitEisner2O",
     "HeadedSpan",
+    "LabelledTrees",
+    "LinearChain",
     "Scores",
+    "SemiMarkov",
     "Structure",
     "deduction",
     "drawing",
+    "labelled",
     "parts",
     "scores",
     "semirings",

@@ -6,7 +6,10 @@ with -1. Trees run over sample axes first, so tree t belongs to sentence t % B.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,20 +20,35 @@ from semiparse.arrays import Array, Flags, absent, positions
 Entries = dict[str, Array]
 
 
-def flatten(indices: Sequence[Array], size: int) -> Array:
+def flat_index(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
+    """For numbers, arrays and a kernel's values alike."""
+    flat = indices[0]
+    for index, extent in zip(indices[1:], shape[1:], strict=True):
+        flat = flat * extent + index
+    return flat
+
+
+def indices_of(flat: Any, shape: Sequence[Any]) -> list[Any]:
+    """The inverse of `flat_index`. NumPy 2.4's `unravel_index` is wrong for a long array (N, 1)."""
+    indices = [flat]
+    for extent in shape[:0:-1]:
+        indices[:1] = indices[0] // extent, indices[0] % extent
+    return indices
+
+
+def flatten(indices: Sequence[Array], shape: Sequence[int]) -> Array:
     """One array for each axis to flat positions. A -1 on any axis marks an absent entry."""
-    flat = least = np.asarray(indices[0], np.int64)
-    for index in indices[1:]:
-        flat, least = flat * size + index, np.minimum(least, index)
-    return np.where(least < 0, -1, flat)
+    flat = flat_index([np.asarray(indices[0], np.int64), *indices[1:]], shape)
+    return np.where(reduce(np.minimum, indices) < 0, -1, flat)
 
 
 def total_score(scores: Mapping[str, Tensor], entries: Entries, dtype: torch.dtype | None = None) -> Tensor:
     """(trees,) the sum of the scores of each tree's entries."""
     picked, like = [], next(iter(scores.values()))
-    sentences = positions(len(next(iter(entries.values()))))[:, None] % (like.shape[0] or 1)
+    trees = positions(len(next(iter(entries.values()))))[:, None]
     for name, flat in entries.items():
-        in_batch = np.maximum(flat, 0) + sentences * scores[name].shape[1:].numel()
+        rows, *shape = scores[name].shape
+        in_batch = np.maximum(flat, 0) + trees % (rows or 1) * math.prod(shape)
         picked.append(scores[name].take(torch.as_tensor(in_batch, device=like.device)))
     padding = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=like.device)
     return torch.cat(picked, dim=1).masked_fill_(padding, 0).sum(dim=1, dtype=dtype)

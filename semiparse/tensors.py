@@ -13,6 +13,11 @@ def needs_gradient(tensors: Iterable[Tensor]) -> bool:
     return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
+def for_each(batch_size: int, part: Tensor) -> Tensor:
+    """A part with one row or with B, as one with B."""
+    return part if part.shape[0] == batch_size else part.expand(batch_size, *part.shape[1:])
+
+
 def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
-    """(B) times (B, N, ...), in the part's dtype."""
+    """(B) times (B, ...), in the part's dtype."""
     return factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 import torch
 
+from semiparse.deduction import Part
 from semiparse.deduction.derivations import Derivation, all_derivations
-from semiparse.deduction.schedule import Program, program_of
+from semiparse.deduction.program import Program
+from semiparse.deduction.reading import kinds_of, parts_of
+from semiparse.deduction.schedule import as_written
 from semiparse.projective import analyse
-from semiparse.structures import DependencyStructure, Structure
+from semiparse.structures import DependencyStructure, LinearChain, Structure
 
 __all__ = ["check_structure"]
 
 Tree = tuple[tuple[str, tuple[int, ...]], ...]  # Its entries, sorted.
+Expected = dict[Tree, str]  # With a description of each.
 Enumerator = Callable[[int], Iterable[Any]]
+
+_FEW_LABELS = 2
 
 
 def check_structure(
@@ -27,57 +33,84 @@ def check_structure(
     *,
     max_words: int = 5,
     multiroot: bool | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> None:
     """Check that the rules derive each tree exactly once, and that both back ends agree with brute force.
 
     Args:
         cls: The structure's class.
         trees: Lists the trees over n words. A dependency tree is a list of n + 1 heads that
-            starts with -1, and by default all the projective ones are expected. Any other tree
-            is a mapping from part name to the index tuples that it contains.
+            starts with -1, and by default all the projective ones are expected, with any labels.
+            A chain's is a list of n tags, and by default all are. Any tree may also be a mapping from
+            part name to the index tuples that it contains, and other structures' must be.
         max_words: The longest sentence to try.
         multiroot: The root mode to check; by default both.
+        sizes: How many labels each kind has; by default as many as the listed trees use, or else two.
 
     Raises:
         AssertionError: With the smallest tree that is missing, wrong or derived twice.
     """
-    is_dependency = issubclass(cls, DependencyStructure)
-    if trees is None and not is_dependency:
-        raise TypeError(
-            f"{cls.__name__} is not over dependency trees, so check_structure needs `trees` to list them"
-        )
+    kinds, given = kinds_of(cls), dict(sizes or {})
+    if unknown := given.keys() - set(kinds):
+        raise ValueError(f"{cls.__name__} has no kind of label {min(unknown)!r}: it has {list(kinds)}")
     for mode in (False, True) if multiroot is None else (multiroot,):
-        program, by_length = program_of(cls, mode), {}
-        for n in range(1, max_words + 1):
-            given = (trees or _every_choice_of_heads)(n)
-            expected = _from_heads(program, given, n, mode) if is_dependency else _from_entries(given)
-            _check_derivations(program, n, expected, f"{cls.__name__} with {n} words and multiroot={mode}")
-            by_length[n] = list(expected)
-        _check_values(cls, mode, by_length)
+        few = dict.fromkeys(kinds, _FEW_LABELS) | given
+        by_length = {n: _expected(cls, trees, n, mode, few) for n in range(1, max_words + 1)}
+        entries = {entry for expected in by_length.values() for tree in expected for entry in tree}
+        used = _labels_used(parts_of(cls), entries) | given
+        program = as_written(cls, mode, tuple((kind, used.get(kind, _FEW_LABELS)) for kind in kinds))
+        listed = {name for name, _ in entries}
+        parts = [name for name, part in program.parts.items() if name in listed or not part.optional]
+        for n, expected in by_length.items():
+            case = f"{cls.__name__} with {n} words and multiroot={mode}"
+            _check_derivations(program, parts, n, expected, case)
+        _check_values(cls, program, parts, mode, by_length)
 
 
-def _every_choice_of_heads(n: int) -> Iterable[Any]:
-    return product([-1], *[range(n + 1)] * n)
+def _expected(
+    cls: type, trees: Enumerator | None, n: int, multiroot: bool, sizes: dict[str, int]
+) -> Expected:
+    listed, parts = None if trees is None else list(trees(n)), parts_of(cls)
+    if listed is not None and all(isinstance(tree, Mapping) for tree in listed):
+        return {tree: _spell(tree) for tree in map(_canonical, listed)}
+    if issubclass(cls, DependencyStructure):
+        heads = listed or product([-1], *[range(n + 1)] * n)
+        return dict(_from_heads(parts, heads, n, multiroot, sizes.get("label", 1)))
+    if issubclass(cls, LinearChain) and parts.keys() <= set(LinearChain.part_names):
+        every = listed or product(range(sizes["tag"]), repeat=n)
+        return {_from_tags(parts, tags): f"tags {list(tags)}" for tags in every}
+    raise TypeError(
+        f"check_structure needs `trees` to list those of {cls.__name__}, "
+        "each as a mapping from part name to index tuples"
+    )
 
 
 def _from_heads(
-    program: Program, candidates: Iterable[Sequence[int]], n: int, multiroot: bool
-) -> dict[Tree, str]:
+    parts: dict[str, Part], candidates: Iterable[Sequence[int]], n: int, multiroot: bool, labels: int
+) -> Iterator[tuple[Tree, str]]:
     heads = np.array(list(candidates), dtype=np.int64).reshape(-1, n + 1)
     view, valid = analyse(heads, np.array([n], np.int64), multiroot)
-    rows = {
-        name: np.stack(part.entries_in(view), axis=-1)[valid].tolist() for name, part in program.parts.items()
-    }
-    return {
-        _canonical(
-            {name: [row for row in each[t] if min(row) >= 0] for name, each in rows.items()}
-        ): f"heads {tree}"
-        for t, tree in enumerate(heads[valid].tolist())
-    }
+    is_labelled = "arc" in parts and bool(parts["arc"].label_axes)
+    plain = {name: part for name, part in parts.items() if not (is_labelled and name == "arc")}
+    rows = {name: np.stack(part.entries_in(view), axis=-1)[valid].tolist() for name, part in plain.items()}
+    for number, tree in enumerate(heads[valid].tolist()):
+        entries = {name: [row for row in each[number] if min(row) >= 0] for name, each in rows.items()}
+        if not is_labelled:
+            yield _canonical(entries), f"heads {tree}"
+            continue
+        for chosen in product(range(labels), repeat=n):
+            arcs = list(zip(tree[1:], range(1, n + 1), chosen, strict=True))
+            yield _canonical(entries | {"arc": arcs}), f"heads {tree} and labels {[-1, *chosen]}"
 
 
-def _from_entries(trees: Iterable[Mapping[str, Iterable[Sequence[int]]]]) -> dict[Tree, str]:
-    return {tree: _spell(tree) for tree in map(_canonical, trees)}
+def _from_tags(parts: Iterable[str], tags: Sequence[int]) -> Tree:
+    entries: dict[str, Iterable[Sequence[int]]] = {
+        "emission": enumerate(tags),
+        "transition": pairwise(tags),
+        "start": [tags[:1]],
+        "end": [tags[-1:]],
+    }
+    return _canonical({name: entries[name] for name in parts})
 
 
 def _canonical(entries: Mapping[str, Iterable[Sequence[int]]]) -> Tree:
@@ -88,10 +121,19 @@ def _spell(tree: Tree) -> str:
     return " ".join(f"{name}{list(indices)}" for name, indices in tree)
 
 
-def _check_derivations(program: Program, n: int, expected: dict[Tree, str], case: str) -> None:
+def _labels_used(parts: dict[str, Part], entries: Iterable[tuple[str, tuple[int, ...]]]) -> dict[str, int]:
+    used: dict[str, int] = {}
+    for name, indices in entries:
+        for kind, index in zip(parts[name].kinds if name in parts else (), indices, strict=False):
+            if len(kind) == 1:
+                used[kind[0]] = max(used.get(kind[0], 0), index + 1)
+    return used
+
+
+def _check_derivations(program: Program, parts: list[str], n: int, expected: Expected, case: str) -> None:
     derived: dict[Tree, Derivation] = {}
     for derivation in all_derivations(program, n):
-        tree = tuple(sorted((entry.symbol.name, entry.indices) for entry in derivation.parts()))
+        tree = tuple(sorted((part.name, at) for part, at in derivation.parts() if part.name in parts))
         if tree not in expected:
             raise AssertionError(f"{case} derives {_spell(tree)}, the parts of no tree:\n\n{derivation}")
         if tree in derived:
@@ -105,39 +147,29 @@ def _check_derivations(program: Program, n: int, expected: dict[Tree, str], case
             raise AssertionError(f"{case} has no derivation of the tree with {description}")
 
 
-def _check_values(cls: type[Structure], multiroot: bool, by_length: dict[int, list[Tree]]) -> None:
+def _check_values(
+    cls: type[Structure], program: Program, parts: list[str], multiroot: bool, by_length: dict[int, Expected]
+) -> None:
     """One batch of every length, with NaN wherever no tree looks."""
     by_length = {n: trees for n, trees in by_length.items() if trees}
-    generator, size = torch.Generator().manual_seed(0), max(by_length) + 1
-    parts = program_of(cls, multiroot).parts
-    noise = {
-        name: torch.randn(len(by_length), *[size] * part.rank, generator=generator)
-        for name, part in parts.items()
-    }
-    scores = {name: torch.full_like(values, math.nan, dtype=torch.float64) for name, values in noise.items()}
-    marginals = {name: torch.zeros_like(values) for name, values in scores.items()}
-    totals = []
+    generator, size = np.random.default_rng(0), max(by_length) + 1
+    shapes = {name: (len(by_length), *program.shape(program.parts[name], size)) for name in parts}
+    noise = {name: generator.normal(size=shape) for name, shape in shapes.items()}
+    marginals, totals = {name: np.zeros(shape) for name, shape in shapes.items()}, []
     for b, trees in enumerate(by_length.values()):
-        totals.append(
-            torch.tensor(
-                [sum(noise[name][b][at].item() for name, at in tree) for tree in trees], dtype=torch.float64
-            )
-        )
-        for tree, probability in zip(trees, totals[b].softmax(dim=0), strict=True):
+        totals.append(torch.tensor([sum(noise[name][b][at] for name, at in tree) for tree in trees]).double())
+        for tree, probability in zip(trees, totals[b].softmax(dim=0).tolist(), strict=True):
             for name, at in tree:
-                scores[name][b][at] = noise[name][b][at]
                 marginals[name][b][at] += probability
-    best, log_partition = (
-        torch.stack([t.max() for t in totals]),
-        torch.stack([t.logsumexp(0) for t in totals]),
-    )
+    scores = {name: torch.tensor(np.where(marginals[name] > 0, noise[name], math.nan)) for name in parts}
+    best = torch.stack([each.max() for each in totals])
     for backend in ("compiled", "torch"):
         dist = cls(scores, list(by_length), multiroot, backend)
         for query, actual, wanted in [
             ("max", dist.max, best),
             ("score(argmax)", dist.score(dist.argmax), best),
-            ("log_partition", dist.log_partition, log_partition),
-            ("marginals", dict(dist.marginals), marginals),
+            ("log_partition", dist.log_partition, torch.stack([each.logsumexp(0) for each in totals])),
+            *(("marginals", dist.marginals[name], torch.tensor(marginals[name])) for name in parts),
         ]:
             torch.testing.assert_close(
                 actual, wanted, msg=f"{query} of {dist} is wrong on the {backend} back end"

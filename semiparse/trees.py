@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from semiparse.arrays import Array
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 UNKNOWN = -2
-"""In `heads`, leaves the head of a word open."""
+"""In a tree, leaves a word's head, label or tag open."""
 
 
 class Trees(NamedTuple):
@@ -29,3 +34,20 @@ class Trees(NamedTuple):
     sibling: Array
     left: Array
     right: Array
+
+    @property
+    def grandparent(self) -> Array:
+        """The head of the word's head."""
+        return np.take_along_axis(self.head, np.maximum(self.head, 0), axis=1)
+
+
+class LabelledTrees(NamedTuple):
+    """The trees of a `labelled` structure. Any pair will do where one is passed in.
+
+    Attributes:
+        heads: int64 (B, N), with -1 at the root and in padding.
+        labels: The label of the arc into each word, likewise.
+    """
+
+    heads: Tensor
+    labels: Tensor

@@ -8,7 +8,7 @@ from functools import cache
 from semiparse.backends.compiled import AutoSolver, CompiledSolver
 from semiparse.backends.problem import Solver
 from semiparse.backends.pytorch import TorchSolver
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 
 SOLVERS: dict[str, Callable[[Program], Solver]] = {
     "auto": AutoSolver,

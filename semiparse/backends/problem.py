@@ -11,7 +11,7 @@ from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
 from semiparse.semirings.max_plus import charged
-from semiparse.tensors import needs_gradient
+from semiparse.tensors import for_each, needs_gradient
 
 ByPart = dict[str, Tensor]
 
@@ -28,15 +28,17 @@ class Hamming(NamedTuple):
 
 
 class Problem(NamedTuple):
-    scores: ByPart  # In the order of the parts, with one dtype, float32 or float64.
+    # In the order of the parts, with one dtype, float32 or float64. One row serves every sentence.
+    scores: ByPart
     lengths: Array
     longest: int
+    size: int  # N
     max_bytes: int
     costs: tuple[Hamming, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
 
     @property
     def like(self) -> Tensor:
-        """A tensor with the batch size, N, dtype and device of them all."""
+        """A tensor with the dtype and device of them all."""
         return next(iter(self.scores.values()))
 
     @property
@@ -44,7 +46,13 @@ class Problem(NamedTuple):
         return needs_gradient(self.scores.values())
 
     def with_scores(self, scores: ByPart) -> Problem:
-        return Problem(scores, self.lengths, self.longest, self.max_bytes)
+        return Problem(scores, self.lengths, self.longest, self.size, self.max_bytes)
+
+    def by_sentence(self) -> ByPart:
+        """The scores with their costs, and a row for each sentence. What is shared is not copied."""
+        return {
+            name: for_each(len(self.lengths), part) for name, part in self.with_costs_added().scores.items()
+        }
 
     def with_costs_added(self) -> Problem:
         scores = self.scores

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 from semiparse.deduction.indices import LENGTH
 from semiparse.deduction.language import GOAL, Part, Symbol
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program, Step
 
 
 class Entry(NamedTuple):
@@ -48,15 +48,34 @@ class Derivation(NamedTuple):
         )
 
 
-def ways_to_derive(program: Program, entry: Entry, n: int) -> Iterator[tuple[str, tuple[Entry, ...]]]:
-    """The name and the premises of each instance of a rule that concludes the entry."""
+def ways_to_derive(
+    program: Program, entry: Entry, n: int, allowed: Container[Entry] | None = None
+) -> Iterator[tuple[str, tuple[Entry, ...]]]:
+    """The name and the premises of each instance of a rule that concludes the entry, by `allowed` parts."""
     for step in program.all_steps:
         if step.conclusion.symbol is entry.symbol:
-            pairs = zip(step.conclusion.indices, entry.indices, strict=True)
-            given = {index.name: value - index.offset for index, value in pairs}
-            if step.conclusion.at(given) == entry.indices:  # A variable may repeat.
-                for values in step.zone.points(given | {LENGTH: n}):
-                    yield step.name, tuple(Entry(atom.symbol, atom.at(values)) for atom in step.premises)
+            given = step.conclusion.solved(entry.indices)
+            labels = {name: given.pop(name) for name in step.cell_labels}
+            in_range = all(0 <= value < step.labels[name].size for name, value in labels.items())
+            if in_range and step.conclusion.at(given | labels) == entry.indices:  # A variable may repeat.
+                for positions in step.zone.points(given | {LENGTH: n}):
+                    for values in _with_summed_labels(step, positions | labels, allowed):
+                        yield step.name, tuple(Entry(atom.symbol, atom.at(values)) for atom in step.premises)
+
+
+def _with_summed_labels(
+    step: Step, values: dict[str, int], allowed: Container[Entry] | None
+) -> Iterator[dict[str, int]]:
+    if allowed is not None:
+        known = (a for a in step.premises if isinstance(a.symbol, Part) and values.keys() >= set(a.variables))
+        if not all(Entry(atom.symbol, atom.at(values)) in allowed for atom in known):
+            return
+    name = next((name for name in step.summed_labels if name not in values), None)
+    if name is None:
+        yield values
+        return
+    for label in range(step.labels[name].size):
+        yield from _with_summed_labels(step, values | {name: label}, allowed)
 
 
 def all_derivations(program: Program, n: int) -> list[Derivation]:

@@ -1,10 +1,11 @@
-"""Positions in a sentence, and the inequalities between them."""
+"""What indexes a table, and the conditions between positions."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, NoReturn, Self, overload
 
 ORIGIN = "0"  # A constant is an offset from this name.
 LENGTH = "n"
@@ -20,44 +21,125 @@ class Index:
     @staticmethod
     def of(value: Index | int) -> Index:
         if isinstance(value, Index):
-            return value
+            return Index(value.name, value.offset)
         if isinstance(value, int):
             return Index(ORIGIN, value)
-        raise TypeError(f"an index is a variable, an integer or n, not {value!r}")
+        raise TypeError(
+            f"{value} is no index: write a variable, an integer or n, and add only integers to it"
+        )
 
     @property
     def is_variable(self) -> bool:
         return self.name not in (ORIGIN, LENGTH)
 
-    def at(self, values: Mapping[str, int]) -> int:
-        return self.offset + (0 if self.name == ORIGIN else values[self.name])
+    @property
+    def ends(self) -> tuple[Index, ...]:
+        """As a `Distance` has."""
+        return (self,)
 
-    def __add__(self, offset: int) -> Index:
-        if not isinstance(offset, int):
-            raise TypeError(f"only an integer can be added to the index {self}, not {offset}")
-        return Index(self.name, self.offset + offset)
+    def at(self, values: Mapping[str, Any]) -> Any:
+        return self.offset if self.name == ORIGIN else values[self.name] + self.offset
+
+    def substituted(self, meanings: Mapping[str, Index]) -> Index:
+        return meanings[self.name] + self.offset if self.name in meanings else self
+
+    def __add__(self, offset: int) -> Self:
+        return type(self)(self.name, self.offset + _integer(offset, added_to=self))
 
     __radd__ = __add__
 
-    def __sub__(self, offset: int) -> Index:
-        return self + -offset
+    @overload
+    def __sub__(self, other: int) -> Self: ...
+    @overload
+    def __sub__(self, other: Index) -> Difference: ...
+    def __sub__(self, other: int | Index) -> Self | Difference:
+        if isinstance(other, Index):
+            return Difference(Index(self.name, self.offset - other.offset), Index(other.name))
+        return self + -_integer(other, added_to=self)
 
     def __le__(self, other: Index | int) -> Condition:
-        return _extend_chain(Inequality(self, Index.of(other), strict=False))
+        return _extend_chain(Inequality(Index.of(self), Index.of(other), strict=False))
 
     def __lt__(self, other: Index | int) -> Condition:
-        return _extend_chain(Inequality(self, Index.of(other), strict=True))
+        return _extend_chain(Inequality(Index.of(self), Index.of(other), strict=True))
 
     def __ge__(self, other: Index | int) -> Condition:
-        return Index.of(other) <= self
+        return Index.of(other) <= Index.of(self)
 
     def __gt__(self, other: Index | int) -> Condition:
-        return Index.of(other) < self
+        return Index.of(other) < Index.of(self)
 
     def __str__(self) -> str:
         if self.name == ORIGIN:
             return str(self.offset)
         return f"{self.name}{self.offset:+}" if self.offset else self.name
+
+
+class Parameter(Index):
+    """An index as a rule's method has it. Here `==` states a condition, so tables keep plain indices."""
+
+    __hash__ = Index.__hash__
+
+    def __eq__(self, other: Any) -> Any:
+        return (
+            _equality(Index.of(self), Index.of(other)) if isinstance(other, Index | int) else NotImplemented
+        )
+
+    def __ne__(self, other: Any) -> Any:
+        return _refuse_unequal(self, other) if isinstance(other, Index | int) else NotImplemented
+
+
+@dataclass(frozen=True)
+class Distance:
+    """`end - start`, on an axis of labels."""
+
+    end: Index
+    start: Index
+
+    @property
+    def ends(self) -> tuple[Index, ...]:
+        return self.end, self.start
+
+    def at(self, values: Mapping[str, Any]) -> Any:
+        return self.end.at(values) - self.start.at(values)
+
+    def substituted(self, meanings: Mapping[str, Index]) -> Distance:
+        return Distance(self.end.substituted(meanings), self.start.substituted(meanings))
+
+    def __str__(self) -> str:
+        offset = self.end.offset - self.start.offset
+        less = "" if self.start.name == ORIGIN else f"-{self.start.name}"
+        return f"{self.end.name}{less}{f'{offset:+}' if offset else ''}"
+
+
+class Difference(Distance):
+    """A distance as a rule's method has it: `j - i - 1` is an index, and `j - i <= 3` a condition."""
+
+    def __add__(self, offset: int) -> Difference:
+        return Difference(self.end + offset, self.start)
+
+    __radd__ = __add__
+
+    def __sub__(self, offset: int) -> Difference:
+        return self + -_integer(offset, added_to=self)
+
+    def __le__(self, bound: int) -> Condition:
+        return self.end <= self.start + bound
+
+    def __lt__(self, bound: int) -> Condition:
+        return self.end < self.start + bound
+
+    def __ge__(self, bound: int) -> Condition:
+        return self.end >= self.start + bound
+
+    def __gt__(self, bound: int) -> Condition:
+        return self.end > self.start + bound
+
+    def __eq__(self, bound: Any) -> Any:
+        return _equality(self.end, self.start + bound)
+
+    def __ne__(self, bound: Any) -> Any:
+        return _refuse_unequal(self, bound)
 
 
 @dataclass(frozen=True)
@@ -69,7 +151,7 @@ class Inequality:
 
 @dataclass(frozen=True)
 class Condition:
-    """A chain of inequalities, such as `i <= k < j`."""
+    """A chain of inequalities, such as `i <= k < j`. An equality is two of them."""
 
     links: tuple[Inequality, ...] = ()
 
@@ -79,11 +161,15 @@ class Condition:
         return True
 
     def __str__(self) -> str:
-        text, previous = "", None
-        for link in self.links:
+        text, previous, links = "", None, list(self.links)
+        while links:
+            link = links.pop(0)
+            sign = "<" if link.strict else "≤"
+            if links[:1] == [Inequality(link.upper, link.lower)] and not link.strict:
+                sign, links = "=", links[1:]
             if link.lower != previous:
                 text += f", {link.lower}"
-            text += f" {'<' if link.strict else '≤'} {link.upper}"
+            text += f" {sign} {link.upper}"
             previous = link.upper
         return text.removeprefix(", ")
 
@@ -98,5 +184,25 @@ def take_unfinished_chain() -> tuple[Inequality, ...]:
     return links
 
 
-def _extend_chain(link: Inequality) -> Condition:
-    return Condition((*take_unfinished_chain(), link))
+def equal(left: Index, right: Index) -> tuple[Inequality, Inequality]:
+    return Inequality(left, right), Inequality(right, left)
+
+
+def _extend_chain(*links: Inequality) -> Condition:
+    return Condition((*take_unfinished_chain(), *links))
+
+
+def _equality(left: Index, right: Index) -> Condition:
+    return _extend_chain(*equal(left, right))
+
+
+def _refuse_unequal(left: object, right: object) -> NoReturn:
+    raise TypeError(f"{left} != {right} is no side condition: write two rules, one with < and one with >")
+
+
+def _integer(offset: int, added_to: object) -> int:
+    if not isinstance(offset, int):
+        raise TypeError(
+            f"only an integer can be added to {added_to}, not {offset}: give the other position a variable"
+        )
+    return offset

@@ -9,7 +9,7 @@ from operator import or_
 
 from semiparse.deduction.derivations import GOAL_ENTRY, Entry, ways_to_derive
 from semiparse.deduction.language import Part
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 
 # The premises of each way. An item follows those that it reads.
 Forest = dict[Entry, list[tuple[Entry, ...]]]
@@ -44,11 +44,7 @@ def _forest(program: Program, n: int, wanted: Counter[Entry]) -> Forest:
     while agenda:
         entry = agenda.pop()
         if entry not in ways and not isinstance(entry.symbol, Part):
-            ways[entry] = [
-                premises
-                for _, premises in ways_to_derive(program, entry, n)
-                if all(each in wanted for each in premises if isinstance(each.symbol, Part))
-            ]
+            ways[entry] = [premises for _, premises in ways_to_derive(program, entry, n, wanted)]
             agenda += [premise for way in ways[entry] for premise in way]
     forest: Forest = {}
     reads = {entry: [premise for way in some for premise in way] for entry, some in ways.items()}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from semiparse.deduction.derivations import GOAL_ENTRY, Entry, ways_to_derive
 from semiparse.deduction.language import Part
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 
 
 class _Way(NamedTuple):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from semiparse.deduction.indices import Index, take_unfinished_chain
+from semiparse.deduction.indices import Parameter, take_unfinished_chain
+from semiparse.deduction.kinds import is_fixed
 from semiparse.deduction.language import GOAL, Part, Rule, RuleError, Symbol
+from semiparse.deduction.variables import label_kinds, measuring_kinds, with_distances_from_zero
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,48 +44,105 @@ def rules_of(owner: type, multiroot: bool) -> Rules:
     in_force = (
         name for name, modes in root_modes.items() if multiroot in modes and getattr(owner, name) is not None
     )
-    rules = ((name, _read(owner, name)) for name in in_force)
-    return Rules(sorted(rules, key=lambda named: named[1].conclusion == GOAL))
+    written = {name: _read(owner, name) for name in in_force}
+    measuring = measuring_kinds(written.values())
+    rules = {name: with_distances_from_zero(rule, measuring) for name, rule in written.items()}
+    for name, rule in rules.items():
+        _check_variables(owner, name, rule)
+    return Rules(sorted(rules.items(), key=lambda named: named[1].conclusion == GOAL))
 
 
 @per_class
 def parts_of(owner: type) -> dict[str, Part]:
     """The parts that the rules of either root mode read."""
     symbols: dict[str, Symbol] = {GOAL.symbol.name: GOAL.symbol}
-    for name, rule in [*rules_of(owner, False).items(), *rules_of(owner, True).items()]:
-        for atom in (rule.conclusion, *rule.premises):
-            if symbols.setdefault(atom.symbol.name, atom.symbol) is not atom.symbol:
-                raise rule_error(owner, name, f"two different items or parts are called {atom.symbol.name}")
+    for name, symbol in _symbols(owner):
+        if symbols.setdefault(symbol.name, symbol) is not symbol:
+            problem = (
+                f"two different items or parts are called {symbol.name}: import the one, or rename the other"
+            )
+            raise rule_error(owner, name, problem)
     parts = {name: symbol for name, symbol in sorted(symbols.items()) if isinstance(symbol, Part)}
-    if not parts:
-        raise RuleError(f"{owner.__name__} has no rule that reads a part, so there is nothing to score")
+    if all(part.optional for part in parts.values()):
+        raise RuleError(
+            f"{owner.__name__} has no rule that reads a part{' that is not optional' * bool(parts)}, so "
+            "there is nothing to score: mark its rules with @rule, and multiply one by an entry of a Part"
+        )
     return parts
+
+
+@per_class
+def kinds_of(owner: type) -> tuple[str, ...]:
+    """The kinds of label whose sizes are read from the scores."""
+    given = {kind for part in parts_of(owner).values() if not part.optional for kind in part.kinds}
+    kinds = set()
+    for name, symbol in _symbols(owner):
+        for kind in (kind for axis in symbol.label_axes for kind in symbol.kinds[axis] if not is_fixed(kind)):
+            if (kind,) not in given:
+                raise rule_error(
+                    owner,
+                    name,
+                    f"nothing tells the size of the kind {kind} in {symbol!r}: give a part that is not "
+                    "optional an axis of that kind alone, or write the size as the kind, as in 'side:2'",
+                )
+            kinds.add(kind)
+    return tuple(sorted(kinds))
+
+
+def _symbols(owner: type) -> Iterator[tuple[str, Symbol]]:
+    """With the name of the rule that has each."""
+    for name, rule in [*rules_of(owner, False).items(), *rules_of(owner, True).items()]:
+        yield from ((name, atom.symbol) for atom in (rule.conclusion, *rule.premises))
 
 
 def _read(owner: type, name: str) -> Rule:
     take_unfinished_chain()
+    blank: object = object.__new__(owner)  # It serves only `super()` and class attributes.
     try:
-        # Rules belong to the class: `self` is blank, and serves only `super()` and class attributes.
-        method = getattr(object.__new__(owner), name)
-        rule = method(*map(Index, inspect.signature(method).parameters))
+        method = getattr(blank, name)
+        rule = method(*map(Parameter, inspect.signature(method).parameters))
     except NameError as error:
-        raise rule_error(owner, name, f"{error.name} is unbound: an index must be a parameter") from error
-    except (AttributeError, TypeError) as error:
+        problem = (
+            f"{error.name} is unbound: make an index a parameter of the method, and declare a table first"
+        )
+        raise rule_error(owner, name, problem) from error
+    except AttributeError as error:
+        problem = _reads_the_instance(error.name) if error.obj is blank else str(error)
+        raise rule_error(owner, name, problem) from error
+    except TypeError as error:
         raise rule_error(owner, name, str(error)) from error
     if take_unfinished_chain():
-        raise rule_error(owner, name, "a side condition cannot be tested with `if`, `or` or `not`")
+        problem = "a side condition cannot be tested with `if`, `or` or `not`: write a rule for each case"
+        raise rule_error(owner, name, problem)
     if not isinstance(rule, Rule):
-        raise rule_error(owner, name, f"it returns {rule!r}, not a Rule")
-    if unbound := _unbound(rule):
-        raise rule_error(owner, name, f"the index {', '.join(sorted(unbound))} is unbound in {rule}")
+        raise rule_error(owner, name, f"it returns {rule!r}, not a Rule: end it with `return Rule(...)`")
     return rule
 
 
-def _unbound(rule: Rule) -> set[str]:
+def _reads_the_instance(attribute: str | None) -> str:
+    what = "the instance's state" if attribute == "_state" else f"self.{attribute}"
+    return (
+        f"it reads {what}, but rules belong to the class, and are read once with no instance: use a class "
+        "attribute, and for a parameter make a class for each value, as in "
+        "`type('Within3', (Within,), {'limit': 3})`. The length is a parameter called n, and "
+        "@rule(multiroot=True) is for one root mode"
+    )
+
+
+def _check_variables(owner: type, name: str, rule: Rule) -> None:
+    try:
+        labels = label_kinds(rule)
+    except TypeError as error:
+        raise rule_error(owner, name, str(error)) from None
     concluded = set(rule.conclusion.variables)
     read = {name for atom in rule.premises for name in atom.variables}
     compared = {
         end.name for link in rule.condition.links for end in (link.lower, link.upper) if end.is_variable
     }
-    from_nowhere = concluded - read - compared if rule.premises else set()
-    return from_nowhere | (compared - read - concluded)
+    from_nowhere = concluded - read - compared - labels.keys() if rule.premises else set()
+    if unbound := from_nowhere | (compared - read - concluded):
+        way_out = "bound it by a side condition" if from_nowhere else "drop it from the side condition"
+        problem = (
+            f"the index {', '.join(sorted(unbound))} is unbound in {rule}: use it in a premise, or {way_out}"
+        )
+        raise rule_error(owner, name, problem)

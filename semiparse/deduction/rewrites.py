@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import reduce
 
 from semiparse.deduction.indices import Index
-from semiparse.deduction.language import Atom, Item, Part, Symbol
-from semiparse.deduction.schedule import Program, Step
+from semiparse.deduction.language import Atom, Item, Part
+from semiparse.deduction.program import Entries, Program, Step, hidden_item
 from semiparse.deduction.zones import Zone
 
 
@@ -22,8 +22,7 @@ def without_copies(program: Program) -> Program:
     def original(atom: Atom) -> Atom:
         if atom.symbol is not item:
             return atom
-        pairs = zip(copy.conclusion.indices, atom.indices, strict=True)
-        return copy.premises[0].substituted({own.name: index - own.offset for own, index in pairs})
+        return copy.premises[0].substituted(copy.conclusion.solved(atom.indices))
 
     steps, goal_steps = (
         tuple(
@@ -40,17 +39,24 @@ def _only_copies(step: Step, program: Program) -> bool:
     return (
         len(step.premises) == 1
         and isinstance(step.premises[0].symbol, Item)
+        and not _has_labels(step.conclusion, *step.premises)
         and set(step.premises[0].variables) == set(step.conclusion.variables)
         and sum(other.conclusion.symbol is item for other in program.steps) == 1
-        and step.zone.project(step.conclusion.indices).covers(program.regions[item])
+        and step.zone.project(step.conclusion.positions).covers(program.regions[item])
     )
+
+
+def _has_labels(*atoms: Atom) -> bool:
+    return any(atom.labels for atom in atoms)
 
 
 def with_shared_sums(program: Program) -> Program:
     """Where steps add up the same products, as Eisner's two links do, give the sum an item of its own."""
     alike: defaultdict[object, dict[Step, Step]] = defaultdict(dict)
     for step in program.steps:
-        if step.inner and all(isinstance(atom.symbol, Item) and step.excess(atom) < 0 for atom in step.inner):
+        narrower = all(isinstance(atom.symbol, Item) and step.excess(atom) < 0 for atom in step.inner)
+        has_start = step.conclusion.span[0].is_variable
+        if step.inner and narrower and has_start and not _has_labels(step.conclusion, *step.inner):
             alone = _sum_alone(step)
             alike[alone.conclusion.indices, alone.conclusion.span, alone.premises][step] = alone
     regions, sums = dict(program.regions), []
@@ -60,7 +66,7 @@ def with_shared_sums(program: Program) -> Program:
         model, rival = next(iter(group.items()))
         start, end = map(model.conclusion.indices.index, model.conclusion.span)
         if start != end and all(_serves(zone, alone, rival) for alone in group.values()):
-            name, region = "_and_".join(step.name for step in group), zone.project(rival.conclusion.indices)
+            name, region = "_and_".join(step.name for step in group), zone.project(rival.conclusion.positions)
             item = Item(name, " ".join(region.variables), span=f"axis{start} axis{end}")
             regions[item] = region
             renamed = zone.project([Index(x) for x in zone.variables], names=_in_order(model))
@@ -85,39 +91,43 @@ def _sum_alone(step: Step) -> Step:
 
 def _serves(shared: Zone, alone: Step, rival: Step) -> bool:
     """Whether `shared` has the same terms as `alone` in each of its cells, and `rival` needs some of them."""
-    indices = alone.conclusion.indices
+    indices = alone.conclusion.positions
     cells = list(alone.zone.project(indices).constraints_on(indices))
     return shared.restricted(cells) == alone.zone and rival.zone.restricted(cells) is not None
 
 
 def _reading_its_sum(step: Step, item: Item) -> Step:
-    indices = step.conclusion.indices
-    cells = Zone.of(step.conclusion.variables, step.zone.project(indices).constraints_on(indices))
-    assert cells is not None
-    return replace(step, premises=(Atom(item, indices), *step.outer), zone=cells)
+    premises = Atom(item, step.conclusion.indices), *step.outer
+    return replace(step, premises=premises, zone=step.zone.over(step.cell_positions))
 
 
 def with_staged_parts(program: Program) -> Program:
     """Copy into the chart the parts whose entries serve several cells, as items are the faster to read."""
-    zones: defaultdict[Symbol, list[Zone]] = defaultdict(list)
-    for step in program.steps:
-        for atom in _reread(step):
-            zones[atom.symbol].append(step.zone.project(atom.indices))
-    regions, stages, first_steps = dict(program.regions), {}, []
-    for part, read in zones.items():
-        region = reduce(Zone.hull, read)
-        stage = stages[part] = Item(f"staged_{part.name}", " ".join(region.variables))
-        regions[stage], axes = region, tuple(map(Index, region.variables))
-        first_steps.append(Step(stage.name, Atom(stage, axes), (Atom(part, axes),), region))
+    stages: dict[tuple[Entries, tuple[str, ...]], Step] = {}
+
+    def staged(step: Step, atom: Atom) -> Atom:
+        read = step.entries_of(atom)
+        names = dict(zip((x for x in atom.variables if x in step.labels), dict(read.labels), strict=True))
+        # As the step's loops run, so that they read on through memory.
+        loops = (*step.cell_labels[:-1], *step.summed_labels, *step.cell_labels[-1:])
+        order = [x for x in loops if x in names]
+        labels = {names[x]: step.labels[x] for x in order}
+        copy = hidden_item(f"staged_{atom.symbol.name}", read.atom.positions, labels)
+        fresh = Step(copy.symbol.name, copy, (read.atom,), read.zone, labels)
+        known = stages.setdefault((read, tuple(labels)), fresh)
+        stages[read, tuple(labels)] = replace(known, zone=known.zone.hull(read.zone))
+        return Atom(known.conclusion.symbol, (*atom.positions, *map(Index, order)))
 
     def from_stages(step: Step) -> Step:
-        staged = {atom: Atom(stages[atom.symbol], atom.indices) for atom in _reread(step)}
-        return replace(step, premises=tuple(staged.get(atom, atom) for atom in step.premises))
+        premises = (staged(step, atom) if _is_reread(step, atom) else atom for atom in step.premises)
+        return replace(step, premises=tuple(premises))
 
-    steps = tuple(map(from_stages, program.steps))
-    return replace(program, regions=regions, first_steps=tuple(first_steps), steps=steps)
+    first_steps, steps = (tuple(map(from_stages, some)) for some in (program.first_steps, program.steps))
+    regions = program.regions | {stage.conclusion.symbol: stage.zone for stage in stages.values()}
+    return replace(program, regions=regions, first_steps=(*stages.values(), *first_steps), steps=steps)
 
 
-def _reread(step: Step) -> list[Atom]:
-    parts = (atom for atom in step.inner if isinstance(atom.symbol, Part) and atom.symbol.rank > 1)
-    return [atom for atom in parts if len(atom.variables) < len(step.zone.variables)]
+def _is_reread(step: Step, atom: Atom) -> bool:
+    if not isinstance(atom.symbol, Part) or atom not in step.inner or atom.distances or atom.symbol.rank < 2:
+        return False
+    return any(x not in atom.variables for x in (*step.labels, *step.zone.variables))

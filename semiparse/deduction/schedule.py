@@ -2,190 +2,121 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality
-from semiparse.deduction.language import GOAL, Atom, Item, Part, Product, Rule, RuleError, Symbol
-from semiparse.deduction.reading import parts_of, per_class, rule_error, rules_of
-from semiparse.deduction.zones import ENDS, Zone
+from semiparse.deduction.factoring import factored
+from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality, equal
+from semiparse.deduction.kinds import WORD, Kind, Label, Sizes, count_labels, spelt
+from semiparse.deduction.language import GOAL, Atom, Item, Product, Rule, RuleError, Symbol
+from semiparse.deduction.program import Entries, Program, Regions, Step
+from semiparse.deduction.reading import kinds_of, parts_of, per_class, rule_error, rules_of
+from semiparse.deduction.sizing import sized
+from semiparse.deduction.variables import label_kinds
+from semiparse.deduction.zones import Zone
 
-# A constant or n in an atom becomes a variable tied to it, so that back ends meet only variables.
-PINNED = {ORIGIN: "_origin", LENGTH: "_length"}
+# A constant or n among an atom's positions becomes a variable tied to it, so back ends meet only variables.
+PINNED = {ORIGIN: Index("_origin"), LENGTH: Index("_length")}
 WIDEST_BOUND = 2  # Reachability forgets looser bounds. That costs dead work, never correctness.
-
-Regions = dict[Symbol, Zone]
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A rule, with the values that its variables take in derivations of the goal."""
-
-    name: str
-    conclusion: Atom
-    premises: tuple[Atom, ...]
-    zone: Zone
-    accumulates: bool = False  # An earlier step may have written the same entries.
-
-    @cached_property
-    def summed(self) -> tuple[str, ...]:
-        return tuple(name for name in self.zone.variables if name not in self.conclusion.variables)
-
-    @cached_property
-    def inner(self) -> tuple[Atom, ...]:
-        """The premises under the sum."""
-        return tuple(atom for atom in self.premises if set(atom.variables) & set(self.summed))
-
-    @cached_property
-    def outer(self) -> tuple[Atom, ...]:
-        """The premises that distribute out of the sum."""
-        return tuple(atom for atom in self.premises if atom not in self.inner)
-
-    @property
-    def widths(self) -> tuple[int, float]:
-        """The least and the greatest width of the conclusion."""
-        start, end = self.conclusion.span
-        return -int(self.zone.gap(start, end)), self.zone.gap(end, start)
-
-    def excess(self, premise: Atom) -> float:
-        """The most by which an item among the premises can be wider than the conclusion."""
-        (first, last), (start, end), gap = premise.span, self.conclusion.span, self.zone.gap
-        return min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
-
-    def limits(self, variable: str) -> tuple[list[Index], list[Index]]:
-        """The range of a summed variable, given the conclusion and the summed variables before it."""
-        earlier = self.summed[: self.summed.index(variable)]
-        return self.zone.limits(variable, (*ENDS, *self.conclusion.variables, *earlier))
-
-    def within(self, regions: Mapping[Symbol, Zone], atoms: Iterable[Atom]) -> Step | None:
-        """The step confined so that the items among `atoms` lie in their regions."""
-        constraints: list[Inequality] = []
-        for atom in atoms:
-            if isinstance(atom.symbol, Item):
-                if atom.symbol not in regions:
-                    return None
-                constraints += regions[atom.symbol].constraints_on(atom.indices)
-        zone = self.zone.restricted(constraints)
-        return None if zone is None else replace(self, zone=zone)
-
-    def __str__(self) -> str:
-        return f"{self.name}: {Rule(self.conclusion, Product(self.premises))}   for {self.zone}"
+TYPICAL_SIZE = 24  # Of a kind of label, where there are no scores to tell.
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    """What a back end runs: `first_steps` once, `steps` for each width in turn, then `goal_steps` once."""
-
-    rules: dict[str, Rule]
-    parts: dict[str, Part]
-    regions: Regions  # The entries of each item that may take part in a tree.
-    usable: dict[Symbol, list[Zone]]  # The same for each part.
-    steps: tuple[Step, ...]
-    goal_steps: tuple[Step, ...]
-    first_steps: tuple[Step, ...] = ()  # Only a rewrite makes these.
-
-    @property
-    def all_steps(self) -> tuple[Step, ...]:
-        return self.first_steps + self.steps + self.goal_steps
-
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.all_steps))
-
-    @cached_property
-    def items(self) -> list[Symbol]:
-        """In order of name, without the goal and what the first steps stage."""
-        hidden = {GOAL.symbol, *(step.conclusion.symbol for step in self.first_steps)}
-        return sorted(self.regions.keys() - hidden, key=lambda item: item.name)
-
-    @cached_property
-    def reads_underived(self) -> bool:
-        """Whether an entry may be read that no step has written, so that the chart must start as zeros."""
-        written: dict[Symbol, list[Zone]] = {item: [] for item in self.regions}
-        for step in self.all_steps:
-            cells, earlier = step.zone.project(step.conclusion.indices), written[step.conclusion.symbol]
-            if step.accumulates and not cells.lies_in(earlier):
-                return True
-            earlier.append(cells)
-        reads = [
-            (atom, step.zone) for step in self.all_steps for atom in step.premises if atom.symbol in written
-        ]
-        goal = Zone.of([], [])
-        assert goal is not None
-        return not all(
-            zone.project(atom.indices).lies_in(written[atom.symbol]) for atom, zone in [(GOAL, goal), *reads]
-        )
-
-    @cached_property
-    def time_degree(self) -> int:
-        """The d of O(n^d) time."""
-        return max(degree(step.zone) for step in self.all_steps)
-
-    @cached_property
-    def space_degree(self) -> int:
-        """The d of O(n^d) chart entries."""
-        return max(map(degree, self.regions.values()))
+def program_of(owner: type, multiroot: bool, sizes: Sizes = ()) -> Program:
+    """The rules of a class, for one root mode and these numbers of labels, with their sums factored."""
+    return _program(owner, multiroot, sizes)
 
 
-def degree(zone: Zone) -> int:
-    """How many variables can grow with n independently of each other."""
-    free = list(ENDS)
-    for x in zone.variables:
-        if all(zone.bounds[x, y] + zone.bounds[y, x] == math.inf for y in free):
-            free.append(x)
-    return len(free) - len(ENDS)
+def as_written(owner: type, multiroot: bool, sizes: Sizes = ()) -> Program:
+    """The same with a step for each rule, whose derivations read as the rules do."""
+    return sized(scheduled(owner, multiroot), dict(sizes))
 
 
 @per_class
-def program_of(owner: type, multiroot: bool) -> Program:
-    """Check and schedule the rules of a class, for one root mode."""
+def _program(owner: type, multiroot: bool, sizes: Sizes) -> Program:
+    return factored(as_written(owner, multiroot, sizes))
+
+
+@per_class
+def scheduled(owner: type, multiroot: bool) -> Program:
+    """All that is known before the scores are. It checks the rules, and is not yet fit to run."""
     parts, rules = parts_of(owner), rules_of(owner, multiroot)
     if not any(rule.conclusion == GOAL for rule in rules.values()):
-        raise RuleError(f"{owner.__name__} has no rule that concludes GOAL with multiroot={multiroot}")
-    steps = [_step(owner, name, rule) for name, rule in rules.items()]
+        raise RuleError(
+            f"{owner.__name__} has no rule that concludes GOAL with multiroot={multiroot}: "
+            "add one, such as `Rule(GOAL, item[0, n])`"
+        )
+    sizes = dict.fromkeys(kinds_of(owner), TYPICAL_SIZE)
+    steps = [_step(owner, name, rule, sizes) for name, rule in _without_concluded_distances(rules).items()]
     derivable = _derivable(steps)
     steps = _confine_to_derivable(owner, steps, derivable)
-    needed = _needed(steps, derivable[GOAL.symbol])
-    regions: Regions = {
-        item: reduce(Zone.hull, zones) for item, zones in needed.items() if isinstance(item, Item)
-    }
+    needed, usable = _needed(steps, derivable[GOAL.symbol])
+    regions: Regions = {item: reduce(Zone.hull, zones) for item, zones in needed.items()}
     steps = [live for step in steps if (live := step.within(regions, (step.conclusion, *step.premises)))]
     steps = list(_mark_overlaps(_in_dependency_order(owner, steps)))
     return Program(
         rules,
         parts,
+        sizes,
         regions,
-        usable={part: needed.get(part, []) for part in parts.values()},
+        usable,
         steps=tuple(step for step in steps if step.conclusion.symbol is not GOAL.symbol),
         goal_steps=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
     )
 
 
-def _step(owner: type, name: str, rule: Rule) -> Step:
-    conclusion, *premises = atoms = [
-        Atom(atom.symbol, tuple(Index(PINNED.get(i.name, i.name), i.offset) for i in atom.indices))
-        for atom in (rule.conclusion, *rule.premises)
-    ]
-    variables = dict.fromkeys(variable for atom in atoms for variable in atom.variables)
+def _without_concluded_distances(rules: dict[str, Rule]) -> dict[str, Rule]:
+    """A distance in a conclusion becomes a label, and an identity matrix among the premises ties the two."""
+    identities, rewritten = dict[Kind, Item](), {}
+    for name, rule in rules.items():
+        item, indices, ties = rule.conclusion.symbol, list(rule.conclusion.indices), []
+        for axis, distance in rule.conclusion.distances.items():
+            kind, indices[axis] = item.kinds[axis], Index(f"_distance{axis}")
+            if kind not in identities:
+                same = identities[kind] = Item(f"_same_{'_'.join(kind)}", f"x:{spelt(kind)} y:{spelt(kind)}")
+                rewritten[same.name] = Rule(same[Index("x"), Index("x")])
+            ties.append(identities[kind][distance, indices[axis]])
+        rewritten[name] = Rule(Atom(item, tuple(indices)), Product((*rule.premises, *ties)), rule.condition)
+    return rewritten
+
+
+def _step(owner: type, name: str, rule: Rule, sizes: dict[str, int]) -> Step:
+    conclusion, *premises = atoms = [_pinned(atom) for atom in (rule.conclusion, *rule.premises)]
+    labels = {name: Label(kind, count_labels(kind, sizes)) for name, kind in label_kinds(rule).items()}
+    variables = dict.fromkeys(name for atom in atoms for name in atom.variables if name not in labels)
     constraints = list(rule.condition.links)
     for end, variable in PINNED.items():
-        if variable in variables:
-            constraints += [Inequality(Index(end), Index(variable)), Inequality(Index(variable), Index(end))]
+        if variable.name in variables:
+            constraints += equal(Index(end), variable)
     for atom in atoms:
-        constraints += [Inequality(Index(ORIGIN), index) for index in atom.indices]
-        constraints += [Inequality(index, Index(LENGTH)) for index in atom.indices]
+        for axis, index in zip(atom.symbol.position_axes, atom.positions, strict=True):
+            constraints.append(Inequality(Index(ORIGIN), index))
+            constraints.append(Inequality(index, Index(LENGTH), strict=atom.symbol.kinds[axis] == WORD))
+        constraints += [Inequality(distance.start, distance.end) for distance in atom.distances.values()]
         if isinstance(atom.symbol, Item):
             constraints.append(Inequality(*atom.span))
     if any(atom.symbol is GOAL.symbol for atom in premises):
-        raise rule_error(owner, name, "GOAL cannot be a premise")
+        raise rule_error(owner, name, "GOAL cannot be a premise: conclude an item, and GOAL from that")
     zone = Zone.of(variables, constraints)
     if zone is None:
-        raise rule_error(owner, name, f"no indices meet its conditions: {rule}")
-    return Step(name, conclusion, tuple(premises), zone)
+        raise rule_error(
+            owner,
+            name,
+            f"no indices meet its conditions: {rule}. Loosen them, and mind that positions lie in 0..n, "
+            "words in 0..n-1, and that no item ends before it starts",
+        )
+    return Step(name, conclusion, tuple(premises), zone, labels)
+
+
+def _pinned(atom: Atom) -> Atom:
+    moved = {*atom.symbol.position_axes, *atom.distances}
+    indices = (
+        index.substituted(PINNED) if axis in moved else index for axis, index in enumerate(atom.indices)
+    )
+    return Atom(atom.symbol, tuple(indices))
 
 
 def _derivable(steps: list[Step]) -> Regions:
@@ -195,37 +126,42 @@ def _derivable(steps: list[Step]) -> Regions:
         before = dict(regions)
         for step in steps:
             if live := step.within(regions, step.premises):
-                reached = live.zone.project(step.conclusion.indices).widened(WIDEST_BOUND)
+                reached = live.zone.project(step.conclusion.positions).widened(WIDEST_BOUND)
                 regions[step.conclusion.symbol] = reached.hull(regions.get(step.conclusion.symbol, reached))
         if regions == before:
             return regions
 
 
-def _needed(steps: list[Step], goal: Zone) -> dict[Symbol, list[Zone]]:
-    """The entries of each item and part that lead to the goal, as a union of zones.
+def _needed(steps: list[Step], goal: Zone) -> tuple[dict[Symbol, list[Zone]], tuple[Entries, ...]]:
+    """The entries of each item, and of the parts, that lead to the goal, as unions of zones.
 
     One hull would not do: the root's items and the words' span entries that belong to neither.
     """
     needed: dict[Symbol, list[Zone]] = {}
+    usable: dict[Entries, list[Zone]] = {}
     agenda = deque([(GOAL.symbol, goal)])
     while agenda:
-        symbol, zone = agenda.popleft()
-        known = needed.get(symbol, [])
-        if not any(each.covers(zone) for each in known):
-            needed[symbol] = [*(each for each in known if not zone.covers(each)), zone]
+        item, zone = agenda.popleft()
+        if _joins(needed.setdefault(item, []), zone):
             for step in steps:
-                if step.conclusion.symbol is symbol and (
-                    live := step.within({symbol: zone}, [step.conclusion])
-                ):
+                if step.conclusion.symbol is item and (live := step.within({item: zone}, [step.conclusion])):
                     for atom in step.premises:
-                        read = live.zone.project(atom.indices)
-                        agenda.append(
-                            (
-                                atom.symbol,
-                                read if isinstance(atom.symbol, Part) else read.widened(WIDEST_BOUND),
+                        read = live.entries_of(atom)
+                        if isinstance(atom.symbol, Item):
+                            agenda.append(
+                                (atom.symbol, live.zone.project(atom.positions).widened(WIDEST_BOUND))
                             )
-                        )
-    return needed
+                        else:
+                            _joins(usable.setdefault(read, []), read.zone)
+    return needed, tuple(replace(read, zone=zone) for read, zones in usable.items() for zone in zones)
+
+
+def _joins(union: list[Zone], zone: Zone) -> bool:
+    """Add a zone, unless one that is there covers it."""
+    if any(each.covers(zone) for each in union):
+        return False
+    union[:] = [*(each for each in union if not zone.covers(each)), zone]
+    return True
 
 
 def _confine_to_derivable(owner: type, steps: list[Step], derivable: Regions) -> list[Step]:
@@ -236,11 +172,21 @@ def _confine_to_derivable(owner: type, steps: list[Step], derivable: Regions) ->
         missing = [
             a.symbol for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in derivable
         ]
-        faults += [
-            (2 * (item in concluded), step.name, f"the item {item.name} is never derived") for item in missing
-        ]
+        for item in missing:
+            way_out = (
+                "an axiom, or a rule that reads only parts"
+                if item in concluded
+                else "a rule that concludes it"
+            )
+            faults.append(
+                (2 * (item in concluded), step.name, f"the item {item.name} is never derived: add {way_out}")
+            )
         if not missing:
-            faults.append((1, step.name, "the entries that it reads are never derived"))
+            problem = (
+                "the entries that it reads are never derived: "
+                "check its offsets against the rules that conclude them"
+            )
+            faults.append((1, step.name, problem))
     if faults:
         raise rule_error(owner, *min(faults)[1:])
     return [step for step in confined.values() if step]
@@ -257,7 +203,13 @@ def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
             if isinstance(atom.symbol, Item) and item is not GOAL.symbol:
                 excess = step.excess(atom)
                 if excess > 0:
-                    raise rule_error(owner, step.name, f"{atom.symbol.name} may be wider than the conclusion")
+                    raise rule_error(
+                        owner,
+                        step.name,
+                        f"{atom.symbol.name} may be wider than the conclusion, but items are filled from "
+                        "narrow to wide: add a side condition that keeps it inside. "
+                        "An item with one position j spans 0..j",
+                    )
                 if excess == 0:
                     order.add(item, atom.symbol)
                     culprits[atom.symbol, item] = step.name
@@ -267,7 +219,8 @@ def _in_dependency_order(owner: type, steps: list[Step]) -> list[Step]:
         cycle = error.args[1]
         names = " and ".join(culprits[edge] for edge in pairwise(cycle))
         path = " → ".join(item.name for item in cycle)
-        raise rule_error(owner, names, f"a cycle within one width: {path}") from None
+        way_out = "make a premise narrower with a strict condition, or conclude a new item"
+        raise rule_error(owner, names, f"a cycle within one width, {path}: {way_out}") from None
     return sorted(steps, key=lambda step: items.index(step.conclusion.symbol))
 
 
@@ -276,5 +229,5 @@ def _mark_overlaps(steps: list[Step]) -> Iterator[Step]:
     for position, step in enumerate(steps):
         item = step.conclusion.symbol
         earlier = (each for each in steps[:position] if each.conclusion.symbol is item)
-        written = (each.zone.project(each.conclusion.indices).at_any_length() for each in earlier)
+        written = (each.zone.project(each.conclusion.positions).at_any_length() for each in earlier)
         yield replace(step, accumulates=any(step.within({item: zone}, [step.conclusion]) for zone in written))

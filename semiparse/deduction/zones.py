@@ -53,6 +53,11 @@ class Zone:
         named = {end: Index(end) for end in ENDS} | axes
         return Zone(tuple(axes), {(x, y): self.gap(named[x], named[y]) for x in named for y in named})
 
+    def over(self, variables: Iterable[str]) -> Zone:
+        """The values that only these variables take."""
+        names = list(variables)
+        return self.project([Index(name) for name in names], names)
+
     def constraints_on(self, indices: Sequence[Index]) -> Iterator[Inequality]:
         """What keeps these indices, one for each variable, inside the zone."""
         named = {end: Index(end) for end in ENDS} | dict(zip(self.variables, indices, strict=True))
@@ -84,6 +89,19 @@ class Zone:
     def is_pinned(self, variable: str) -> bool:
         """Whether it has one value for each length."""
         return any(self.bounds[variable, end] + self.bounds[end, variable] == 0 for end in ENDS)
+
+    def choices(self) -> dict[str, float]:
+        """How many values each variable can take, given n and those before it: inf if that grows with n."""
+        known, counts = list(ENDS), {}
+        for x in self.variables:
+            counts[x] = 1 + min(self.bounds[x, y] + self.bounds[y, x] for y in known)
+            known.append(x)
+        return counts
+
+    @property
+    def degree(self) -> int:
+        """How many variables can grow with n independently of each other."""
+        return list(self.choices().values()).count(math.inf)
 
     def hull(self, other: Zone) -> Zone:
         """The smallest zone that holds both."""

@@ -9,13 +9,14 @@ import torch
 
 from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, ways_to_derive
 from semiparse.deduction.language import Item
-from semiparse.deduction.schedule import program_of
+from semiparse.deduction.schedule import as_written
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.rules import rule_label
 from semiparse.drawing.text import aligned, words_of
 from semiparse.semirings import MaxSemiring
 from semiparse.structures import Structure
+from semiparse.structures.inputs import batch_of
 
 ROW_HEIGHT, TRACK, FONT = 19, 22, SMALL + 1
 
@@ -48,7 +49,8 @@ def draw_derivation(dist: Structure, words: Sequence[str] | None = None, sentenc
     for row, step in enumerate(steps, start=1):
         item, indices = step.conclusion
         assert isinstance(item, Item)
-        start, end = (0, n) if step.conclusion == GOAL_ENTRY else (indices[item.start], indices[item.end])
+        ends = [0, 0, *(indices[axis] for axis in item.span_axes)]
+        start, end = (0, n) if step.conclusion == GOAL_ENTRY else ends[-2:]
         canvas.box(
             start * TRACK - 4, row * ROW_HEIGHT - 4, (end - start) * TRACK + 8, 8, "blue", 0.7, radius=4
         )
@@ -74,17 +76,22 @@ def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation
     # With only the best tree's parts left, a tie cannot lead to another tree.
     used = dist.parts(dist.argmax)
     scores = {
-        name: part[sentence].where(used[name][sentence] > 0, -math.inf)[None]
-        for name, part in dist.scores.items()
+        name: part.where(used[name] > 0, -math.inf)[sentence][None] for name, part in dist.scores.items()
     }
     tables = scores | type(dist)(scores, [n], dist.multiroot).chart(MaxSemiring)
-    program, values = program_of(type(dist), dist.multiroot), {}
+    sizes = batch_of(type(dist), scores, [n]).sizes
+    program, values = as_written(type(dist), dist.multiroot, sizes), {}
+    allowed = {
+        Entry(part, tuple(at))
+        for name, part in program.parts.items()
+        for at in used[name][sentence].nonzero().tolist()
+    }
 
     def total(way: tuple[str, tuple[Entry, ...]]) -> float:
         return sum(tables[symbol.name][0][indices].item() for symbol, indices in way[1])
 
     def derive(entry: Entry) -> Derivation:
-        rule, premises = best = max(ways_to_derive(program, entry, n), key=total)
+        rule, premises = best = max(ways_to_derive(program, entry, n, allowed), key=total)
         values[entry] = total(best)
         return Derivation(
             rule, entry, premises, tuple(derive(p) for p in premises if isinstance(p.symbol, Item))

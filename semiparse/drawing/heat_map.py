@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from semiparse.deduction.schedule import program_of
+from semiparse.deduction.kinds import POSITION, WORD, Kind, is_label
+from semiparse.deduction.language import Symbol
+from semiparse.deduction.reading import parts_of
+from semiparse.deduction.schedule import scheduled
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, words_of
@@ -22,16 +26,41 @@ CELL_HEIGHT = 24
 Cell = tuple[str, float]  # What it says, and its shade from 0 to 1.
 
 
+class _Axis(NamedTuple):
+    name: str
+    values: list[str]
+    is_label: bool
+
+
 @torch.no_grad()
 def draw_marginals(
-    dist: DependencyStructure, words: Sequence[str] | None = None, sentence: int = 0
+    dist: Structure,
+    words: Sequence[str] | None = None,
+    sentence: int = 0,
+    *,
+    part: str | None = None,
+    labels: Sequence[str] | None = None,
 ) -> Picture:
-    """The probability of each arc, with heads in rows and dependents in columns."""
-    n = int(dist.lengths[sentence])
-    names = ["root", *words_of(words, n)]
-    rows = dist.arc_marginals[sentence, : n + 1, 1 : n + 1].tolist()
-    cells = [[("" if p < 0.005 else f"{p:.2f}", p) for p in row] for row in rows]
-    return _grid("P(head → dependent): heads in rows", names, names[1:], cells)
+    """The probability of each entry of a part: by default of each arc, or of the part with most positions.
+
+    Its first index is in rows and its second in columns. Further labels are summed, and each value
+    of a further position gets a grid. `labels` names the values of each axis that has as many.
+    """
+    n, parts = int(dist.lengths[sentence]), parts_of(type(dist))
+    if part is None and isinstance(dist, DependencyStructure):
+        names = ["root", *words_of(words, n)]
+        rows = dist.arc_marginals[sentence, : n + 1, 1 : n + 1].tolist()
+        cells = [[_probability(p) for p in row] for row in rows]
+        return _grid("P(head → dependent): heads in rows", names, names[1:], cells)
+    if part is not None and part not in parts:
+        raise ValueError(f"there is no part {part!r} among {list(parts)}")
+    symbol = parts[part] if part else max(parts.values(), key=lambda each: len(each.position_axes))
+    values = _of_the_sentence(symbol, dist.marginals[symbol.name][sentence], n)
+    axes = _axes(symbol, values, words, labels)
+    for axis in (axis for axis in reversed(symbol.label_axes) if axis > 1):
+        values = values.sum(dim=axis)
+        del axes[axis]
+    return _grids(f"P({symbol.name}[{{}}])", axes, lambda at: _probability(values[at].item()))
 
 
 @torch.no_grad()
@@ -41,42 +70,75 @@ def draw_chart(
     semiring: Semiring | type = MaxSemiring,
     words: Sequence[str] | None = None,
     sentence: int = 0,
+    *,
+    labels: Sequence[str] | None = None,
 ) -> Picture:
     """The values of one item, blank where they are the semiring's zero.
 
     Its first index is in rows and its second in columns. Each value of any further index gets a grid.
+    `labels` names the values of each axis that has as many.
     """
     chart, n, instance = dist.chart(semiring), int(dist.lengths[sentence]), as_semiring(semiring)
-    symbols = {symbol.name: symbol for symbol in program_of(type(dist), dist.multiroot).regions}
     if item not in chart:
         raise ValueError(f"there is no item {item!r} among {list(chart)}")
-    symbol = symbols[item]
-    values = chart[item][sentence][(slice(n + 1),) * symbol.rank]
+    (symbol,) = (each for each in scheduled(type(dist), dist.multiroot).items if each.name == item)
+    values = _of_the_sentence(symbol, chart[item][sentence], n)
     if values.ndim > symbol.rank:
         raise ValueError(
             f"a chart is drawn from one number an entry, but {type(instance).__name__} gives several"
         )
     present = values != instance.lower(values.new_tensor(instance.zero))
     shades = _ranks(values.double(), present)
-    names = [
-        "0",
-        *(
-            map(str, range(1, n + 1))
-            if words is None
-            else (f"{d} {word}" for d, word in enumerate(words_of(words, n), 1))
-        ),
-    ]
+
+    def cell(at: tuple[int, ...]) -> Cell:
+        return (_number(values[at].item()), shades[at].item()) if present[at] else ("", 0.0)
+
+    return _grids(f"{item}[{{}}]", _axes(symbol, values, words, labels), cell)
+
+
+def _of_the_sentence(symbol: Symbol, values: Tensor, n: int) -> Tensor:
+    """Without the padding."""
+    return values[tuple(slice({POSITION: n + 1, WORD: n}.get(kind)) for kind in symbol.kinds)]
+
+
+def _axes(
+    symbol: Symbol, values: Tensor, words: Sequence[str] | None, labels: Sequence[str] | None
+) -> list[_Axis]:
+    counts = [values.shape[axis] for axis in symbol.label_axes]
+    if labels is not None and (isinstance(labels, str) or len(labels) not in counts):
+        raise ValueError(f"labels must be a list with a string for each of {symbol!r}'s labels: {counts}")
+
+    def names(kind: Kind, size: int) -> list[str]:
+        if is_label(kind):
+            return words_of(labels if labels and len(labels) == size else list(map(str, range(size))), size)
+        if words is None:
+            return list(map(str, range(size)))
+        first = int(kind == POSITION)  # Position 0 is the root, or lies before every word.
+        return ["0"] * first + [f"{d} {word}" for d, word in enumerate(words_of(words, size - first), first)]
+
+    return list(map(_Axis, symbol.axes, map(names, symbol.kinds, values.shape), map(is_label, symbol.kinds)))
+
+
+def _grids(title: str, axes: list[_Axis], cell: Callable[[tuple[int, ...]], Cell]) -> Picture:
+    """`title` has a place for the indices."""
+    if len(axes) == 1:
+        ((name, columns, _),) = axes
+        return _grid(title.format(name), [""], columns, [[cell((at,)) for at in range(len(columns))]])
+    (down, rows, _), (across, columns, _), *others = axes
     grids = []
-    for rest in product(range(n + 1), repeat=symbol.rank - 2):
-        layers = (each.movedim((0, 1), (-2, -1))[rest].tolist() for each in (values, shades, present))
-        cells = [
-            [(_number(v), s) if shown else ("", 0.0) for v, s, shown in zip(*row, strict=True)]
-            for row in zip(*layers, strict=True)
-        ]
+    for rest in product(*(range(len(axis.values)) for axis in others)):
+        cells = [[cell((i, j, *rest)) for j in range(len(columns))] for i in range(len(rows))]
         if not rest or any(text for row in cells for text, _ in row):
-            title = f"{item}[{','.join([*symbol.axes[:2], *map(str, rest)])}]: {symbol.axes[0]} in rows"
-            grids.append(_grid(title, names, names, cells))
+            fixed = (
+                axis.values[at] if axis.is_label else str(at) for axis, at in zip(others, rest, strict=True)
+            )
+            caption = f"{title.format(','.join([down, across, *fixed]))}: {down} in rows"
+            grids.append(_grid(caption, rows, columns, cells))
     return Picture.stack(grids)
+
+
+def _probability(p: float) -> Cell:
+    return "" if p < 0.005 else f"{p:.2f}", min(p, 1.0)  # An expected count may be more.
 
 
 def _ranks(values: Tensor, present: Tensor) -> Tensor:

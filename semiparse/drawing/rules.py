@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from semiparse.deduction import Rule
+from semiparse.deduction.complexity import complexity_of
 from semiparse.deduction.reading import rules_of
 from semiparse.deduction.schedule import program_of
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
@@ -11,7 +12,6 @@ from semiparse.drawing.text import aligned, visible
 from semiparse.structures import Structure
 
 PAGE_WIDTH, ROW_HEIGHT, GAP = 1000, 66, 30
-SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def draw_rules(
@@ -33,9 +33,8 @@ def draw_rules(
     parent = against or next((base for base in reversed(cls.__bases__) if rules_of(base, mode)), cls)
     before = rules_of(parent, mode)
     changed = {name for name, rule in program.rules.items() if str(rule) != str(before.get(name))}
-    title = (
-        f"{visible(cls.__name__)}: {_order(program.time_degree)} time, {_order(program.space_degree)} space"
-    )
+    time, space = complexity_of(cls, mode)
+    title = f"{visible(cls.__name__)}: {time} time, {space} space"
     note = f"changed from {visible(parent.__name__)}" if changed else ""
 
     canvas = Canvas()
@@ -83,7 +82,3 @@ def _premises(rule: Rule) -> str:
 
 def rule_label(name: str) -> str:
     return name.upper().replace("_", "-")
-
-
-def _order(degree: int) -> str:
-    return f"O({'1' if degree == 0 else 'n' if degree == 1 else 'n' + str(degree).translate(SUPERSCRIPTS)})"

@@ -33,16 +33,17 @@ class Builder:
         known = {each.name: each.node for each in self._kernel.parameters_of(Op.INTEGER)}
         return Value(self, known.get(name) or self._parameter(Op.INTEGER, name, I64))
 
-    def array(self, name: str, dtype: DType, rank: int) -> Array:
-        """The caller gives a NumPy array."""
+    def array(self, name: str, dtype: DType, rank: int, packed: bool = False) -> Array:
+        """The caller gives a NumPy array. If it is `packed`, its last axis must have no gaps."""
         node = self._parameter(Op.ARRAY, name, dtype, rank=rank)
-        strides = [Node(Op.STRIDE, INDEX, (node,), axis) for axis in range(rank)]
+        strides = [Node(Op.STRIDE, INDEX, (node,), axis) for axis in range(rank - packed)]
         self._kernel.body[:0] = strides
-        return Array(self, node, [Value(self, stride) for stride in strides])
+        return Array(self, node, [*(Value(self, stride) for stride in strides), *[1] * packed])
 
-    def scratch(self, name: str, dtype: DType, size: str) -> Array:
-        """The caller gives the number of entries, as the integer that `size` names."""
-        return Array(self, self._parameter(Op.SCRATCH, name, dtype, self.integer(size).node), [1])
+    def scratch(self, name: str, dtype: DType, size: str | int) -> Array:
+        """`size` is the number of entries, or names the integer in which the caller gives it."""
+        entries = self.node(self.integer(size) if isinstance(size, str) else size, INDEX)
+        return Array(self, self._parameter(Op.SCRATCH, name, dtype, entries), [1])
 
     # Values
 

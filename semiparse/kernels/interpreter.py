@@ -13,7 +13,7 @@ from semiparse.kernels.verifier import KernelError
 
 _SCALAR_CODE, _ADDING = -1, -2  # Each counts as a lane of its own.
 
-_ELEMENTWISE: dict[Op, Callable[..., Any]] = {
+_ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
     Op.MULTIPLY: np.multiply,
@@ -31,6 +31,8 @@ _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     Op.LESS_EQUAL: np.less_equal,
     Op.EQUAL: np.equal,
     Op.SELECT: np.where,
+    Op.SUM_LANES: np.sum,
+    Op.LARGEST_LANE: np.max,
 }
 
 
@@ -40,7 +42,9 @@ def interpret(kernel: Kernel, arguments: Arguments, tasks: range) -> None:
     for task in tasks:
         integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
         memories = arrays | {
-            node: _Memory(name, np.zeros(integers[node.inputs[0]], node.dtype), defined=False)
+            node: _Memory(
+                name, np.zeros(integers.get(node.inputs[0], node.inputs[0].detail), node.dtype), defined=False
+            )
             for name, node, _ in kernel.parameters_of(Op.SCRATCH)
         }
         with np.errstate(all="ignore"):
@@ -102,7 +106,7 @@ class _Task:
         for node in body:
             inputs = [self.value(each) for each in node.inputs]
             self.values[node] = (
-                _ELEMENTWISE[node.op](*inputs) if node.op in _ELEMENTWISE else self.run(node, inputs)
+                _ARITHMETIC[node.op](*inputs) if node.op in _ARITHMETIC else self.run(node, inputs)
             )
 
     def value(self, node: Node) -> Any:

@@ -34,7 +34,9 @@ class Op(StrEnum):
     # The kernel's parameters, each with its name as its detail.
     INTEGER = auto()
     ARRAY = auto()  # The caller's memory, with any strides.
-    SCRATCH = auto()  # size. Flat memory, undefined at first, that a task has to itself.
+    SCRATCH = (
+        auto()
+    )  # size, an integer or a constant. Flat memory, undefined at first, that a task has to itself.
 
     CONSTANT = auto()  # [the number]
     TASK = auto()
@@ -61,6 +63,8 @@ class Op(StrEnum):
     CONVERT = auto()  # The same number in another type.
     REINTERPRET = auto()  # The same bits in another type.
     SPLAT = auto()  # A scalar in every lane.
+    SUM_LANES = auto()  # A vector to a scalar, in an order of the target's choosing.
+    LARGEST_LANE = auto()  # The same. If a lane is NaN, the result may be any lane.
 
     VARIABLE = auto()  # [name]
     GET = auto()  # variable

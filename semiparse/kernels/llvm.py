@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from semiparse.kernels.ir import Kernel, Node, Op
+from semiparse.kernels.ir import Kernel, Op
 from semiparse.kernels.llvm_body import Body
 
 ENTRY = "run"
@@ -57,7 +57,7 @@ def assembly(kernel: Kernel) -> str:
     return _MODULE.format(
         entry=ENTRY,
         arguments=", ".join(["ptr %words", "i64 %task", *typed]),
-        unpacking="\n".join([*_loads(words), *_scratch_addresses(kernel, names)]),
+        unpacking="\n".join([*_loads(words), *_scratch_addresses(kernel, body)]),
         body="\n".join(body.lines),
         declarations="\n".join(sorted(body.declarations)),
     )
@@ -78,12 +78,12 @@ def _loads(words: list[tuple[str, str]]) -> Iterator[str]:
         yield f"{name} = load {kind}, ptr {name}.at"
 
 
-def _scratch_addresses(kernel: Kernel, names: dict[Node, str]) -> Iterator[str]:
+def _scratch_addresses(kernel: Kernel, body: Body) -> Iterator[str]:
     """Each array starts on a cache line, after the one before."""
     for number, each in enumerate(kernel.parameters_of(Op.SCRATCH)):
-        name, gap = names[each.node], _spare(kernel) * (2 if number else 1) + _CACHE_LINE - 1
+        name, gap = body.name(each.node), _spare(kernel) * (2 if number else 1) + _CACHE_LINE - 1
         yield f"{name}.past = add i64 %end{number}, {gap}"
         yield f"{name}.start = and i64 {name}.past, -{_CACHE_LINE}"
         yield f"{name} = inttoptr i64 {name}.start to ptr"
-        yield f"{name}.bytes = mul i64 {names[each.node.inputs[0]]}, {each.node.dtype.itemsize}"
+        yield f"{name}.bytes = mul i64 {body.name(each.node.inputs[0])}, {each.node.dtype.itemsize}"
         yield f"%end{number + 1} = add i64 {name}.start, {name}.bytes"

@@ -2,7 +2,7 @@
 
 One thread runs all the lanes, so a barrier is nothing. Masked accesses are slow on many processors,
 so idle lanes rewrite what they find in scratch memory, which must have a vector to spare at each
-end. In an array they repeat the access of the nearest lane at work.
+end. In an array they repeat the access of the nearest lane at work, unless the lanes are neighbours.
 """
 
 from __future__ import annotations
@@ -123,10 +123,29 @@ class Body:
                 return self.let(f"bitcast {self.typed(inputs[0])} to {kind}")
             case Op.SPLAT:
                 return self.splat(_NAMES[node.dtype], self.name(inputs[0]))
+            case Op.SUM_LANES | Op.LARGEST_LANE:
+                return self.across_lanes(node.op, inputs[0])
             case op if op in _INTRINSICS:
                 return self.call(kind, f"{_INTRINSICS[op]}.{self.suffix(node)}", *map(self.typed, inputs))
         instruction = (_FLOAT if inputs[0].dtype.kind == "f" else _INTEGER)[node.op]
         return self.let(f"{instruction} {self.typed(inputs[0])}, {self.name(inputs[1])}")
+
+    def across_lanes(self, op: Op, vector: Node) -> str:
+        """Fold the upper half onto the lower, until one lane is left."""
+        value, element, count = self.name(vector), _NAMES[vector.dtype], self.lanes
+        while count > 1:
+            whole, count = f"<{count} x {element}>", count // 2
+            kind, picks = f"<{count} x {element}>", (_numbers(range(at, at + count)) for at in (0, count))
+            low, high = (
+                self.let(f"shufflevector {whole} {value}, {whole} poison, <{count} x i32> {at}")
+                for at in picks
+            )
+            if op is Op.SUM_LANES:
+                value = self.let(f"fadd {kind} {low}, {high}")
+            else:
+                above = self.let(f"fcmp ogt {kind} {low}, {high}")
+                value = self.select(f"<{count} x i1> {above}", f"{kind} {low}", f"{kind} {high}")
+        return self.let(f"extractelement <1 x {element}> {value}, i64 0")
 
     # Control
 
@@ -158,8 +177,10 @@ class Body:
     def load(self, node: Node) -> str:
         memory, offset, *lanes = node.inputs
         address, kind, element = self.address(memory, offset), self.stored_type(node), _stored(node.dtype)
-        if not lanes or _is_run(memory, *lanes):
+        if not lanes or self.is_run(memory, *lanes):
             value = self.let(f"load {kind}, ptr {address}, align 1")
+        elif _is(lanes[0], 1):
+            value = self.masked("load", node, address, lanes, "zeroinitializer")
         else:
             value = "poison"
             for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
@@ -172,14 +193,17 @@ class Body:
         value = (
             self.let(f"zext {self.typed(stored)} to {kind}") if stored.dtype == BOOL else self.name(stored)
         )
-        if lanes and not _is_run(memory, *lanes):
+        if lanes and not self.is_run(memory, *lanes):
+            if _is(lanes[0], 1):
+                self.masked("store", stored, address, lanes, value)
+                return
             # From the top down, the last lane at work overwrites the idle ones that share its address.
             for lane, at in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
                 source = self.call("i64", "smax.i64", f"i64 {lane}", self.typed(lanes[1]))
                 own = self.let(f"extractelement {kind} {value}, i64 {source}")
                 self.add(f"store {element} {own}, ptr {at}, align 1")
             return
-        if lanes:
+        if lanes and not self.all_at_work(*lanes[1:]):
             old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
             value = self.let(
                 f"select <{self.lanes} x i1> {self.mask(*lanes[1:])}, {kind} {value}, {kind} {old}"
@@ -187,8 +211,9 @@ class Body:
         self.add(f"store {kind} {value}, ptr {address}, align 1")
 
     def add_to(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
+        add = "fadd" if amount.dtype.kind == "f" else "add"
+
         def increase(kind: str, at: str, by: str) -> None:
-            add = "fadd" if amount.dtype.kind == "f" else "add"
             old = self.let(f"load {kind}, ptr {at}, align 1")
             self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
 
@@ -196,12 +221,32 @@ class Body:
         if lanes:
             mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
             value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
-        if not lanes or _is_run(memory, *lanes):
+        if not lanes or self.is_run(memory, *lanes):
             increase(kind, address, value)
+            return
+        if _is(lanes[0], 1):
+            old = self.masked("load", amount, address, lanes, "zeroinitializer")
+            self.masked("store", amount, address, lanes, self.let(f"{add} {kind} {old}, {value}"))
             return
         element = _stored(amount.dtype)
         for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
             increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
+
+    def masked(self, access: str, like: Node, address: str, lanes: Sequence[Node], value: str) -> str:
+        """Load neighbours in an array, with `value` in the idle lanes, or store `value` to them."""
+        kind, mask = self.stored_type(like), f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
+        name = f"masked.{access}.{self.suffix(like)}.p0"
+        place = f"ptr {address}", "i32 1", mask
+        if access == "load":
+            return self.call(kind, name, *place, f"{kind} {value}")
+        return self.call("void", name, f"{kind} {value}", *place)
+
+    def is_run(self, memory: Node, stride: Node, first: Node, last: Node) -> bool:
+        """Whether the lanes are neighbours, and all may be touched, so that they can be accessed as one."""
+        return _is(stride, 1) and (memory.op is Op.SCRATCH or self.all_at_work(first, last))
+
+    def all_at_work(self, first: Node, last: Node) -> bool:
+        return _is(first, 0) and _is(last, self.lanes - 1)
 
     def address(self, memory: Node, offset: Node) -> str:
         return self.let(
@@ -258,7 +303,7 @@ class Body:
         return self.let(f"shufflevector {kind} {single}, {kind} poison, <{self.lanes} x i32> zeroinitializer")
 
     def lane_numbers(self) -> str:
-        return f"<{', '.join(f'i32 {lane}' for lane in range(self.lanes))}>"
+        return _numbers(range(self.lanes))
 
     def name(self, node: Node) -> str:
         if node.op is not Op.CONSTANT:
@@ -278,16 +323,19 @@ class Body:
         return f"<{self.lanes} x {_stored(node.dtype)}>" if node.vector else _stored(node.dtype)
 
     def suffix(self, node: Node) -> str:
-        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind}{8 * node.dtype.itemsize}"
+        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind.replace('b', 'i')}{8 * node.dtype.itemsize}"
 
 
 def _stored(dtype: DType) -> str:
     return "i8" if dtype == BOOL else _NAMES[dtype]
 
 
-def _is_run(memory: Node, stride: Node, *_: Node) -> bool:
-    """Whether the lanes are neighbours in scratch memory, and so can be accessed as one."""
-    return memory.op is Op.SCRATCH and stride.op is Op.CONSTANT and stride.detail == 1
+def _is(node: Node, number: int) -> bool:
+    return node.op is Op.CONSTANT and node.detail == number
+
+
+def _numbers(numbers: range) -> str:
+    return f"<{', '.join(f'i32 {number}' for number in numbers)}>"
 
 
 def _conversion(source: DType, target: DType) -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """Each lane's own number, plus an offset. Only the lanes `first` to `last` are at work.
+    """Each lane's own number times a stride, plus an offset. Only the lanes `first` to `last` are at work.
 
     As an index it makes a vector access: `arc[h + lane, d + lane]` runs down a diagonal.
     """
@@ -24,11 +24,18 @@ class Lanes:
     first: Operand
     last: Operand
     offset: Operand = 0
+    stride: Operand = 1
 
     def __add__(self, offset: Operand) -> Lanes:
         return replace(self, offset=offset + self.offset)
 
     __radd__ = __add__
+
+    @property
+    def all_at_work(self) -> bool:
+        """As far as is known while the kernel is built."""
+        ends = self.first, self.last
+        return not any(isinstance(end, Value) for end in ends) and ends == (0, self.builder.lanes - 1)
 
     def at_work(self) -> Value:
         lane = self.builder.emit(Op.LANE, Type(I32, vector=True))
@@ -74,8 +81,8 @@ class Array:
         )
         place = [sum((at.offset if isinstance(at, Lanes) else at) * stride for at, stride in axes)]
         if sliding := [(at, stride) for at, stride in axes if isinstance(at, Lanes)]:
-            lanes, strides = zip(*sliding, strict=True)
-            place += [sum(strides), lanes[0].first, lanes[0].last]
+            lanes = sliding[0][0]
+            place += [sum(at.stride * stride for at, stride in sliding), lanes.first, lanes.last]
         return [self._builder.node(each, INDEX) for each in place]
 
 

@@ -30,17 +30,20 @@ class Function:
         self.effort = effort_of(kernel)
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         self.arrays = [(each.name, each.node.dtype, each.rank) for each in kernel.parameters_of(Op.ARRAY)]
-        self._margins, self._entry_bytes = 0, Counter[str]()  # By the integer that counts the entries.
+        self._fixed_bytes, self._entry_bytes = 0, Counter[str]()  # By the integer that counts the entries.
         for each in kernel.parameters_of(Op.SCRATCH):
-            self._margins += llvm.scratch_margin(kernel)
-            self._entry_bytes[each.node.inputs[0].detail] += each.node.dtype.itemsize
+            self._fixed_bytes += llvm.scratch_margin(kernel)
+            if (size := each.node.inputs[0]).op is Op.CONSTANT:
+                self._fixed_bytes += int(size.detail) * each.node.dtype.itemsize
+            else:
+                self._entry_bytes[size.detail] += each.node.dtype.itemsize
 
     def __call__(self, tasks: int, /, **arguments: Any) -> None:
         Call(self, arguments).run(0, tasks)
 
     def scratch_bytes(self, arguments: Arguments) -> int:
         """For each thread."""
-        total = self._margins
+        total = self._fixed_bytes
         for size, entry_bytes in self._entry_bytes.items():
             total += arguments[size] * entry_bytes
         return total

@@ -83,6 +83,12 @@ class Value:
     def sqrt(self) -> Value:
         return _elementwise(Op.SQRT, self)
 
+    def sum_lanes(self) -> Value:
+        return self.builder.emit(Op.SUM_LANES, Type(self.dtype), self.node)
+
+    def largest_lane(self) -> Value:
+        return self.builder.emit(Op.LARGEST_LANE, Type(self.dtype), self.node)
+
     def to(self, dtype: DType) -> Value:
         if dtype == self.dtype:
             return self

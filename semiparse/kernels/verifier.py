@@ -45,6 +45,8 @@ def _well_typed(node: Node) -> bool:
             return len(set(types)) == 1 and node.inputs[0].dtype != BOOL
         case Op.SELECT:
             return types == [Type(BOOL, node.vector), node.type, node.type]
+        case Op.SUM_LANES | Op.LARGEST_LANE:
+            return types == [Type(node.dtype, vector=True)] and node.dtype.kind == "f"
         case Op.REINTERPRET:
             return node.inputs[0].dtype.itemsize == node.dtype.itemsize
         case Op.SET:

@@ -41,6 +41,14 @@ class Algebra(ABC):
     @abstractmethod
     def plus(self, total: Element, term: Element) -> Element: ...
 
+    @property
+    def adds_lanes(self) -> bool:
+        return type(self).across_lanes is not Algebra.across_lanes
+
+    def across_lanes(self, a: Element) -> Element:
+        """The sum of all the lanes. An algebra that lacks it has no sum put in lanes."""
+        raise NotImplementedError
+
     def tidy(self, a: Element) -> Element:
         """The same element, fit to be kept in the chart."""
         return a

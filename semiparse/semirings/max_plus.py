@@ -54,6 +54,9 @@ class MaxPlus(Algebra):
     def plus(self, total: Element, term: Element) -> Element:
         return (larger(term[0], total[0]),)
 
+    def across_lanes(self, a: Element) -> Element:
+        return (a[0].largest_lane(),)
+
     def lower(self, a: Element) -> Element:
         return (a[0].where(a[0] < math.inf, math.nan),)
 

@@ -58,6 +58,9 @@ class Counting(Algebra):
     def plus(self, total: Element, term: Element) -> Element:
         return (total[0] + term[0],)
 
+    def across_lanes(self, a: Element) -> Element:
+        return (a[0].sum_lanes(),)
+
 
 class BooleanSemiring(Semiring):
     """(or, and, False, True), with True for each finite score. The value says whether a tree is left."""

@@ -17,6 +17,7 @@ from semiparse.kernels import F64, DType, Value, elementary, larger, smaller, wh
 from semiparse.semirings.algebra import Algebra, Element
 
 OUT_OF_RANGE = math.inf
+_SURE_BITS = 64.0  # Half way to where float32 underflows.
 
 Flow = tuple[Value, ...]  # The probability that a tree uses an entry, with a component for each mantissa.
 
@@ -60,7 +61,7 @@ class Scaled(Algebra):
     @property
     def _limits(self) -> _Limits:
         exact, most = 2.0 ** (np.finfo(self.dtype).nmant - 1), float(np.finfo(self.dtype).max)
-        return _Limits(exact, -2 * exact, exact / 4096, most**0.7, most**0.8, most**0.9)
+        return _Limits(exact, -2 * exact, exact / 4096, most**0.5, most**0.8, most**0.9)
 
     def lift(self, inputs: Element) -> Element:
         score, limits = inputs[0], self._limits
@@ -80,6 +81,11 @@ class Scaled(Algebra):
         old, new = (elementary.power_of_two(each[0] - peak) for each in (total, term))
         return peak, *(a.multiply_add(old, b * new) for a, b in zip(total[1:], term[1:], strict=True))
 
+    def across_lanes(self, a: Element) -> Element:
+        peak = a[0].largest_lane()
+        factor = elementary.power_of_two(a[0] - peak)
+        return peak, *((mantissa * factor).sum_lanes() for mantissa in a[1:])
+
     def tidy(self, a: Element) -> Element:
         shift = elementary.exponent_of(a[1])
         factor = elementary.power_of_two(-shift)
@@ -90,6 +96,22 @@ class Scaled(Algebra):
         in_doubt = (abs(exponent) > self._limits.exponent) & (exponent > -math.inf)
         value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
         return (value.where(exponent < self._limits.nan_from, math.nan),)
+
+    # In a matrix product, weights are ordinary numbers, relative to a power of two.
+
+    def exponent(self, a: Element) -> Value:
+        return a[0]
+
+    def relative(self, a: Element, peak: Value) -> Value:
+        return a[1] * elementary.power_of_two(a[0] - peak)
+
+    def is_sure(self, total: Element) -> Value:
+        """Whether a sum of such weights lies far above those that underflowed, or has none but zeros."""
+        return (total[1] >= 2.0**-_SURE_BITS) | (total[0] == -math.inf)
+
+    def relative_ratio(self, ratio: Element, peak: Value) -> tuple[Value, Value]:
+        """What turns such a weight into its share of a flow, and whether its sum was sure."""
+        return self.relative(ratio, -peak), ratio[0] + peak <= _SURE_BITS
 
     # The outside pass: a term's share of a cell's flow is flow × term / total.
 

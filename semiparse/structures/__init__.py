@@ -1,18 +1,31 @@
-"""The base classes, which hold the queries, and the paper's algorithms, which hold only rules."""
+"""The base classes, which hold the queries, and the algorithms, which hold only rules."""
 
 from semiparse.structures.base import Structure
-from semiparse.structures.dependency import DependencyStructure
+from semiparse.structures.chains import LinearChain, SemiMarkov
+from semiparse.structures.cky import CKY
+from semiparse.structures.dependency import DependencyStructure, labelled
+from semiparse.structures.dmv import DMV
 from semiparse.structures.eisner import Eisner, Eisner2O, HeadSplitEisner, HeadSplitEisner2O
 from semiparse.structures.eisner_satta import EisnerSatta
+from semiparse.structures.grandparent import Grandparent, GrandSibling
 from semiparse.structures.headed_span import HeadedSpan
+from semiparse.structures.pcfg import PCFG
 
 __all__ = [
+    "CKY",
+    "DMV",
+    "PCFG",
     "DependencyStructure",
     "Eisner",
     "Eisner2O",
     "EisnerSatta",
+    "GrandSibling",
+    "Grandparent",
     "HeadSplitEisner",
     "HeadSplitEisner2O",
     "HeadedSpan",
+    "LinearChain",
+    "SemiMarkov",
     "Structure",
+    "labelled",
 ]

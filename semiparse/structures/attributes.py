@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 
-from semiparse.deduction.reading import parts_of
 from semiparse.tensors import needs_gradient
 
 T = TypeVar("T")
@@ -31,8 +30,11 @@ def lazy(compute: Callable[[Any], T]) -> Callable[[Any], T]:
     return get
 
 
-class PartNames:
-    """They can be read from a class, too."""
+class OfTheClass(Generic[T]):
+    """A property that can be read from a class, too."""
 
-    def __get__(self, structure: object, owner: type) -> tuple[str, ...]:
-        return tuple(parts_of(owner))
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, structure: object, owner: type) -> T:
+        return self._compute(owner)

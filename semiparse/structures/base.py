@@ -15,18 +15,19 @@ from torch import Tensor
 from semiparse.backends.gradients import gradient
 from semiparse.backends.problem import Hamming, Problem
 from semiparse.deduction import Rule
-from semiparse.deduction.reading import Rules, rules_of
-from semiparse.deduction.schedule import program_of
-from semiparse.entries import same_trees, total_score
+from semiparse.deduction.reading import Rules, parts_of, rules_of
+from semiparse.deduction.schedule import scheduled
+from semiparse.entries import indices_of, same_trees, total_score
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
 from semiparse.semirings.max_plus import Cost, cost_by_part
 from semiparse.structures import information, inputs
-from semiparse.structures.attributes import PartNames, lazy
+from semiparse.structures.attributes import OfTheClass, lazy
 from semiparse.structures.codec import Codec, GivenTrees
 from semiparse.structures.indicators import Indicators
 from semiparse.structures.state import CPU, State
+from semiparse.tensors import for_each
 
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "multiroot": bool,
@@ -38,18 +39,19 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
 class Structure:
     """A distribution over the trees that some rules derive, with p(y) ∝ exp(the sum of y's part scores).
 
-    Subclass it and add rules. A tree is `Scores` of 0/1 indicators, all 0 for "no tree".
+    Subclass it and add rules. A tree is `Scores` that count the uses of each entry, all 0 for "no tree".
 
     Args:
-        scores: A tensor (B, N, ...) for each part. A structure with one part also takes a bare tensor.
-        lengths: The number of words in each sentence; by default N - 1.
+        scores: A tensor (B, ...) for each part. One with no position may leave out B, and is then shared.
+            A structure that needs only one part also takes a bare tensor.
+        lengths: The number of words in each sentence; by default all that the scores have.
         multiroot: Whether the root may have several dependents.
         backend: "auto" takes the compiled kernels where they apply and PyTorch elsewhere.
             "compiled" refuses what the kernels cannot do, and "torch" never uses them.
         max_bytes: A query whose charts would be larger raises `MemoryError`.
     """
 
-    part_names = PartNames()
+    part_names = OfTheClass(lambda owner: tuple(parts_of(owner)))
     """The names of the parts that the class scores."""
 
     multiroot: bool
@@ -73,8 +75,9 @@ class Structure:
     ) -> None:
         inputs.checked_backend(backend)
         owner, multiroot = type(self), bool(multiroot)
-        given = inputs.checked_scores(owner.__name__, program_of(owner, multiroot).parts, scores)
-        batch = inputs.batch_of(given, lengths)
+        scheduled(owner, multiroot)  # Faults in the rules come before those in the scores.
+        given = inputs.checked_scores(owner, scores)
+        batch = inputs.batch_of(owner, given, lengths)
         if backend == "compiled" and batch.device != CPU:
             raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
         state = State(owner, given, batch, multiroot, backend, max_bytes, {})
@@ -99,10 +102,12 @@ class Structure:
     @property
     def scores(self) -> Scores:
         """The scores in force, after any `condition` or `loss_augmented`."""
-        return self._public(self._state.problem(parsing=False).with_costs_added().scores)
+        return self._public(
+            self._state.as_given(self._state.problem(parsing=False).with_costs_added().scores)
+        )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._public(self._state.scores)}, multiroot={self.multiroot})"
+        return f"{type(self).__name__}({Scores(self._state.scores)}, multiroot={self.multiroot})"
 
     # The best trees
 
@@ -144,7 +149,7 @@ class Structure:
     @property
     @lazy
     def marginals(self) -> Scores:
-        """The probability that a tree contains each entry of each part."""
+        """How often a tree contains each entry of each part, on average, with a row for each sentence."""
         return self._public(self._state.solver.marginals(self._state.problem())[1])
 
     @property
@@ -176,6 +181,14 @@ class Structure:
         """(B) the Kullback-Leibler divergence KL(self ‖ q)."""
         return information.cross_entropy(*self._aligned(q), relative=True)
 
+    @property
+    @lazy
+    def mbr(self) -> Any:
+        """The allowed tree with the most expected correct entries, in the parts that have a position."""
+        return self._with_most_expected(
+            [name for name, part in parts_of(type(self)).items() if part.position_axes]
+        )
+
     def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Any:
         """Exact, independent samples, with `shape` as leading axes."""
         axes = tuple(inputs.integers(shape, "the shape of a sample").ravel().tolist())
@@ -200,17 +213,20 @@ class Structure:
         )
 
     def parts(self, heads: Any) -> Scores:
-        """0/1 indicators of the entries that each tree contains."""
+        """How often each tree contains each entry: 0 or 1, unless the rules can read an entry twice."""
         given = self._codec.read_valid(heads, samples=True, blanks=True)
         return Indicators(self._state, type(self), self._exhaustive).write(given.entries, given.shape)
 
     def entries(self, heads: Any) -> dict[str, Tensor]:
-        """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors."""
+        """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors.
+
+        An entry that a tree contains several times has as many rows.
+        """
         given, rows = self._codec.read_valid(heads, samples=True, blanks=True), {}
         for name in self.part_names:
             tree, slot = np.nonzero(given.entries[name] >= 0)
-            within = np.unravel_index(given.entries[name][tree, slot], self._state.scores[name].shape[1:])
-            rows[name] = self._codec.tensor(np.stack([*np.unravel_index(tree, given.shape), *within], axis=1))
+            within = indices_of(given.entries[name][tree, slot], self._state.shape(name))
+            rows[name] = self._codec.tensor(np.stack([*indices_of(tree, given.shape), *within], axis=1))
         return rows
 
     # Costs
@@ -254,10 +270,16 @@ class Structure:
     def gradient(self, semiring: Semiring | type) -> Scores:
         """The gradient of `evaluate(semiring).sum()` with respect to the scores."""
         value_of = partial(self._state.solver.evaluate, semiring=as_semiring(semiring))
-        return self._public(gradient(self._state.problem(), value_of)[1])
+        problem = self._state.problem()
+        parts = self._state.program.parts
+        rows = {
+            name: for_each(len(problem.lengths), part) if parts[name].position_axes else part
+            for name, part in problem.scores.items()
+        }
+        return self._public(self._state.as_given(gradient(problem._replace(scores=rows), value_of)[1]))
 
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
-        """Each item by name, (B, N, ...), indexed as in the rules, and the semiring's zero if unused."""
+        """Each item by name, (B, ...), indexed as in the rules, and the semiring's zero if unused."""
         return self._state.solver.chart(self._state.problem(), as_semiring(semiring))
 
     @property
@@ -272,6 +294,20 @@ class Structure:
     def _public(self, by_part: Mapping[str, Tensor]) -> Scores:
         """Without the parts that a query added for its own use."""
         return Scores({name: by_part[name] for name in self.part_names})
+
+    @torch.no_grad()
+    def _with_most_expected(self, parts: Sequence[str]) -> Any:
+        state, problem = self._state, self._state.problem()
+        marginals = state.solver.marginals(problem)[1]
+        gains = {
+            name: (marginals[name] if name in parts else torch.zeros_like(part)).where(
+                part != -math.inf, -math.inf
+            )
+            for name, part in problem.scores.items()
+        }
+        return self._codec.write(
+            state.solver.best_trees(problem.with_scores(gains), 1).entries, (state.batch_size,)
+        )
 
     def _hamming(self, gold: GivenTrees, cost: Cost) -> Hamming:
         return Hamming(
@@ -309,6 +345,7 @@ class Structure:
             ("root mode", self.multiroot, q.multiroot),
             ("lengths", self._state.batch.lengths.tolist(), q._state.batch.lengths.tolist()),
             ("padded size N", self._state.batch.size, q._state.batch.size),
+            ("numbers of labels", dict(self._state.batch.sizes), dict(q._state.batch.sizes)),
         ]:
             if own != other:
                 raise ValueError(f"q must have the same {what}, {own}, not {other}")

@@ -15,7 +15,8 @@ from torch import Tensor
 from semiparse.arrays import Flags
 from semiparse.deduction.derivations import Entry
 from semiparse.deduction.membership import derives
-from semiparse.entries import Entries, same_trees, to_indicators
+from semiparse.deduction.schedule import as_written
+from semiparse.entries import Entries, indices_of, same_trees, to_indicators
 from semiparse.structures.state import CPU, State
 
 
@@ -80,13 +81,14 @@ class Codec(ABC):
         derived = possible & same_trees(fullest.entries, entries)
         # Another derivation may use the same entries, but each as often as the tree does.
         for tree in np.flatnonzero(possible & ~derived).tolist():
-            derived[tree] = derives(state.program, int(lengths[tree]), self._multiset(entries, tree))
+            written = as_written(state.owner, state.multiroot, state.batch.sizes)
+            derived[tree] = derives(written, int(lengths[tree]), self._multiset(entries, tree))
         return derived
 
     def _multiset(self, entries: Entries, tree: int) -> Counter[Entry]:
         return Counter(
-            Entry(part, tuple(map(int, np.unravel_index(flat, (self.state.batch.size,) * part.rank))))
+            Entry(part, tuple(indices_of(flat, self.state.shape(name))))
             for name, part in self.state.program.parts.items()
-            for flat in entries[name][tree]
+            for flat in entries[name][tree].tolist()
             if flat >= 0
         )

@@ -1,4 +1,4 @@
-"""Trees as the head of each word."""
+"""Trees as the head of each word, and perhaps the label of its arc."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from semiparse.arrays import Array, Flags, positions
 from semiparse.entries import Entries, flatten
 from semiparse.projective import analyse, heads_from_arcs, heads_from_spans
-from semiparse.structures import inputs
-from semiparse.structures.codec import Codec, GivenTrees
-from semiparse.trees import UNKNOWN
+from semiparse.structures.codec import GivenTrees
+from semiparse.structures.columns import Column, ColumnCodec
+from semiparse.trees import LabelledTrees
+
+_HEAD = Column("head", "arc", axis=0, word_axis=1, is_label=False)
+_LABEL = Column("label", "arc", axis=2, word_axis=1)
 
 
-class Heads(Codec):
+class Heads(ColumnCodec):
     hint = ": is it projective, free of cycles, and right in its number of roots?"
+    columns: tuple[Column, ...] = (_HEAD,)
+    first_word = 1
 
-    def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
+    def write(self, entries: Entries, shape: tuple[int, ...]) -> Any:
         size = self.state.batch.size
         if "arc" in entries:
             heads = heads_from_arcs(entries["arc"], size)
@@ -30,44 +34,33 @@ class Heads(Codec):
             )
         return self.tensor(heads.reshape(*shape, size))
 
-    def as_array(self, given: Any) -> tuple[Array, tuple[int, ...]]:
-        """(trees, N) with -1 at the root and in padding, and the leading axes that it had."""
-        heads, wanted = inputs.integers(given, "heads"), (self.state.batch_size, self.state.batch.size)
-        if heads.shape[-2:] != wanted:
-            raise ValueError(
-                f"heads has shape {heads.shape}, but must end in (B, N) = {wanted}; position 0 is the root"
-            )
-        return np.where(self._is_word(), heads, -1).reshape(-1, self.state.batch.size), heads.shape[:-1]
-
-    def read_partial(self, given: Any) -> Array:
-        """(B, N) heads, of which some may be `UNKNOWN`."""
-        heads, shape = self.as_array(given)
-        if len(shape) > 1:
-            raise ValueError(
-                f"heads must have shape {heads.shape[1:]} for each sentence, with no sample axes"
-            )
-        stray = (
-            self._is_word() & (heads != UNKNOWN) & ((heads < 0) | (heads > self.state.batch.lengths[:, None]))
-        )
-        faulty = stray.any(axis=1) & (heads != -1).any(axis=1)
-        self.refuse(faulty, "has a head out of range: use UNKNOWN for an open one")
-        return heads
-
     def _decode(self, trees: Any) -> GivenTrees:
-        state, (heads, shape) = self.state, self.as_array(trees)
+        state, given = self.state, self.read_columns(trees)
+        heads, *labels = given.arrays
         view, valid = analyse(heads, state.batch.lengths, state.multiroot)
-        blank = ~valid
-        if blank.any():
-            self.refuse(
-                (heads == UNKNOWN).any(axis=1), "has UNKNOWN heads, which only log_prob and condition accept"
-            )
-            blank = (heads == -1).all(axis=1)
-        entries = {
-            name: flatten(part.entries_in(view), state.batch.size)
-            for name, part in state.program.parts.items()
-        }
-        return GivenTrees(shape, entries, valid, blank)
+        for array in labels:
+            valid &= ~self.out_of_range(_LABEL, array).any(axis=1)
+        entries = {}
+        for name, part in state.program.parts.items():
+            indices = (view.head, view.word, *labels) if name == "arc" and labels else part.entries_in(view)
+            entries[name] = flatten(indices, state.shape(name))
+        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
 
-    def _is_word(self) -> Flags:
-        position = positions(self.state.batch.size)
-        return (position > 0) & (position <= self.state.batch.lengths[:, None])
+
+class HeadsAndLabels(Heads):
+    hint = ": is it projective, free of cycles, right in its number of roots, and are its labels in range?"
+    columns = (_HEAD, _LABEL)
+
+    def write(self, entries: Entries, shape: tuple[int, ...]) -> LabelledTrees:
+        heads = super().write({"arc": entries["arc"] // self.state.shape("arc")[-1]}, shape)
+        return LabelledTrees(
+            heads, self.tensor(self.last_labels(_LABEL, entries["arc"]).reshape(heads.shape))
+        )
+
+    def split(self, trees: Any) -> tuple[Any, ...]:
+        if isinstance(trees, Tensor | np.ndarray) or len(trees) != 2:
+            raise ValueError(
+                f"a tree of {self.structure.__name__} is a pair (heads, labels), each (B, N): "
+                "fill the labels with UNKNOWN to leave them open"
+            )
+        return tuple(trees)

@@ -21,14 +21,16 @@ class Indicators(Codec):
 
     def _decode(self, trees: Any) -> GivenTrees:
         parts, entries, shapes = self.state.program.parts, {}, set()
-        for name, tensor in inputs.by_part(f"a tree of {self.structure.__name__}", parts, trees).items():
-            wanted = tuple(self.state.scores[name].shape)
+        for name, tensor in inputs.by_part(
+            f"a tree of {self.structure.__name__}", parts, trees, whole=True
+        ).items():
+            wanted = self.state.batch_size, *self.state.shape(name)
             if tensor.shape[-len(wanted) :] != wanted:
                 raise ValueError(
                     f"the tree's part {name!r} has shape {tuple(tensor.shape)}, but must end in {wanted}"
                 )
             if ((tensor < 0) | (tensor != tensor.long())).any():
-                raise ValueError(f"the tree's part {name!r} must hold indicators, 0 or 1")
+                raise ValueError(f"the tree's part {name!r} must hold indicators, 0 or 1, or whole counts")
             shapes.add(tuple(tensor.shape[: -parts[name].rank]))
             entries[name] = from_indicators(tensor.flatten(0, -parts[name].rank - 1))
         if len(shapes) > 1:

@@ -13,13 +13,18 @@ from torch.autograd import forward_ad
 from semiparse.arrays import Array
 from semiparse.backends import SOLVERS
 from semiparse.deduction import Part
+from semiparse.deduction.kinds import POSITION
+from semiparse.deduction.reading import parts_of
+from semiparse.structures.shapes import described, extents_of
 from semiparse.structures.state import Batch
 
 
-def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
-    """One tensor for each part and no other, in the order of `parts`."""
-    if isinstance(given, Tensor) and len(parts) == 1:
-        return dict.fromkeys(parts, given)
+def by_part(owner: str, parts: Mapping[str, Part], given: Any, whole: bool = False) -> dict[str, Tensor]:
+    """A tensor for each part, in the order of `parts`. Unless `whole`, an optional one may lack it."""
+    if isinstance(given, Tensor):
+        needed = [name for name, part in parts.items() if whole or not part.optional]
+        if len(needed) == 1:
+            return {needed[0]: given}
     if not isinstance(given, Mapping):
         raise ValueError(
             f"{owner} takes a mapping with the parts {_describe(parts)}, not a {type(given).__name__}"
@@ -27,30 +32,27 @@ def by_part(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tens
     for name in given:
         if name not in parts:
             raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts)}")
+    tensors = {}
     for name, part in parts.items():
-        if name not in given:
-            raise ValueError(f"missing part {name!r}: {owner} needs it, of shape {_shape(part)}")
-        if not isinstance(given[name], Tensor):
+        tensor = given.get(name)
+        if isinstance(tensor, Tensor):
+            tensors[name] = tensor
+        elif tensor is None and part.optional and not whole:
+            continue
+        elif name not in given:
+            raise ValueError(f"missing part {name!r}: {owner} needs it, of shape {described(part)}")
+        else:
             raise ValueError(
-                f"part {name!r} must be a tensor of shape {_shape(part)}, not a {type(given[name]).__name__}"
+                f"part {name!r} must be a tensor of shape {described(part)}, not a {type(tensor).__name__}"
             )
-    return {name: given[name] for name in parts}
+    return tensors
 
 
-def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[str, Tensor]:
-    scores = by_part(owner, parts, given)
+def checked_scores(owner: type, given: Any) -> dict[str, Tensor]:
+    scores = by_part(owner.__name__, parts_of(owner), given)
     first_name, first = next(iter(scores.items()))
     for name, tensor in scores.items():
-        part, shape = parts[name], tuple(tensor.shape)
-        if len(shape) != part.rank + 1 or len(set(shape[1:])) != 1:
-            raise ValueError(f"part {name!r} has shape {shape}, but must be {_shape(part)}")
-        if tensor is not first and shape[:2] != first.shape[:2]:
-            wanted = (len(first), *[first.shape[1]] * part.rank)
-            raise ValueError(
-                f"part {name!r} has shape {shape}, but must be {_shape(part)} = {wanted} "
-                f"to match {first_name!r}"
-            )
-        if tensor.device != first.device:
+        if tensor is not first and tensor.device != first.device:
             raise ValueError(f"part {name!r} is on {tensor.device}, but {first_name!r} is on {first.device}")
         if tensor.is_complex():
             raise ValueError(f"part {name!r} must be real, not {tensor.dtype}")
@@ -61,25 +63,33 @@ def checked_scores(owner: str, parts: Mapping[str, Part], given: Any) -> dict[st
     return scores
 
 
-def batch_of(scores: Mapping[str, Tensor], given: Tensor | Sequence[int] | None) -> Batch:
-    dtype = torch.float32
-    for like in scores.values():
+def batch_of(owner: type, scores: Mapping[str, Tensor], given: Tensor | Sequence[int] | None) -> Batch:
+    dtype, shapes = torch.float32, []
+    for name, like in scores.items():
         dtype = torch.float64 if like.dtype == torch.float64 else dtype
-    batch_size, size, *_ = like.shape
-    lengths = integers([size - 1] * batch_size if given is None else given, "lengths")
-    if lengths.shape != (batch_size,):
+        shapes.append((name, like.shape))
+    batch_size, size, sizes = extents_of(owner, tuple(shapes))
+    if given is None:
+        if batch_size is None or size is None:
+            raise ValueError(f"no part of {owner.__name__} has a position to tell them, so pass `lengths`")
+        given = [size - 1] * batch_size
+    lengths = integers(given, "lengths")
+    if lengths.ndim != 1 or batch_size not in (None, len(lengths)):
         raise ValueError(
             f"lengths has shape {lengths.shape}, but must be ({batch_size},), one for each sentence"
         )
     numbers = lengths.tolist()  # For one sentence, NumPy's reductions would take as long as the parse.
     longest = max(numbers) if numbers else 1
+    size = max(longest, 1) + 1 if size is None else size
     if numbers and not 1 <= min(numbers) <= longest < size:
         sentence = int(np.argmax((lengths < 1) | (lengths >= size)))
+        has_root = any(POSITION in part.kinds for part in parts_of(owner).values())
+        reason = f"N is {size}, as position 0 is the root" if has_root else f"the scores have {size - 1}"
         raise ValueError(
             f"sentence {sentence} has length {lengths[sentence]}, but lengths count words and must lie in "
-            f"1..{size - 1} when N is {size}, as position 0 is the root"
+            f"1..{size - 1} when {reason}"
         )
-    return Batch(lengths, longest, size, dtype, like.device)
+    return Batch(lengths, longest, size, sizes, dtype, like.device)
 
 
 def checked_backend(backend: str) -> str:
@@ -96,9 +106,7 @@ def integers(given: Any, name: str) -> Array:
     return array.astype(np.int64)
 
 
-def _shape(part: Part) -> str:
-    return f"(B{', N' * part.rank})"
-
-
 def _describe(parts: Mapping[str, Part]) -> str:
-    return ", ".join(f"{name} {_shape(part)}" for name, part in parts.items())
+    return ", ".join(
+        f"{'optionally ' * part.optional}{name} {described(part)}" for name, part in parts.items()
+    )

@@ -1,4 +1,4 @@
-"""What must hold for every dependency structure. A test class inherits it and names its `structure`."""
+"""What must hold for every structure. A test class inherits it and names its `family`."""
 
 import math
 
@@ -8,17 +8,16 @@ from torch.autograd import gradcheck
 from torch.testing import assert_close
 
 from semiparse import UNKNOWN
-from tests.library import oracle
-
-LENGTHS = [6, 1, 4, 2, 5, 3, 6, 3]
-SIZE = 8  # One more than any sentence needs.
+from semiparse.semirings import EntropySemiring
+from semiparse.testing import check_structure
 
 
 class Case:
     """A batch of mixed lengths with NaN in every unusable entry, and its brute-force twin."""
 
-    def __init__(self, structure, multiroot, backend, kind):
-        scores = oracle.random_scores(structure, len(LENGTHS), SIZE)
+    def __init__(self, family, multiroot, backend, kind):
+        self.family, lengths = family, family.lengths
+        scores = family.random_scores(len(lengths), family.size)
         if kind == "ties":
             scores = {name: part.round().clamp(0, 1) for name, part in scores.items()}
         if kind == "forbidden":
@@ -26,12 +25,17 @@ class Case:
                 name: part.masked_fill(torch.rand_like(part) < 0.08, -math.inf)
                 for name, part in scores.items()
             }
-            next(iter(scores.values()))[-1] = -math.inf
-        self.scores = {
-            name: part.requires_grad_() for name, part in oracle.poisoned(scores, LENGTHS, multiroot).items()
+            next(part for name, part in scores.items() if name not in family.optional)[-1] = -math.inf
+        shared = {name: scores[name][0] for name in family.shareable if kind == "shared"}
+        scores |= {name: part.expand_as(scores[name]) for name, part in shared.items()}
+        usable = [family.usable(n, multiroot, family.size) for n in lengths]
+        poisoned = {
+            name: part.where(torch.stack([each[name] > 0 for each in usable]), math.nan)
+            for name, part in scores.items()
         }
-        self.dist = structure(self.scores, LENGTHS, multiroot, backend)
-        self.sentences = oracle.sentences(scores, LENGTHS, multiroot)
+        self.scores = {name: part.clone().requires_grad_() for name, part in (poisoned | shared).items()}
+        self.dist = family.structure(self.scores, lengths, multiroot, backend)
+        self.sentences = family.sentences(scores, lengths, multiroot, family.size)
 
     def each(self, compute, *batches):
         return torch.stack([compute(*row) for row in zip(self.sentences, *batches, strict=True)])
@@ -41,188 +45,205 @@ class Case:
             zip(self.scores, torch.autograd.grad(value.sum(), list(self.scores.values())), strict=True)
         )
 
-    def some_trees(self):
+    def like_scores(self, by_sentence):
+        """Summed, where a part is shared."""
+        return {name: by_sentence[name].sum_to_size(part.shape) for name, part in self.scores.items()}
+
+    def some_rows(self):
         """An allowed tree of each sentence that has one."""
-        return self.each(lambda s: s.heads[(torch.rand(len(s.heads)) + s.allowed).argmax()])
+        return self.each(lambda s: s.rows[(torch.rand(len(s.rows)) + s.allowed).argmax()])
+
+    def trees(self, rows):
+        return self.family.trees(rows, self.family.size)
 
 
 class StructureSuite:
-    structure = None
+    family = None
 
-    @pytest.fixture(params=[False, True], ids=["one root", "multiroot"])
-    def multiroot(self, request):
-        return request.param
+    def pytest_generate_tests(self, metafunc):
+        kinds = ["random", "ties", "forbidden", *["shared"] * bool(self.family.shareable)]
+        for name, values in [("multiroot", self.family.root_modes), ("kind", kinds)]:
+            if name in metafunc.fixturenames:
+                metafunc.parametrize(name, values)
 
     @pytest.fixture(params=["compiled", "torch"])
     def backend(self, request):
         return request.param
 
-    @pytest.fixture(params=["random", "ties", "forbidden"])
-    def case(self, request, multiroot, backend):
-        return Case(self.structure, multiroot, backend, request.param)
+    @pytest.fixture
+    def case(self, kind, multiroot, backend):
+        return Case(self.family, multiroot, backend, kind)
+
+    @property
+    def structure(self):
+        return self.family.structure
 
     def test_counts_are_the_known_sequence(self, multiroot, backend):
-        dist = self.structure(oracle.random_scores(self.structure, 6, 7), range(1, 7), multiroot, backend)
-        assert dist.count.tolist() == ([1, 3, 12, 55, 273, 1428] if multiroot else [1, 2, 7, 30, 143, 728])
+        dist = self.structure(self.family.random_scores(6, 7), range(1, 7), multiroot, backend)
+        assert dist.count.tolist() == [self.family.count(n, multiroot) for n in range(1, 7)]
+
+    def test_the_derivations_are_the_trees(self, multiroot):
+        def listed(n):
+            trees = self.family.listed(n, multiroot)
+            return [{name: tree[name] for name in self.structure.part_names} for tree in trees]
+
+        check_structure(self.structure, listed, max_words=3, multiroot=multiroot)
 
     def test_best_tree(self, case):
         dist = case.dist
         assert_close(dist.max, case.each(lambda s: s.scores.max()))
-        for sentence, heads in zip(case.sentences, dist.argmax, strict=True):
+        for sentence, row in zip(case.sentences, self.family.rows(dist.argmax), strict=True):
             if sentence.allowed.any():
-                assert_close(sentence.scores[sentence.index(heads)], sentence.scores.max())
+                assert_close(sentence.scores[sentence.index(row)], sentence.scores.max())
             else:
-                assert (heads == -1).all()
-        assert_close(case.gradient(dist.max), dict(dist.parts(dist.argmax)))
+                assert (row == self.family.no_tree).all()
+        assert_close(case.gradient(dist.max), case.like_scores(dist.parts(dist.argmax)))
 
     def test_partition_and_marginals(self, case):
         marginals = {name: case.each(lambda s, name=name: s.marginal(name)) for name in case.scores}
         assert_close(case.dist.log_partition, case.each(lambda s: s.log_partition))
         assert_close(dict(case.dist.marginals), marginals)
-        assert_close(case.gradient(case.dist.log_partition), marginals)
-        assert_close(case.dist.arc_marginals, case.each(lambda s: s.marginal("arc")))
+        assert_close(case.gradient(case.dist.log_partition), case.like_scores(marginals))
 
     def test_given_trees(self, case):
-        trees = torch.stack([case.some_trees(), case.some_trees()])
+        rows = torch.stack([case.some_rows(), case.some_rows()])
+        trees = case.trees(rows)
         assert_close(
             case.dist.score(trees),
-            torch.stack([case.each(lambda s, y: s.scores[s.index(y)], each) for each in trees]),
+            torch.stack([case.each(lambda s, y: s.scores[s.index(y)], each) for each in rows]),
         )
-        assert_close(case.dist.log_prob(trees)[1], case.each(lambda s, y: s.log_probs[s.index(y)], trees[1]))
+        assert_close(case.dist.log_prob(trees)[1], case.each(lambda s, y: s.log_probs[s.index(y)], rows[1]))
         parts, entries = case.dist.parts(trees), case.dist.entries(trees)
         for name in case.scores:
             assert_close(
                 parts[name][0],
-                case.each(lambda s, y, name=name: s.parts[name][s.index(y)].double(), trees[0]),
+                case.each(lambda s, y, name=name: s.parts[name][s.index(y)].double(), rows[0]),
             )
-            assert sorted(entries[name].tolist()) == parts[name].nonzero().tolist()
+            repeated = parts[name].nonzero().repeat_interleave(parts[name][parts[name] > 0].long(), dim=0)
+            assert sorted(entries[name].tolist()) == repeated.tolist()
 
     def test_costs(self, case):
-        gold, cost = case.some_trees(), {self.structure.part_names[-1]: 1.5}
-        augmented = case.dist.loss_augmented(gold, cost)
-        best = case.each(lambda s, y: (s.scores + s.costs(y, cost)).max(), gold)
+        rows, cost = case.some_rows(), {self.structure.part_names[-1]: 1.5}
+        augmented = case.dist.loss_augmented(case.trees(rows), cost)
+        best = case.each(lambda s, y: (s.scores + s.costs(y, cost)).max(), rows)
         assert_close(augmented.max, best)
         assert_close(augmented.score(augmented.argmax), best)
         assert_close(
-            augmented.log_partition, case.each(lambda s, y: (s.scores + s.costs(y, cost)).logsumexp(0), gold)
+            augmented.log_partition, case.each(lambda s, y: (s.scores + s.costs(y, cost)).logsumexp(0), rows)
         )
         assert_close(
-            case.dist.expected_cost(gold, cost), case.each(lambda s, y: s.probs @ s.costs(y, cost), gold)
+            case.dist.expected_cost(case.trees(rows), cost),
+            case.each(lambda s, y: s.probs @ s.costs(y, cost), rows),
         )
 
-    def test_margin_loss(self, case, multiroot, backend):
-        kept = torch.tensor([b for b, sentence in enumerate(case.sentences) if sentence.allowed.any()])
-        scores, gold = {name: part[kept] for name, part in case.scores.items()}, case.some_trees()
-        dist = self.structure(scores, torch.tensor(LENGTHS)[kept], multiroot, backend)
-        expected = case.each(lambda s, y: (s.scores + s.costs(y, {})).max() - s.scores[s.index(y)], gold)[
-            kept
-        ]
-        loss = dist.margin_loss(gold[kept])
-        assert_close(loss, expected)
-        rival, own = dist.parts(dist.loss_augmented(gold[kept]).argmax), dist.parts(gold[kept])
+    def test_margin_loss(self, case, kind, multiroot, backend):
+        kept, rows = case.each(lambda s: s.allowed.any()), case.some_rows()
+        shared = self.family.shareable if kind == "shared" else ()
+        scores = {name: part if name in shared else part[kept] for name, part in case.scores.items()}
+        dist = self.structure(scores, torch.tensor(self.family.lengths)[kept], multiroot, backend)
+        expected = case.each(lambda s, y: (s.scores + s.costs(y, {})).max() - s.scores[s.index(y)], rows)
+        gold = case.trees(rows[kept])
+        loss = dist.margin_loss(gold)
+        assert_close(loss, expected[kept])
+        rival, own = dist.parts(dist.loss_augmented(gold).argmax), dist.parts(gold)
         for name, gradient in case.gradient(loss).items():
-            assert_close(gradient[kept][loss > 0], (rival[name] - own[name])[loss > 0])
-            assert not gradient[kept][loss == 0].any()
+            difference = (rival[name] - own[name]).index_put((loss == 0,), loss.new_zeros(()))
+            assert_close(*(gradient, difference.sum(0)) if name in shared else (gradient[kept], difference))
 
     def test_counts_and_entropy(self, case):
-        counts = case.each(lambda s: s.allowed.sum().double())
+        counts, entropy = case.each(lambda s: s.allowed.sum().double()), case.each(lambda s: s.surprise_at(s))
         assert torch.equal(case.dist.count, counts)
         assert_close(case.dist.log_count, counts.log())
-        assert_close(case.dist.entropy, case.each(lambda s: s.surprise_at(s)))
+        assert_close(case.dist.entropy, entropy)
         assert all(part.isfinite().all() for part in case.gradient(case.dist.entropy).values())
+        with torch.no_grad():  # So that it is traced.
+            assert_close(case.dist.evaluate(EntropySemiring), entropy)
 
-    @pytest.mark.parametrize("kind", ["random", "forbidden"])
-    def test_divergences(self, case, multiroot, backend, kind):
-        q = Case(self.structure, multiroot, backend, kind)
+    @pytest.mark.parametrize("other_kind", ["shared", "forbidden"])
+    def test_divergences(self, case, multiroot, backend, other_kind):
+        q = Case(self.family, multiroot, backend, other_kind)
         assert_close(case.dist.cross_entropy(q.dist), case.each(lambda s, t: s.surprise_at(t), q.sentences))
         kl = case.dist.kl(q.dist)
         assert_close(kl, case.each(lambda s, t: s.surprise_at(t) - s.surprise_at(s), q.sentences))
         assert all(part.isfinite().all() for part in q.gradient(kl).values())
 
     def test_k_best(self, case):
-        k = 14  # More than three words have trees.
+        k = 14  # More than the shortest sentences have trees.
         padded = case.each(lambda s: torch.cat([s.scores, torch.full((k,), -math.inf)]).topk(k).values).T
         assert_close(case.dist.kmax(k), padded)
-        for sentence, trees, scores in zip(
-            case.sentences, case.dist.topk(k).unbind(1), padded.T, strict=True
+        for sentence, rows, scores in zip(
+            case.sentences, self.family.rows(case.dist.topk(k)).unbind(1), padded.T, strict=True
         ):
-            found = [sentence.index(heads) for heads in trees[scores > -math.inf]]
+            found = [sentence.index(row) for row in rows[scores > -math.inf]]
             assert len(set(found)) == len(found)
             assert_close(sentence.scores[found], scores[scores > -math.inf])
-            assert (trees[len(found) :] == -1).all()
+            assert (rows[len(found) :] == self.family.no_tree).all()
 
     def test_minimum_bayes_risk(self, case):
-        for sentence, heads in zip(case.sentences, case.dist.mbr, strict=True):
-            gains = (
-                (sentence.parts["arc"] * sentence.marginal("arc"))
-                .sum((1, 2))
-                .where(sentence.allowed, -math.inf)
-            )
+        for sentence, row in zip(case.sentences, self.family.rows(case.dist.mbr), strict=True):
+            gains = sum(
+                (sentence.parts[name] * sentence.marginal(name)).flatten(1).sum(1)
+                for name in self.family.decided_by_risk()
+            ).where(sentence.allowed, -math.inf)
             if sentence.allowed.any():
-                assert_close(gains[sentence.index(heads)], gains.max())
+                assert_close(gains[sentence.index(row)], gains.max())
             else:
-                assert (heads == -1).all()
-
-    def test_known_heads(self, case):
-        heads = case.some_trees()
-        heads = heads.masked_fill((heads >= 0) & (torch.rand(heads.shape) < 0.6), UNKNOWN)
-        log_mass = case.each(lambda s, y: s.log_probs[s.agrees_with(y)].logsumexp(0), heads)
-        assert_close(case.dist.log_prob(heads.expand(2, -1, -1)), log_mass.expand(2, -1))
-        restricted = case.dist.condition(heads)
-        assert type(restricted) is self.structure
-        assert set(restricted.marginals) == set(case.scores)
-        assert_close(restricted.max, case.each(lambda s, y: s.scores[s.agrees_with(y)].max(), heads))
-        assert_close(restricted.kl(case.dist), -log_mass.nan_to_num(neginf=0))
+                assert (row == self.family.no_tree).all()
 
     def test_samples_fit_the_distribution_and_are_independent(self, multiroot, backend):
-        one = {name: part / 3 for name, part in oracle.random_scores(self.structure, 1, 5).items()}
-        (sentence,) = oracle.sentences(one, [3], multiroot)
+        n, draws = self.family.sampled_words, (40, 150)
+        one = {name: part / 3 for name, part in self.family.random_scores(1, 5).items()}
+        (sentence,) = self.family.sentences(one, [n], multiroot, 5)
         dist = self.structure(
-            {name: torch.cat([part, part]) for name, part in one.items()}, [3, 3], multiroot, backend
+            {name: torch.cat([part, part]) for name, part in one.items()}, [n, n], multiroot, backend
         )
-        samples = dist.sample((40, 150), generator=torch.Generator().manual_seed(1))
-        assert torch.equal(samples, dist.sample((40, 150), generator=torch.Generator().manual_seed(1)))
-        which = (samples.view(-1, 2, 1, 5) == sentence.heads).all(-1).double()
+        samples, again = (
+            self.family.rows(dist.sample(draws, torch.Generator().manual_seed(1))) for _ in "ab"
+        )
+        assert torch.equal(samples, again)
+        which = (samples.view(6000, 2, 1, -1) == sentence.rows).all(-1).double()
         assert (which.sum(-1) == 1).all()
         observed, expected = which[:, 0].T @ which[:, 1], 6000 * torch.outer(sentence.probs, sentence.probs)
         chi_squared = ((observed - expected) ** 2 / expected).sum()
         assert torch.special.gammaincc(torch.tensor((expected.numel() - 1) / 2), chi_squared / 2) > 1e-4
 
+    def test_samples_have_the_marginals_as_their_mean(self, multiroot, backend):
+        dist = self.structure(self.family.random_scores(1, 5), None, multiroot, backend)
+        mean = {name: part.mean(0) for name, part in dist.parts(dist.sample(1500)).items()}
+        assert_close(mean, dict(dist.marginals), atol=0.09, rtol=0)
+
     def test_samples_are_allowed_trees(self, case):
         has_trees = case.each(lambda s: s.allowed.any())
         samples = case.dist.sample((20,))
         assert torch.equal(case.dist.score(samples).isfinite(), has_trees.expand(20, -1))
-        assert (samples[:, ~has_trees] == -1).all()
+        assert (self.family.rows(samples)[:, ~has_trees] == self.family.no_tree).all()
 
     @pytest.mark.parametrize("value", [math.nan, math.inf])
     def test_a_bad_score_spoils_only_its_sentence(self, multiroot, backend, value):
         """One sentence for each usable entry of each part, and a last that is clean."""
-        clean = oracle.random_scores(self.structure, 1, 5)
-        usable = [
-            (name, tuple(at))
-            for name in clean
-            for at in oracle.indicators(4, multiroot, name, 5).any(0).nonzero()
-        ]
+        n = max(self.family.lengths[0] - 2, 3)
+        clean, masks = self.family.random_scores(1, n + 1), self.family.usable(n, multiroot, n + 1)
+        usable = [(name, tuple(at)) for name in clean for at in masks[name].nonzero()]
         scores = {name: part.repeat_interleave(len(usable) + 1, dim=0) for name, part in clean.items()}
         for b, (name, at) in enumerate(usable):
             scores[name][b][at] = value
-        dist, alone = (
-            self.structure(scores, None, multiroot, backend),
-            self.structure(clean, None, multiroot, backend),
-        )
+        dist, alone = (self.structure(each, None, multiroot, backend) for each in (scores, clean))
         for values in (dist.max[:-1], dist.log_partition[:-1]):
             assert (values.isnan() if math.isnan(value) else ~values.isfinite()).all()
-        assert (dist.argmax[:-1] == -1).all()
-        assert_close((dist.argmax[-1], dist.arc_marginals[-1]), (alone.argmax[0], alone.arc_marginals[0]))
+        rows = self.family.rows(dist.argmax)
+        assert (rows[:-1] == self.family.no_tree).all()
+        assert_close(rows[-1], self.family.rows(alone.argmax)[0])
+        assert_close({name: part[-1:] for name, part in dist.marginals.items()}, dict(alone.marginals))
 
     def test_back_ends_agree_on_long_sentences(self, multiroot):
-        scores = oracle.random_scores(self.structure, 2, 61)
+        lengths = self.family.long_lengths
+        scores = self.family.random_scores(2, max(lengths) + 1)
         compiled, pytorch = (
-            self.structure(scores, [60, 33], multiroot, backend) for backend in ("compiled", "torch")
+            self.structure(scores, lengths, multiroot, each) for each in ("compiled", "torch")
         )
         gold = compiled.sample()
         for query in (
-            lambda d: d.argmax,
+            lambda d: self.family.rows(d.argmax),
             lambda d: d.log_partition,
             lambda d: dict(d.marginals),
             lambda d: d.margin_loss(gold),
@@ -231,6 +252,7 @@ class StructureSuite:
 
     @pytest.mark.parametrize("query", ["max", "log_partition", "marginals", "entropy", "kl"])
     def test_gradients(self, multiroot, backend, query):
+        """`p` shares the parts that it can, and `q` does not."""
         names = self.structure.part_names
 
         def compute(*tensors):
@@ -238,30 +260,68 @@ class StructureSuite:
                 self.structure(dict(zip(names, tensors[side::2], strict=True)), [4, 2], multiroot, backend)
                 for side in (0, 1)
             )
-            return (
-                p.kl(q)
-                if query == "kl"
-                else tuple(p.marginals.values())
-                if query == "marginals"
-                else getattr(p, query)
-            )
+            if query == "kl":
+                return p.kl(q), q.kl(p)
+            return tuple(p.marginals.values()) if query == "marginals" else getattr(p, query)
 
-        pairs = zip(*(oracle.random_scores(self.structure, 2, 5).values() for _ in "pq"), strict=True)
-        assert gradcheck(compute, [part.requires_grad_() for pair in pairs for part in pair], fast_mode=True)
+        p, q = (self.family.random_scores(2, 5) for _ in "pq")
+        p |= {name: p[name][0].clone() for name in self.family.shareable}
+        tensors = [each[name].requires_grad_() for name in names for each in (p, q)]
+        assert gradcheck(compute, tensors, fast_mode=True)
+
+    def test_a_part_that_one_word_does_not_need_has_a_gradient_too(self, backend):
+        scores = {name: part.requires_grad_() for name, part in self.family.random_scores(2, 4).items()}
+        dist = self.structure(scores, [1, 1], backend=backend)
+        gradients = torch.autograd.grad(dist.log_partition.sum(), list(scores.values()))
+        assert_close(gradients, tuple(dist.marginals.values()))
 
     def test_an_empty_batch(self, backend):
-        dist = self.structure(oracle.random_scores(self.structure, 0, 5), [], backend=backend)
-        heads = dist.argmax
-        assert (
-            heads.shape
-            == dist.mbr.shape
-            == dist.sample().shape
-            == dist.condition(heads).argmax.shape
-            == (0, 5)
-        )
-        assert dist.topk(3).shape == (3, 0, 5)
+        scores = self.family.random_scores(0, 5)
+        scores |= {name: self.family.random_scores(1, 5)[name][0] for name in self.family.shareable}
+        dist, width = self.structure(scores, [], backend=backend), self.family.table(2, False, 5)[0].shape[1]
+        trees = dist.argmax
+        assert {self.family.rows(each).shape for each in (trees, dist.mbr, dist.sample())} == {(0, width)}
+        assert self.family.rows(dist.topk(3)).shape == (3, 0, width)
         values = [dist.max, dist.log_partition, dist.count, dist.entropy, dist.kl(dist)]
         values += [
-            query(heads) for query in (dist.score, dist.log_prob, dist.margin_loss, dist.expected_cost)
+            query(trees) for query in (dist.score, dist.log_prob, dist.margin_loss, dist.expected_cost)
         ]
         assert {value.shape for value in values} == {(0,)}
+
+
+class OptionalPartsSuite(StructureSuite):
+    def test_a_part_that_is_left_out_scores_zero(self, backend):
+        scores = self.family.random_scores(3, 5)
+        zeros = {name: torch.zeros_like(scores.pop(name)) for name in self.family.optional}
+        without, given = (self.structure(x, [4, 2, 3], backend=backend) for x in (scores, scores | zeros))
+        gold = given.sample()
+        for query in (
+            lambda d: self.family.rows(d.argmax),
+            lambda d: dict(d.marginals),
+            lambda d: dict(d.parts(gold)),
+            lambda d: (d.log_prob(gold), d.margin_loss(gold), d.entropy, d.kl(given), given.kl(d)),
+        ):
+            assert_close(query(without), query(given))
+
+
+class WordByWordSuite(StructureSuite):
+    def test_partly_known_trees(self, case):
+        rows = case.some_rows()
+        rows = rows.masked_fill((rows >= 0) & (torch.rand(rows.shape) < 0.6), UNKNOWN)
+        log_mass = case.each(lambda s, y: s.log_probs[s.agrees_with(y)].logsumexp(0), rows)
+        assert_close(case.dist.log_prob(case.trees(rows.expand(2, -1, -1))), log_mass.expand(2, -1))
+        restricted = case.dist.condition(case.trees(rows))
+        assert type(restricted) is self.structure
+        assert set(restricted.marginals) == set(case.scores)
+        assert_close(restricted.max, case.each(lambda s, y: s.scores[s.agrees_with(y)].max(), rows))
+        assert_close(restricted.kl(case.dist), -log_mass.nan_to_num(neginf=0))
+
+    def test_an_empty_batch_can_be_conditioned(self, backend):
+        dist = self.structure(self.family.random_scores(0, 5), [], backend=backend)
+        assert_close(dist.condition(dist.argmax).argmax, dist.argmax)
+
+
+class DependencySuite(WordByWordSuite):
+    def test_arc_marginals(self, case):
+        arcs = case.each(lambda s: s.marginal("arc"))
+        assert_close(case.dist.arc_marginals, arcs.view(*arcs.shape[:3], -1).sum(3))

@@ -6,16 +6,30 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O
+from semiparse import (
+    CKY,
+    DMV,
+    PCFG,
+    Eisner,
+    EisnerSatta,
+    HeadedSpan,
+    HeadSplitEisner2O,
+    LinearChain,
+    SemiMarkov,
+)
 from semiparse.backends.compiled import launch
-from semiparse.deduction.reading import parts_of
+from semiparse.deduction.reading import kinds_of
+from semiparse.deduction.schedule import program_of
 from semiparse.kernels import Kernel
 from semiparse.kernels.interpreter import interpret
 from semiparse.semirings import MaxSemiring
+from tests.library.random_rules import description
 from tests.library.random_rules.generator import random_system
+from tests.library.random_rules.labels import system_with_labels
 from tests.library.random_rules.translation import structure_of
 
 LENGTHS = [6, 1, 3]  # A float64 kernel has four lanes.
+SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5, "preterminal": 2}
 
 
 @dataclass
@@ -48,15 +62,20 @@ def answers(structure, scores, multiroot):
 @pytest.mark.parametrize(
     ("structure", "multiroot"),
     [
-        *((each, False) for each in (Eisner, HeadedSpan, EisnerSatta)),
+        *(
+            (each, False)
+            for each in (Eisner, HeadedSpan, EisnerSatta, DMV, LinearChain, SemiMarkov, CKY, PCFG)
+        ),
         (HeadSplitEisner2O, True),
         *((structure_of(random_system(seed)), False) for seed in range(6)),
+        *((structure_of(system_with_labels(seed)), False) for seed in range(3)),
     ],
 )
 def test_the_interpreter_finds_no_fault_and_agrees_with_the_machine_code(structure, multiroot, monkeypatch):
+    program = program_of(structure, multiroot, tuple((kind, SIZES[kind]) for kind in kinds_of(structure)))
     scores = {
-        name: torch.randn(3, *[8] * part.rank, dtype=torch.float64, requires_grad=True)
-        for name, part in parts_of(structure).items()
+        name: torch.randn(3, *program.shape(part, 8), dtype=torch.float64, requires_grad=True)
+        for name, part in program.parts.items()
     }
     native = answers(structure, scores, multiroot)
     monkeypatch.setattr(launch, "_function", lambda build, *settings: Interpreted(build(*settings)))

@@ -12,12 +12,13 @@ from torch.testing import assert_close
 from semiparse import Eisner
 from semiparse.semirings import MaxSemiring
 from tests.library.random_rules import interpreter
-from tests.library.random_rules.description import GOAL, parts_of, tables_of
+from tests.library.random_rules.description import GOAL, SIZES, parts_of, tables_of
 from tests.library.random_rules.generator import LONGEST, random_system
+from tests.library.random_rules.labels import system_with_labels
 from tests.library.random_rules.translation import source_of, structure_of
 
 SEEDS = range(12)  # Raise it to fuzz.
-BATCHES = {"one": [LONGEST], "mixed": [5, 10, 1, 8, 2, 9, 3, 7, 4, 10, 6]}
+BATCHES = {"one": [LONGEST], "mixed": [5, 10, 1, 8, 2, 9, 3, 7, 4, 10, 6], "with labels": [5, 1, 4, 2, 3]}
 FORBIDDEN_SHARE = 0.08
 K = 3
 
@@ -25,13 +26,13 @@ K = 3
 class Case:
     """Random scores for a system, and the interpreter's answers as tensors."""
 
-    def __init__(self, seed, lengths):
-        self.lengths, rules = lengths, random_system(seed)
+    def __init__(self, seed, rules, lengths):
+        self.lengths = lengths
         generator = torch.Generator().manual_seed(seed)
         size = max(lengths) + 1 + seed % 2  # Half of the systems have padding past the longest sentence.
         self.scores, self.direction = {}, {}
         for part in parts_of(rules):
-            shape = (len(lengths), *[size] * part.rank)
+            shape = (len(lengths), *[size] * part.rank, *map(SIZES.get, part.kinds))
             scores, self.direction[part.name] = torch.randn(
                 2, *shape, generator=generator, dtype=torch.double
             )
@@ -72,14 +73,13 @@ def by_entry(tensors, sentence):
     }
 
 
+def rules_of(seed, batch):
+    return (system_with_labels if batch == "with labels" else random_system)(seed)
+
+
 @cache
 def case_of(seed, batch):
-    return Case(seed, BATCHES[batch])
-
-
-@cache
-def structure_for(seed):
-    return structure_of(random_system(seed))
+    return Case(seed, rules_of(seed, batch), BATCHES[batch])
 
 
 def assert_agree(actual, expected):
@@ -92,12 +92,13 @@ def assert_agree(actual, expected):
 class TestAgainstTheInterpreter:
     @pytest.fixture
     def case(self, seed, batch):
-        print(source_of(random_system(seed)))  # Shown with a failure.
+        print(source_of(rules_of(seed, batch)))  # Shown with a failure.
         return case_of(seed, batch)
 
     @pytest.fixture
-    def parse(self, seed, case, backend):
-        return lambda scores=case.scores: structure_for(seed)(scores, case.lengths, backend=backend)
+    def parse(self, seed, batch, case, backend):
+        structure = structure_of(rules_of(seed, batch))
+        return lambda scores=case.scores: structure(scores, case.lengths, backend=backend)
 
     def test_the_best_derivation(self, parse, case):
         dist = parse()

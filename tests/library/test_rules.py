@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import semiparse
 from semiparse import Eisner, EisnerSatta, Structure
 from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
-from semiparse.deduction.schedule import program_of
+from semiparse.deduction.complexity import complexity_of
 from semiparse.parts import arc
 from semiparse.structures.eisner import done_l, done_r, link_l, link_r, open_l, open_r
 from semiparse.structures.eisner_satta import hook, open_
@@ -34,11 +34,10 @@ ghost = Item("ghost", "i j")
         ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i]), "takes 2 indices"),
         ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, i + j]), "only an integer"),
         ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], i < j or j < i), "cannot be tested"),
-        (
-            "r_finish",
-            lambda self, i, j: Rule(done_r[i, j], open_r[i, j], i == j),
-            "side condition is a chain",
-        ),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], i != j), "write two rules"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], arc[i, j]), "join the premises"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], j < i + self.limit), "the class"),
+        ("r_finish", lambda self, i, j: Rule(done_r[i, j], open_r[i, j], j < self.lengths), "the class"),
         ("r_finish", lambda self, i, j: Rule(arc[i, j], open_r[i, j]), "conclusion is an entry of an item"),
         ("r_finish", lambda self, i, j: Rule(done_r[i, j], Item("open_r", "i j")[i, j]), "two different"),
         ("r_finish", lambda self, i, j: None, "not a Rule"),
@@ -57,17 +56,21 @@ def test_a_root_mode_needs_a_goal():
 
 
 @pytest.mark.parametrize(
-    ("structure", "degrees"),
+    ("structure", "time", "space"),
     [
-        (semiparse.HeadSplitEisner2O, (3, 2)),
-        (semiparse.HeadedSpan, (3, 2)),
-        (EisnerSatta, (4, 3)),
-        (documented_class("SiblingSpan"), (4, 3)),
+        (semiparse.HeadSplitEisner2O, "O(n³)", "O(n²)"),
+        (semiparse.HeadedSpan, "O(n³)", "O(n²)"),
+        (EisnerSatta, "O(n⁴)", "O(n³)"),
+        (documented_class("SiblingSpan"), "O(n⁴)", "O(n³)"),
+        (semiparse.GrandSibling, "O(n⁴)", "O(n³)"),
+        (semiparse.labelled(Eisner), "O(n³ + n²·label)", "O(n²)"),
+        (semiparse.LinearChain, "O(n·tag²)", "O(n·tag)"),
+        (semiparse.SemiMarkov, "O(n·length·tag + n·tag²)", "O(n·tag)"),
+        (semiparse.CKY, "O(n³ + n²·label)", "O(n²)"),
     ],
 )
-def test_complexity_follows_from_the_rules(structure, degrees):
-    program = program_of(structure, False)
-    assert (program.time_degree, program.space_degree) == degrees
+def test_complexity_follows_from_the_rules(structure, time, space):
+    assert complexity_of(structure, False) == (time, space)
 
 
 def test_the_textbook_comb_rules_are_caught_as_ambiguous():

@@ -9,10 +9,15 @@ from torch.testing import assert_close
 import semiparse
 from semiparse import Eisner, semirings
 from semiparse.semirings.log import _MANY_VALUES
-from tests.library import oracle
-from tests.library.suite import LENGTHS, SIZE, Case
+from tests.library.families import Dependencies, Grammar, Segments, Tags
+from tests.library.suite import Case
 
-STRUCTURES = [getattr(semiparse, name) for name in semiparse.__all__ if "Eisner" in name or "Span" in name]
+FAMILIES = [
+    *(Dependencies(getattr(semiparse, x)) for x in semiparse.__all__ if "Eisner" in x or "Span" in x),
+    Tags(semiparse.LinearChain, tags=5),
+    Segments(semiparse.SemiMarkov, longest=2, tags=2),
+    Grammar(semiparse.PCFG, nonterminals=2, preterminals=2),
+]
 SEMIRINGS = [
     semirings.MaxSemiring(),
     semirings.LossAugmentedMaxSemiring({"arc": torch.tensor([[1], [0]])}, 0.5),
@@ -69,18 +74,20 @@ def test_semiring_laws(semiring, scores):
     same(times(a, zero), zero)
 
 
-@pytest.mark.parametrize("structure", STRUCTURES)
-@pytest.mark.parametrize("multiroot", [False, True])
+@pytest.mark.parametrize(
+    ("family", "multiroot"),
+    [(family, multiroot) for family in FAMILIES for multiroot in family.root_modes],
+    ids=lambda value: value.structure.__name__ if value not in (False, True) else None,
+)
 @pytest.mark.parametrize("backend", ["auto", "torch"])
-def test_each_semiring_in_each_structure(structure, multiroot, backend):
-    case = Case(structure, multiroot, backend, "forbidden")
-    gold, values = case.some_trees(), oracle.random_scores(structure, len(LENGTHS), SIZE)
-    valued = oracle.sentences(values, LENGTHS, multiroot)
-    expectation = semirings.ExpectationSemiring(oracle.poisoned(values, LENGTHS, multiroot))
+def test_each_semiring_in_each_structure(family, multiroot, backend):
+    case, other = (Case(family, multiroot, backend, kind) for kind in ("forbidden", "random"))
+    gold, valued = case.some_rows(), other.sentences
+    expectation = semirings.ExpectationSemiring({name: part.detach() for name, part in other.scores.items()})
     for semiring, expected in [
         (semirings.MaxSemiring, case.each(lambda s: s.scores.max())),
         (
-            semirings.LossAugmentedMaxSemiring(case.dist.parts(gold)),
+            semirings.LossAugmentedMaxSemiring(case.dist.parts(case.trees(gold))),
             case.each(lambda s, y: (s.scores + s.costs(y, {})).max(), gold),
         ),
         (semirings.LogSemiring(2.0), case.each(lambda s: 2 * (s.scores / 2).logsumexp(0))),
@@ -89,7 +96,7 @@ def test_each_semiring_in_each_structure(structure, multiroot, backend):
         (semirings.BooleanSemiring, case.each(lambda s: s.allowed.any())),
         (semirings.KBestSemiring(1), case.each(lambda s: s.scores.topk(1).values)),
         (semirings.EntropySemiring, case.each(lambda s: s.surprise_at(s))),
-        (expectation, case.each(lambda s, v: s.probs @ v.scores, valued)),
+        (expectation, case.each(lambda s, v: s.probs @ v.scores.where(s.allowed, 0), valued)),
         (
             ScoreRange,
             case.each(lambda s: torch.stack([s.scores.max(), (-s.scores).where(s.allowed, -math.inf).max()])),

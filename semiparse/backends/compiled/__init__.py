@@ -12,8 +12,8 @@ from semiparse.backends.compiled.inside_outside import InsideOutside
 from semiparse.backends.compiled.layout import chart_size, layout_of
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
+from semiparse.deduction.program import Program
 from semiparse.deduction.rewrites import with_staged_parts
-from semiparse.deduction.schedule import Program
 from semiparse.semirings import (
     CountingSemiring,
     KBestSemiring,
@@ -68,7 +68,7 @@ class CompiledSolver:
         if isinstance(semiring, KBestSemiring) and kind is KBestSemiring:
             return self.best_scores(problem, semiring.k).T
         if kind in (MaxSemiring, LossAugmentedMaxSemiring, LogSemiring):
-            scores = problem.with_costs_added().scores
+            scores = problem.by_sentence()
             plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
             return semiring.lower(goal.to(plain.like.dtype))

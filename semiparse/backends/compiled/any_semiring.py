@@ -12,7 +12,7 @@ from torch import Tensor
 from semiparse.backends.compiled import launch
 from semiparse.backends.problem import ByPart, Problem, require_bytes
 from semiparse.backends.pytorch.lifting import lifted
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 from semiparse.semirings.tracing import algebra_of
 
@@ -44,7 +44,7 @@ def require_kernel(program: Program, problem: Problem, semiring: Semiring) -> No
 
 
 def _lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
-    numbers = sum(part.numel() for part in problem.scores.values()) * int(np.size(semiring.zero))
+    numbers = sum(part.numel() for part in problem.by_sentence().values()) * int(np.size(semiring.zero))
     require_bytes(numbers * problem.like.element_size(), problem.max_bytes, problem.longest)
     return lifted(program, problem, semiring)
 
@@ -55,7 +55,7 @@ class _Values:
     def __init__(
         self, problem: Problem, semiring: Semiring, lift: Callable[[], ByPart], patient: bool
     ) -> None:
-        self.algebra, parts = algebra_of(semiring, problem.scores, lift, patient)
+        self.algebra, parts = algebra_of(semiring, problem.by_sentence(), lift, patient)
         self.components = tuple(next(iter(parts.values())).shape[problem.like.ndim :])
         self.by_component = [
             {name: part[..., *at] if at else part for name, part in parts.items()}

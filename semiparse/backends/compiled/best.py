@@ -6,7 +6,7 @@ import math
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.kernels import BOOL, Builder, DType, Kernel, Value
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from semiparse.backends.compiled.layout import Layout
-from semiparse.backends.compiled.loops import Place
+from semiparse.backends.compiled.place import Place
 from semiparse.backends.problem import Hamming
 from semiparse.deduction.language import Atom
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
+from semiparse.entries import indices_of
 from semiparse.kernels import BOOL, I64, Builder, DType, Operand, Value
 from semiparse.semirings.max_plus import charged
 
@@ -29,15 +30,13 @@ class Costs:
             with b.loop("slot", 0, b.integer(f"slots:{name}") - 1) as slot:
                 flat = gold[b.task, slot]
                 with b.when(flat >= 0):
-                    indices = [flat]
-                    for _ in range(part.rank - 1):
-                        indices[:1] = indices[0] // size, indices[0] % size
-                    with b.when(*(index <= n for index in indices)):
+                    indices = indices_of(flat, program.shape(part, size))
+                    with b.when(*(indices[axis] <= n for axis in part.position_axes)):
                         self._in_gold[self._layout.offset(part, indices)] = True
         b.barrier()
 
     def added_to(self, score: Value, atom: Atom, place: Place) -> Value:
-        in_gold = self._in_gold[place.slid(self._layout.offset(atom.symbol, place.indices(atom)))]
+        in_gold = self._in_gold[self._layout.position(atom, place)]
         return charged(score, in_gold, self._costs[atom.symbol.name])
 
     @staticmethod
@@ -51,7 +50,7 @@ class Costs:
 
 
 def _layout(program: Program, n: Operand) -> Layout:
-    return Layout(dict.fromkeys(program.parts.values()), n)
+    return Layout(program, dict.fromkeys(program.parts.values()), n)
 
 
 @lru_cache(maxsize=1024)

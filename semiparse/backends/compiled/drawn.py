@@ -6,7 +6,7 @@ import math
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.kernels import F64, I64, Builder, Kernel, Value, Variables
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.scaled import Scaled

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.layout import Chart, Layout
-from semiparse.backends.compiled.loops import Loops, Place
-from semiparse.deduction.indices import Index
-from semiparse.deduction.language import Atom, Part
-from semiparse.deduction.schedule import Program, Step
+from semiparse.backends.compiled.loops import Loops
+from semiparse.backends.compiled.place import Place
+from semiparse.backends.compiled.products import MatrixProduct, matrix_products
+from semiparse.deduction.language import Atom, Part, Symbol
+from semiparse.deduction.program import Program, Step
 from semiparse.kernels import I64, Builder, Kernel, Variables
 from semiparse.semirings.algebra import Algebra, Element
 
 _VECTOR_BYTES = 32
+_SUMS_AT_ONCE = 8  # Of single numbers: enough that none waits for its last term, and all stay in registers.
 
 
 def total_kernel(program: Program, algebra: Algebra) -> Kernel:
@@ -24,23 +26,32 @@ def total_kernel(program: Program, algebra: Algebra) -> Kernel:
 
 
 def chart_kernel(program: Program, algebra: Algebra) -> Kernel:
-    """It writes each item's region to `item0:name`, `item1:name`, ..., each (B, N, ...)."""
+    """It writes each item's region to `item0:name`, `item1:name`, ..., each (B, ...)."""
     inside = Inside("chart", program, algebra, zeroed=True)
-    b = inside.b
+    b, loops = inside.b, inside.loops
     for item in program.items:
-        region = program.regions[item]
-        atom = Atom(item, tuple(map(Index, region.variables)))
-        with inside.loops.cells(Step(item.name, atom, (), region)) as place:
-            for number, value in enumerate(algebra.lower(inside.chart[atom, place])):
-                array = b.array(f"item{number}:{item.name}", value.dtype, item.rank + 1)
-                array[b.task, *place.subscripts(atom)] = value
+        whole = program.every_entry(item)
+        arrays = [
+            b.array(f"item{k}:{item.name}", dtype, item.rank + 1) for k, dtype in enumerate(algebra.results)
+        ]
+        with loops.cells(whole) as cell:
+            for place in loops.labels(whole, cell):
+                for array, value in zip(
+                    arrays, algebra.lower(inside.chart[whole.conclusion, place]), strict=True
+                ):
+                    array[b.task, *place.subscripts(whole.conclusion)] = value
     return b.finish()
+
+
+def ends_in_labels(part: Symbol) -> bool:
+    """If so, a kernel takes that axis to have no gaps."""
+    return part.rank - 1 in part.label_axes
 
 
 class Inside:
     """A kernel so far as to have filled the chart.
 
-    It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, N, ...).
+    It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, ...).
     """
 
     def __init__(
@@ -51,11 +62,14 @@ class Inside:
         self.program, self.algebra = program, algebra
         self.size = b.integer("size")  # N
         n = b.array("lengths", I64, rank=1)[b.task].named("n")
-        self.loops, self.layout = Loops(b, n), Layout(program.regions, n)
+        self.loops, self.layout = Loops(b, n, algebra.adds_lanes), Layout(program, program.regions, n)
         self.chart = Chart(b, "chart", self.layout, algebra.dtypes)
+        self.vectors_at_once = max(1, _SUMS_AT_ONCE // len(algebra.dtypes) ** 2)
+        self.matrix_products = matrix_products(program, algebra, self.loops, self.chart)
         self._inputs = {
             part: [
-                b.array(f"input{i}:{name}", dtype, part.rank + 1) for i, dtype in enumerate(algebra.inputs)
+                b.array(f"input{i}:{name}", dtype, part.rank + 1, packed=ends_in_labels(part))
+                for i, dtype in enumerate(algebra.inputs)
             ]
             for name, part in program.parts.items()
         }
@@ -63,32 +77,60 @@ class Inside:
         if zeroed or program.reads_underived:
             self.chart.fill(algebra.zero)
         for step, cell in self.loops.sweep(program):
-            self._derive(step, cell)
+            if step in self.matrix_products:
+                self._multiply(self.matrix_products[step], cell)
+            else:
+                self._derive(step, cell)
+            for product in self.products_with(step.conclusion.symbol):
+                product.prepare()
 
     def product(self, atoms: Sequence[Atom], place: Place) -> Element:
         return self.algebra.product(self.b, [self._read(atom, place) for atom in atoms])
+
+    def products_with(self, matrix: Symbol) -> list[MatrixProduct]:
+        return [each for each in self.matrix_products.values() if each.matrix.symbol is matrix]
 
     def write_total(self) -> None:
         for number, value in enumerate(self.algebra.lower(self.chart.goal)):
             self.b.array(f"total{number}", value.dtype, rank=1)[self.b.task] = value
 
-    def _derive(self, step: Step, cell: Place) -> None:
-        algebra = self.algebra
-        factors = [self._sum(step, cell)] if step.inner else []
-        factors += [self.product(step.outer, cell)] if step.outer else []
+    def _derive(self, step: Step, cell: Place, vectors: int | None = None) -> None:
+        for block in self.loops.labels(step, cell, vectors or (self.vectors_at_once if step.inner else 1)):
+            places = block.each_vector()
+            sums = self._sums(step, block) if step.inner else [None] * len(places)
+            for place, total in zip(places, sums, strict=True):
+                self._conclude(step, place, total)
+
+    def _multiply(self, product: MatrixProduct, cell: Place) -> None:
+        peak, sure = product.multiply(cell)
+        with self.b.when(sure):
+            for place in self.loops.labels(product.step, cell):
+                self._conclude(product.step, place, product.sum_at(place, peak))
+        with self.b.when(~sure):
+            self._derive(product.step, cell, vectors=1)
+
+    def _conclude(self, step: Step, place: Place, total: Element | None) -> None:
+        algebra, factors = self.algebra, [total] if total else []
+        factors += [self.product(step.outer, place)] if step.outer else []
         value = algebra.product(self.b, factors)
         if step.accumulates:
-            value = algebra.plus(self.chart[step.conclusion, cell], value)
-        self.chart[step.conclusion, cell] = algebra.tidy(value)
+            value = algebra.plus(self.chart[step.conclusion, place], value)
+        self.chart[step.conclusion, place] = algebra.tidy(value)
 
-    def _sum(self, step: Step, cell: Place) -> Element:
-        b, algebra = self.b, self.algebra
-        total = Variables(b, "sum", algebra.constant(b, algebra.zero), vector=cell.lanes is not None)
-        with self.loops.terms(step, cell) as term:
-            before = total.values
-            after = algebra.plus(before, self.product(step.inner, term))
-            total.values = [term.only_at_work(*pair, among=cell) for pair in zip(after, before, strict=True)]
-        return total.values
+    def _sums(self, step: Step, block: Place) -> Sequence[Element]:
+        """One for each vector of the block."""
+        b, algebra, cells = self.b, self.algebra, block.each_vector()
+        in_lanes = block.along in step.summed_labels
+        zero = algebra.constant(b, algebra.zero)
+        totals = [Variables(b, "sum", zero, vector=in_lanes or bool(block.vectors)) for _ in cells]
+        for terms in self.loops.terms(step, block):
+            for total, cell, term in zip(totals, cells, terms.each_vector(), strict=True):
+                before = total.values
+                after = algebra.plus(before, self.product(step.inner, term))
+                total.values = [
+                    term.only_at_work(*pair, among=cell) for pair in zip(after, before, strict=True)
+                ]
+        return [algebra.across_lanes(total.values) if in_lanes else total.values for total in totals]
 
     def _read(self, atom: Atom, place: Place) -> Element:
         if not isinstance(atom.symbol, Part):

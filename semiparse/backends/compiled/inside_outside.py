@@ -14,7 +14,7 @@ from semiparse.backends.compiled import launch
 from semiparse.backends.gradients import pulled_back, with_gradient_of
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
 from semiparse.tensors import scaled_by_sentence
 
@@ -74,8 +74,8 @@ class InsideOutside:
         return value, _like(problem.like, parts)
 
     def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The gradient of Σ directions × marginals."""
-        count = len(directions)
+        """The gradient of Σ directions × marginals, with a row for each sentence."""
+        count, problem = len(directions), problem.with_scores(problem.by_sentence())
 
         def named(tensors: Sequence[Tensor]) -> ByPart:
             return dict(zip(problem.scores, tensors, strict=True))
@@ -118,6 +118,18 @@ def _like(like: Tensor, parts: ByPart) -> ByPart:
     return {name: part.to(like.dtype) for name, part in parts.items()}
 
 
+def _weighted(weights: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
+    """A gradient for the scores, from one for each sentence."""
+    if len(scores) == len(rows):
+        return scaled_by_sentence(weights, rows)
+    with torch.autocast("cpu", enabled=False):
+        return (weights.to(rows) @ rows.flatten(1)).view_as(scores)
+
+
+def _summed_to(rows: Tensor, scores: Tensor) -> Tensor:
+    return rows.sum_to_size(scores.shape)
+
+
 class _Marginals(torch.autograd.Function):
     """log Z and the marginals."""
 
@@ -140,9 +152,9 @@ class _Marginals(torch.autograd.Function):
                 part.new_zeros(()).expand_as(part) if each is None else each
                 for each, part in zip(of_parts, marginals, strict=True)
             ]
-            gradients = ctx.sums.curvature(problem, directions)
+            gradients = list(map(_summed_to, ctx.sums.curvature(problem, directions), scores))
         if of_value is not None:
-            slopes = [scaled_by_sentence(of_value, part) for part in marginals]
+            slopes = [_weighted(of_value, *pair) for pair in zip(marginals, scores, strict=True)]
             gradients = [
                 slope if g is None else g + slope for g, slope in zip(gradients, slopes, strict=True)
             ]
@@ -166,4 +178,10 @@ class _Entropy(torch.autograd.Function):
         scores, slopes = dict(zip(names, saved, strict=False)), saved[len(names) :]
         if torch.is_grad_enabled():  # They will be differentiated in turn.
             slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
-        return None, None, None, None, *(scaled_by_sentence(-incoming[0], slope) for slope in slopes)
+        return (
+            None,
+            None,
+            None,
+            None,
+            *(_weighted(-incoming[0], *pair) for pair in zip(slopes, scores.values(), strict=True)),
+        )

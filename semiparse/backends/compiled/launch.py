@@ -16,25 +16,30 @@ from semiparse.arrays import absent
 from semiparse.backends.compiled.best import best_kernel
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.drawn import drawn_kernel
-from semiparse.backends.compiled.inside import chart_kernel, total_kernel
+from semiparse.backends.compiled.inside import chart_kernel, ends_in_labels, total_kernel
 from semiparse.backends.compiled.layout import chart_size
 from semiparse.backends.compiled.outside import gradient_kernel
 from semiparse.backends.compiled.ranked import ranked_kernel
 from semiparse.backends.compiled.walk import agenda_size
 from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.kernels import F32, F64, I64, DType, Kernel, threads
 from semiparse.kernels.native import Call, Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
+from semiparse.tensors import for_each
 
 # A processor does several units of work in a nanosecond.
 _WORK_PER_THREAD = 4 * 10**6  # Less is done before a thread has woken.
 _LONG_WORK = 4 * 10**8  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
 
-Inputs = Sequence[ByPart]  # For each of an algebra's inputs, (B, N, ...) for each part.
+# A tree with more entries of a part than there is room for is parsed again, and the next call leaves more.
+_entries_for_a_word: dict[Program, int] = {}
+_MOST_FOR_A_WORD = 4
+
+Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each part, with B rows or one.
 
 
 def dtype_of(problem: Problem) -> DType:
@@ -44,16 +49,23 @@ def dtype_of(problem: Problem) -> DType:
 def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
     """(B) for each of the algebra's results."""
     results, outputs = _room_for_totals(problem, algebra)
-    _run(_function(total_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    _run(
+        _function(total_kernel, program, algebra),
+        program,
+        problem,
+        _named(program, problem, inputs) | outputs,
+    )
     return results
 
 
 def charts(
     program: Program, problem: Problem, algebra: Algebra, inputs: Inputs, components: tuple[int, ...]
 ) -> list[Tensor]:
-    """(B, N, ..., *components) for each of the program's items."""
-    (batch_size, size), dtype = problem.like.shape[:2], algebra.results[0]
-    shapes = [(batch_size, *[size] * item.rank, *components) for item in program.items]
+    """(B, ..., *components) for each of the program's items."""
+    dtype = algebra.results[0]
+    shapes = [
+        (len(problem.lengths), *program.shape(item, problem.size), *components) for item in program.items
+    ]
     require_bytes(sum(map(math.prod, shapes)) * dtype.itemsize, problem.max_bytes, problem.longest)
     tables = [np.full(shape, np.array(algebra.zero, dtype).reshape(components)) for shape in shapes]
     outputs = {
@@ -61,26 +73,39 @@ def charts(
         for item, table in zip(program.items, tables, strict=True)
         for number, index in enumerate(np.ndindex(components))
     }
-    _run(_function(chart_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    _run(
+        _function(chart_kernel, program, algebra),
+        program,
+        problem,
+        _named(program, problem, inputs) | outputs,
+    )
     return [torch.from_numpy(table) for table in tables]
 
 
 def gradients(
     program: Program, problem: Problem, algebra: Scaled, inputs: Inputs
 ) -> tuple[list[Tensor], ByPart]:
-    """The totals, and the flow to each part."""
+    """The totals, and the flow to each part in each sentence."""
     results, outputs = _room_for_totals(problem, algebra)
     # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
-    flows = {name: np.empty(part.shape, algebra.dtype) for name, part in problem.scores.items()}
+    batch_size = len(problem.lengths)
+    flows = {
+        name: np.empty((batch_size, *part.shape[1:]), algebra.dtype) for name, part in problem.scores.items()
+    }
     outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
-    _run(_function(gradient_kernel, program, algebra), program, problem, _named(inputs) | outputs)
+    _run(
+        _function(gradient_kernel, program, algebra),
+        program,
+        problem,
+        _named(program, problem, inputs) | outputs,
+    )
     return results, {name: torch.from_numpy(flow) for name, flow in flows.items()}
 
 
 def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
     if len(problem.costs) > 1:
         problem = problem.with_costs_added()
-    arguments = _named([problem.scores])
+    arguments = _named(program, problem, [problem.scores])
     for hamming in problem.costs:
         arguments |= Costs.arguments(program, hamming, problem.longest, algebra.dtype)
     function = _function(best_kernel if k == 1 else ranked_kernel, program, algebra, bool(problem.costs))
@@ -89,7 +114,7 @@ def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> 
 
 def drawn_trees(program: Program, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
     """Their scores are log Z."""
-    arguments = _named([problem.scores]) | {"seeds": seeds.numpy()}
+    arguments = _named(program, problem, [problem.scores]) | {"seeds": seeds.numpy()}
     return _walked(_function(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
 
 
@@ -98,12 +123,14 @@ def _function(build: Callable[..., Kernel], program: Program, *settings: Any) ->
     return Function(build(program, *settings))
 
 
-def _named(inputs: Inputs) -> dict[str, Any]:
-    return {
-        f"input{number}:{name}": part.numpy(force=True)
-        for number, parts in enumerate(inputs)
-        for name, part in parts.items()
-    }
+def _named(program: Program, problem: Problem, inputs: Inputs) -> dict[str, Any]:
+    arrays, batch_size = {}, len(problem.lengths)
+    for number, parts in enumerate(inputs):
+        for name, part in parts.items():
+            if part.stride(-1) != 1 and ends_in_labels(program.parts[name]):
+                part = part.contiguous()
+            arrays[f"input{number}:{name}"] = for_each(batch_size, part).numpy(force=True)
+    return arrays
 
 
 def _room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
@@ -124,7 +151,7 @@ def _walked(
     if room or trees > 1:
         numbers = trees * batch_size * (len(program.parts) * (room or longest) + 1)
         require_bytes(numbers * I64.itemsize, problem.max_bytes, longest, trees)
-    room = room or longest  # Usually a tree has at most one entry of a part for each word.
+    room = room or longest * _entries_for_a_word.get(program, 1)
     scores = arguments["scores"] = np.empty((trees, batch_size), dtype)
     needed = arguments["needed"] = np.empty(batch_size, I64)
     entries = arguments["entries"] = absent(len(program.parts), trees * batch_size, room)
@@ -136,6 +163,7 @@ def _walked(
     }
     _run(function, program, problem, arguments, trees)
     if batch_size and (most := max(needed.tolist())) > room:
+        _entries_for_a_word[program] = min(math.ceil(most / longest), _MOST_FOR_A_WORD)
         return _walked(function, program, problem, arguments, trees, dtype, most)
     return Parses(torch.from_numpy(scores), {name: entries[k] for k, name in enumerate(program.parts)})
 
@@ -146,7 +174,7 @@ def _run(
     lengths, longest = problem.lengths, problem.longest
     arguments |= {
         "lengths": lengths,
-        "size": problem.like.shape[1],
+        "size": problem.size,
         "chart_size": chart_size(program, longest),
     }
     scratch_bytes = function.scratch_bytes(arguments)
@@ -168,5 +196,5 @@ def _run(
 
 
 def _work(function: Function, program: Program, n: Any, walks: int) -> Any:
-    terms = n**program.time_degree / math.factorial(program.time_degree)
-    return function.effort * terms + 20 * walks * n * n
+    terms = sum(factor * n**degree / math.factorial(degree) for degree, factor in program.growth.items())
+    return function.effort * terms + 20 * walks * terms / n

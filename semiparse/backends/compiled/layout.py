@@ -1,21 +1,23 @@
 """Where a kernel keeps each entry of one sentence's chart.
 
-An entry is found by its start, and by the distances of its other indices from that start. The start
-is the fastest axis, so one rule on neighbouring spans reads neighbouring numbers: one vector.
+An entry is found by its start, and by the distances of its other positions from that start. The
+fastest axis is the one that the lanes run along, so that they read neighbouring numbers: the last
+label if there are many or nothing can slide, and otherwise the start.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from semiparse.backends.compiled.loops import Place
+from semiparse.backends.compiled.place import MANY_LABELS, Place
 from semiparse.deduction.indices import ORIGIN
 from semiparse.deduction.language import GOAL, Atom, Item, Symbol
+from semiparse.deduction.program import Program
 from semiparse.deduction.rewrites import with_shared_sums, with_staged_parts, without_copies
-from semiparse.deduction.schedule import Program
 from semiparse.deduction.zones import Zone
 from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
 from semiparse.semirings.algebra import Element
@@ -31,63 +33,103 @@ def layout_of(program: Program) -> Program:
 
 class _Table(NamedTuple):
     base: Operand
-    start: int  # The axis.
-    strides: dict[int, Operand]  # For the distance on each other axis.
+    start: int | None  # The axis, if there is a position.
+    strides: dict[int, Operand]  # By axis: of the start, of a distance from it, or of a label.
 
 
 class Layout:
     """Tables one after another. `n` may be a kernel's value, or a number to learn the size beforehand."""
 
-    def __init__(self, regions: Mapping[Symbol, Zone | None], n: Operand) -> None:
+    def __init__(self, program: Program, regions: Mapping[Symbol, Zone | None], n: Operand) -> None:
         self.size: Operand = 0
-        self._tables = {symbol: self._add(symbol, region, n) for symbol, region in regions.items()}
+        self._program, self._n = program, n
+        self._tables = {symbol: self._add(symbol, region) for symbol, region in regions.items()}
 
     def offset(self, symbol: Symbol, indices: Sequence[Operand]) -> Operand:
         base, start, strides = self._tables[symbol]
-        distances = ((indices[axis] - indices[start]) * stride for axis, stride in strides.items())
-        return sum(distances, base + indices[start])
+        coordinates = list(indices)
+        if start is not None:
+            for axis in set(symbol.position_axes) - {start}:
+                coordinates[axis] -= indices[start]
+        return sum((coordinates[axis] * stride for axis, stride in strides.items()), base)
 
-    def _add(self, symbol: Symbol, region: Zone | None, n: Operand) -> _Table:
-        start, end = (symbol.start, symbol.end) if isinstance(symbol, Item) else (0, 0)
-        first = 0 if region is None else -int(region.bounds[ORIGIN, region.variables[start]])
-        # A row is an odd number of vectors: it stays aligned, and rows spread over the cache's sets.
-        stride = (larger(n - first + _VECTOR, 0) & -_VECTOR) | _VECTOR
-        base, strides = self.size - first, {}
-        self.size += stride
-        for axis in sorted(set(range(symbol.rank)) - {start}, key=lambda axis: axis == end):
-            below, above = _reach(region, axis, start), _reach(region, start, axis)
+    def position(self, atom: Atom, place: Place) -> Operand | Lanes:
+        """Of each lane's entry."""
+        _, start, strides = self._tables[atom.symbol]
+        offset = self.offset(atom.symbol, place.indices(atom))
+        moving = [axis for axis in place.moving_axes(atom) if axis == start or axis in atom.symbol.label_axes]
+        if not moving:
+            return offset
+        (lanes,), stride = place.vectors, sum(strides[axis] for axis in moving)
+        return replace(lanes, offset=offset + lanes.offset * stride, stride=stride)
+
+    def _add(self, symbol: Symbol, region: Zone | None) -> _Table:
+        shape, labels = self._program.shape(symbol, 0), symbol.label_axes[::-1]
+        slides = isinstance(symbol, Item) and not symbol.is_anchored
+        inner = labels if labels and (shape[labels[0]] >= MANY_LABELS or not slides) else ()
+        strides: dict[int, Operand] = {}
+        block = 1  # The entries at one position.
+        for axis in inner:
+            strides[axis], block = block, -(-block * shape[axis] // _VECTOR) * _VECTOR
+        table, size = (
+            self._positions(symbol, region, block) if symbol.position_axes else (_Table(0, None, {}), block)
+        )
+        for axis in () if inner else labels:
+            strides[axis], size = size, size * shape[axis]
+        base, self.size = self.size + table.base, self.size + size
+        return _Table(_named(base, symbol.name), table.start, table.strides | strides)
+
+    def _positions(self, symbol: Symbol, region: Zone | None, block: int) -> tuple[_Table, Operand]:
+        """A table at offset 0 with a block for each entry of the region, and its size."""
+        n, axes = self._n, symbol.position_axes
+        start, end = symbol.span_axes if isinstance(symbol, Item) and not symbol.is_anchored else axes[:1] * 2
+
+        def reach(near: int | None, far: int | None) -> int | None:
+            """The most by which the index on one axis, or else 0, may exceed another, if there is a most."""
+            if region is None:
+                return None
+            low, high = (
+                ORIGIN if axis is None else region.variables[axes.index(axis)] for axis in (near, far)
+            )
+            return None if region.bounds[high, low] == math.inf else int(region.bounds[high, low])
+
+        first = -(reach(start, None) or 0)
+        # A row of numbers is an odd number of vectors: it stays aligned, and rows spread over the cache.
+        size = stride = (
+            (larger(n - first + _VECTOR, 0) & -_VECTOR) | _VECTOR
+            if block == 1
+            else larger(n - first + 1, 0) * block
+        )
+        base, strides = -first * block, dict[int, Operand]({start: block})
+        for axis in sorted(set(axes) - {start}, key=lambda axis: axis == end):
+            below, above = reach(axis, start), reach(start, axis)
             low, high = -n if below is None else -below, n if above is None else above
             span = larger(high - low, 0)
             strides[axis] = _named(stride, f"{symbol.name}.stride{axis}")
             base -= low * stride
-            self.size += span * stride
+            size += span * stride
             # For any one start an index has only n + 1 values, so rows may interleave and never meet.
             stride = stride * (smaller(span, n) + 1)
-        return _Table(_named(base, symbol.name), start, strides)
+        return _Table(base, start, strides), size
 
 
 def _named(operand: Operand, name: str) -> Operand:
     return operand.named(name) if isinstance(operand, Value) else operand
 
 
-def _reach(region: Zone | None, near: int, far: int) -> int | None:
-    """The most by which the index on one axis may exceed another, if there is a most."""
-    bound = math.inf if region is None else region.bounds[region.variables[far], region.variables[near]]
-    return None if bound == math.inf else int(bound)
-
-
 @lru_cache(maxsize=1024)
 def chart_size(program: Program, n: int) -> int:
-    return Layout(program.regions, n).size  # type: ignore[return-value]
+    return Layout(program, program.regions, n).size  # type: ignore[return-value]
 
 
 class Chart:
-    """Scratch memory with a few numbers for each entry of each item. Its size is the integer `chart_size`."""
+    """Scratch memory with a few numbers for each entry. A size that varies is the integer `chart_size`."""
 
     def __init__(self, b: Builder, name: str, layout: Layout, dtypes: Sequence[DType]) -> None:
         self._b, self._layout = b, layout
+        size = layout.size if isinstance(layout.size, int) else "chart_size"
         self._planes: list[Array] = [
-            b.scratch(f"{name}{number}", dtype, size="chart_size") for number, dtype in enumerate(dtypes)
+            b.scratch(f"{name}{number}", dtype, size) for number, dtype in enumerate(dtypes)
         ]
 
     def fill(self, numbers: Sequence[float]) -> None:
@@ -99,14 +141,14 @@ class Chart:
         b.barrier()
 
     def __getitem__(self, where: tuple[Atom, Place]) -> Element:
-        position = self._position(*where)
+        position = self._layout.position(*where)
         return tuple(plane[position] for plane in self._planes)
 
     def __setitem__(self, where: tuple[Atom, Place], values: Sequence[Operand]) -> None:
-        self._store(self._position(*where), values)
+        self._store(self._layout.position(*where), values)
 
     def add_to(self, atom: Atom, place: Place, amounts: Sequence[Value]) -> None:
-        position = self._position(atom, place)
+        position = self._layout.position(atom, place)
         for plane, amount in zip(self._planes, amounts, strict=True):
             plane.add_to(position, amount)
 
@@ -121,9 +163,6 @@ class Chart:
     @goal.setter
     def goal(self, values: Sequence[Value]) -> None:
         self._store(self._layout.offset(GOAL.symbol, (0, 0)), values)
-
-    def _position(self, atom: Atom, place: Place) -> Operand | Lanes:
-        return place.slid(self._layout.offset(atom.symbol, place.indices(atom)))
 
     def _store(self, position: Operand | Lanes, values: Sequence[Operand]) -> None:
         for plane, value in zip(self._planes, values, strict=True):

@@ -1,56 +1,28 @@
 """A step as loops: over the cells that it concludes, and over the terms of each cell's sum.
 
-Sliding a rule along the sentence adds 1 to all of its variables. Lane m holds the same rule m words
-to the right of lane 0.
+A loop over labels may be followed by code for the labels that are left over. So those loops are
+generators, and the caller's code is written once for each place that they yield.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 
+from semiparse.backends.compiled.place import Place, can_slide, label_in_lanes
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index
-from semiparse.deduction.language import Atom
-from semiparse.deduction.schedule import Program, Step
+from semiparse.deduction.program import Program, Step
 from semiparse.deduction.zones import Zone
 from semiparse.kernels import Builder, Lanes, Operand, Value, larger, smaller
-
-
-@dataclass(frozen=True, eq=False)
-class Place:
-    """Where in a step's loops the kernel is."""
-
-    values: Mapping[str, Operand]  # Of 0, n and each variable so far, in lane 0.
-    lanes: Lanes | None = None  # None in scalar code.
-
-    def at(self, index: Index) -> Operand:
-        return self.values[index.name] + index.offset
-
-    def indices(self, atom: Atom) -> list[Operand]:
-        return [self.at(index) for index in atom.indices]
-
-    def slid(self, position: Operand) -> Operand | Lanes:
-        """As each lane sees it."""
-        return position if self.lanes is None else self.lanes + position
-
-    def subscripts(self, atom: Atom) -> list[Operand | Lanes]:
-        """Of each lane's entry, in an array that is indexed as in the rules."""
-        return [self.slid(index) for index in self.indices(atom)]
-
-    def only_at_work(self, value: Value, otherwise: Operand, among: Place) -> Value:
-        """`otherwise` in the lanes that are at work in an outer place, but idle here."""
-        if self.lanes is None or self.lanes is among.lanes:
-            return value
-        return value.where(self.lanes.at_work(), otherwise)
 
 
 class Loops:
     """The loops over one sentence."""
 
-    def __init__(self, b: Builder, n: Value) -> None:
-        self.b, self.n = b, n
+    def __init__(self, b: Builder, n: Value, sums_in_lanes: bool) -> None:
+        self.b, self.n, self._sums_in_lanes = b, n, sums_in_lanes
         self._ends: dict[str, Operand] = {ORIGIN: 0, LENGTH: n}
 
     def sweep(self, program: Program, backward: bool = False) -> Iterator[tuple[Step, Place]]:
@@ -70,73 +42,139 @@ class Loops:
 
     @contextmanager
     def cells(self, step: Step, width: Value | None = None) -> Iterator[Place]:
-        """Over the shapes of the conclusion, and then over its start. Without `width`, over all widths."""
-        b, zone, (start, end) = self.b, step.zone, step.conclusion.span
-        conditions = self._length_conditions(zone)
-        distances: dict[str, Operand] = {start.name: 0}  # From the start's variable.
+        """Over the positions of the conclusion. Without `width`, at all widths."""
+        conditions, along = self._length_conditions(step.zone), label_in_lanes(step, self._sums_in_lanes)
         if width is not None:
             least, greatest = step.widths
             conditions += [width >= least] if least > 0 else []
             conditions += [width <= int(greatest)] if greatest < math.inf else []
-            distances.setdefault(end.name, width + (start.offset - end.offset))
-        with b.when(*conditions), ExitStack() as blocks:
-            for x in (x for x in step.conclusion.variables if x not in distances):
-                lower, upper = ([*map(Place(distances).at, side)] for side in zone.limits(x, list(distances)))
-                nearest, farthest = larger(*lower or [-self.n]), smaller(*upper or [self.n])
-                distances[x] = blocks.enter_context(b.loop(f"to_{x}", nearest, farthest))
-            b.checkpoint()
-            lower, upper = (
-                [Place(self._ends).at(limit) - distances[x] for x, limit in side]
-                for side in zone.outer_limits(list(distances))
-            )
-            first, last, lanes = larger(*lower), smaller(*upper), None
-            if zone.is_pinned(start.name):  # There is nothing to slide.
-                position = blocks.enter_context(b.loop(start.name, first, last))
+        by_shape = step.conclusion.span[0].is_variable and (width is not None or along is None)
+        with (
+            self.b.when(*conditions),
+            (self._by_shape if by_shape else self._by_position)(step, width, along) as place,
+        ):
+            yield place
+
+    def labels(self, step: Step, cell: Place, vectors: int = 1) -> Iterator[Place]:
+        """Over the labels of the conclusion, with up to so many vectors side by side."""
+        return self.over_labels(step, step.cell_labels, cell, vectors)
+
+    def terms(self, step: Step, cell: Place) -> Iterator[Place]:
+        """Over the summed variables."""
+        place = cell
+        with ExitStack() as blocks:
+            for x in step.summed_positions:
+                if x != step.summed[-1]:
+                    self.b.checkpoint()
+                place = blocks.enter_context(self._summing(x, *step.limits(x), place))
+            yield from self.over_labels(step, step.summed_labels, place)
+
+    def over_labels(
+        self, step: Step, names: Sequence[str], place: Place, vectors: int = 1
+    ) -> Iterator[Place]:
+        with ExitStack() as blocks:
+            for x in (x for x in names if x != place.along):
+                place = place.binding(x, blocks.enter_context(self.b.loop(x, 0, step.labels[x].size - 1)))
+            if place.along and place.along in names:
+                yield from self._in_lanes(place.along, step.labels[place.along].size, place, vectors)
             else:
-                position, lanes = blocks.enter_context(b.lane_loop(start.name, first, last))
-            yield Place(self._ends | {x: position + distance for x, distance in distances.items()}, lanes)
+                yield place
 
     @contextmanager
     def cell(self, step: Step, indices: Sequence[Value]) -> Iterator[Place]:
         """One entry of the conclusion, if the step applies there."""
         conditions, values = self._length_conditions(step.zone), dict(self._ends)
-        for index, given in zip(step.conclusion.indices, indices, strict=False):
+        for index, given in zip((each.ends[0] for each in step.conclusion.indices), indices, strict=True):
             value = given - index.offset
             if index.name in values:
                 conditions.append(value == values[index.name])
+            elif index.name in step.labels:
+                conditions += (
+                    [] if step.fills_its_cells else [value >= 0, value < step.labels[index.name].size]
+                )
             else:
-                lower, upper = step.zone.limits(index.name, list(values))
-                conditions += [value >= Place(values).at(limit) for limit in lower]
-                conditions += [value <= Place(values).at(limit) for limit in upper]
-                values[index.name] = value
+                conditions += self._within_limits(step, index.name, value, values)
+            values.setdefault(index.name, value)
         with self.b.when(*conditions):
             yield Place(values)
 
     @contextmanager
-    def terms(self, step: Step, cell: Place) -> Iterator[Place]:
-        """Over the summed variables."""
-        place = cell
+    def _by_shape(self, step: Step, width: Value | None, along: str | None) -> Iterator[Place]:
+        """Over the distances of the other positions from the start, and then over the start."""
+        b, zone, (start, end) = self.b, step.zone, step.conclusion.span
+        distances: dict[str, Operand] = {start.name: 0}  # From the start's variable.
+        if width is not None:
+            distances.setdefault(end.name, width + (start.offset - end.offset))
         with ExitStack() as blocks:
-            for x in step.summed:
-                if x != step.summed[-1]:
-                    self.b.checkpoint()
-                place = blocks.enter_context(self._summing(x, *step.limits(x), place))
+            for x in (x for x in step.cell_positions if x not in distances):
+                lower, upper = ([*map(Place(distances).at, side)] for side in zone.limits(x, list(distances)))
+                nearest, farthest = larger(*lower or [-self.n]), smaller(*upper or [self.n])
+                distances[x] = blocks.enter_context(b.loop(f"to_{x}", nearest, farthest))
+            b.checkpoint()
+            lower, upper = (
+                [limit.at(self._ends) - distances[x] for x, limit in side]
+                for side in zone.outer_limits(list(distances))
+            )
+            first, last, vectors = larger(*lower), smaller(*upper), tuple[Lanes, ...]()
+            if along is None and can_slide(step):
+                position, lanes = blocks.enter_context(b.lane_loop(start.name, first, last))
+                vectors = (lanes,)
+            else:
+                position = blocks.enter_context(b.loop(start.name, first, last))
+            yield Place(
+                self._ends | {x: position + distance for x, distance in distances.items()}, vectors, along
+            )
+
+    @contextmanager
+    def _by_position(self, step: Step, width: Value | None, along: str | None) -> Iterator[Place]:
+        """Over each position in turn, as a part lies in memory. With a `width`, the span starts at 0."""
+        place, end, conditions = Place(self._ends, along=along), step.conclusion.span[1], []
+        if width is not None and end.is_variable:
+            conditions = self._within_limits(step, end.name, width - end.offset, self._ends)
+            place = place.binding(end.name, width - end.offset)
+        with self.b.when(*conditions), ExitStack() as blocks:
+            for x in (x for x in step.cell_positions if x not in place.values):
+                lower, upper = step.zone.limits(x, list(place.values))
+                place = blocks.enter_context(self._summing(x, lower, upper, place))
+            self.b.checkpoint()
             yield place
 
     @contextmanager
     def _summing(self, x: str, lower: list[Index], upper: list[Index], place: Place) -> Iterator[Place]:
         """A limit at 0 or n does not slide, so it differs from lane to lane, and leaves some idle."""
-        lanes = place.lanes
-        first, last = (0, 0) if lanes is None else (lanes.first, lanes.last)
+        sliding = place.vectors and place.along is None
+        first, last = (place.vectors[0].first, place.vectors[0].last) if sliding else (0, 0)
         lowest = larger(*(place.at(limit) - (0 if limit.is_variable else last) for limit in lower))
         highest = smaller(*(place.at(limit) - (0 if limit.is_variable else first) for limit in upper))
         with self.b.loop(x, lowest, highest) as value:
             below, above = (
                 [place.at(i) - value for i in side if not i.is_variable] for side in (lower, upper)
             )
-            if lanes is not None and (below or above):
-                lanes = Lanes(self.b, larger(first, *below), smaller(last, *above))
-            yield Place({**place.values, x: value}, lanes)
+            if sliding and (below or above):
+                place = replace(place, vectors=(Lanes(self.b, larger(first, *below), smaller(last, *above)),))
+            yield place.binding(x, value)
+
+    def _in_lanes(self, x: str, size: int, place: Place, vectors: int) -> Iterator[Place]:
+        b = self.b
+
+        def block(first: Operand, count: int) -> Place:
+            lanes = (Lanes(b, 0, min(count - at, b.lanes) - 1, at) for at in range(0, count, b.lanes))
+            return replace(place.binding(x, first), vectors=tuple(lanes))
+
+        needed = math.ceil(size / b.lanes)
+        reach = b.lanes * math.ceil(needed / math.ceil(needed / vectors))  # The blocks are about equal.
+        if whole := size - size % reach:
+            with b.loop(x, 0, whole - 1, reach) as first:
+                yield block(first, reach)
+        if whole < size:
+            yield block(whole, size - whole)
+
+    def _within_limits(self, step: Step, x: str, value: Value, known: dict[str, Operand]) -> list[Value]:
+        lower, upper = step.zone.limits(x, [name for name in known if name not in step.labels])
+        return [
+            *(value >= limit.at(known) for limit in lower),
+            *(value <= limit.at(known) for limit in upper),
+        ]
 
     def _length_conditions(self, zone: Zone) -> list[Value]:
         shortest, longest = -zone.bounds[ORIGIN, LENGTH], zone.bounds[LENGTH, ORIGIN]

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import combinations
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.layout import Chart
-from semiparse.backends.compiled.loops import Place
+from semiparse.backends.compiled.place import Place
+from semiparse.backends.compiled.products import MatrixProduct
 from semiparse.deduction.language import Atom, Part
-from semiparse.deduction.schedule import Program, Step
+from semiparse.deduction.program import Program, Step
 from semiparse.kernels import Kernel, Variables
+from semiparse.semirings.algebra import Element
 from semiparse.semirings.scaled import Flow, Scaled
 
 
 def gradient_kernel(program: Program, algebra: Scaled) -> Kernel:
-    """It writes the total, and the last component of each part's flow to `gradient:name`, (B, N, ...).
+    """It writes the total, and the last component of each part's flow to `gradient:name`, (B, ...).
 
     Those arrays must be contiguous.
     """
@@ -34,51 +38,86 @@ class Outside:
         self._credited_once = {part for part in program.parts.values() if _credited_once(part, program)}
         self._gradients = {}
         for name, part in program.parts.items():
-            gradient = self._gradients[part] = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1)
-            with b.loop("row", 0, inside.size - 1) as row:
+            gradient = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1, packed=True)
+            self._gradients[part], (rows, *others) = gradient, program.shape(part, inside.size)
+            with b.loop("row", 0, rows - 1 if others else 0) as row:
                 b.checkpoint()
-                gradient.clear(
-                    (b.task, row, *[0] * (part.rank - 1)), math.prod([inside.size] * (part.rank - 1))
-                )
+                gradient.clear((b.task, row, *[0] * len(others)), math.prod(others or [rows]))
         self._flows = Chart(b, "flow", inside.layout, algebra.flows)
         self._flows.fill([0.0] * len(algebra.flows))
         self._flows.goal = algebra.certainty(inside.chart.goal)
+        for product in inside.matrix_products.values():
+            product.start_outside()
         b.barrier()
         for step, cell in inside.loops.sweep(program, backward=True):
-            self._distribute(step, cell)
+            for product in inside.products_with(step.conclusion.symbol):
+                product.settle(self._flows)
+            if step in inside.matrix_products:
+                self._multiply(inside.matrix_products[step], cell)
+            else:
+                self._distribute(step, cell, inside.vectors_at_once if step.inner else 1)
 
-    def _distribute(self, step: Step, cell: Place) -> None:
-        flow = self._flows[step.conclusion, cell]
-        if step.inner or step.conclusion.symbol in self._contested:  # Otherwise the only term takes it all.
-            flow = self._share_among_terms(step, cell, flow)
-        for atom in step.outer:
-            self._credit(atom, cell, flow)
+    def _multiply(self, product: MatrixProduct, cell: Place) -> None:
+        step = product.step
+        sure = product.divide(cell, partial(self._ratio, step))
+        with self._b.when(sure):
+            product.distribute(cell, self._flows)
+            for place in self._inside.loops.labels(step, cell):
+                for atom in step.outer:
+                    self._credit(atom, place, [self._flows[step.conclusion, place]])
+        with self._b.when(~sure):
+            self._distribute(step, cell, vectors=1)
 
-    def _share_among_terms(self, step: Step, cell: Place, flow: Flow) -> Flow:
-        """Credit the inner premises, and return how much of the flow came this step's way."""
+    def _distribute(self, step: Step, cell: Place, vectors: int) -> None:
+        for block in self._inside.loops.labels(step, cell, vectors):
+            if step.inner or step.conclusion.symbol in self._contested:
+                flows = self._share_among_terms(step, block)
+            else:  # The only term takes it all.
+                flows = [self._flows[step.conclusion, place] for place in block.each_vector()]
+            for atom in step.outer:
+                self._credit(atom, block, flows)
+
+    def _ratio(self, step: Step, cell: Place) -> Element:
+        """What turns a product of the inner premises into its share of the cell's flow."""
         inside, algebra = self._inside, self._algebra
-        ratio = algebra.ratio(flow, inside.chart[step.conclusion, cell])
-        if step.outer:
-            ratio = algebra.times(ratio, inside.product(step.outer, cell))
-        nothing = [self._b.constant(0.0, dtype) for dtype in algebra.flows]
-        passed = Variables(self._b, "passed", nothing, vector=cell.lanes is not None)
-        with inside.loops.terms(step, cell) as term:
-            share = algebra.share(ratio, inside.product(step.inner, term))
-            for atom in step.inner:
-                self._credit(atom, term, share)
-            amounts = [term.only_at_work(amount, 0.0, among=cell) for amount in share]
-            passed.values = map(operator.add, passed.values, amounts)
-        return passed.values
+        ratio = algebra.ratio(self._flows[step.conclusion, cell], inside.chart[step.conclusion, cell])
+        return algebra.times(ratio, inside.product(step.outer, cell)) if step.outer else ratio
 
-    def _credit(self, atom: Atom, place: Place, flow: Flow) -> None:
-        if not isinstance(atom.symbol, Part):
-            self._flows.add_to(atom, place, flow)
-            return
-        gradient, entry = self._gradients[atom.symbol], (self._b.task, *place.subscripts(atom))
-        if atom.symbol in self._credited_once:
-            gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
-        else:
-            gradient.add_to(entry, flow[-1])
+    def _share_among_terms(self, step: Step, block: Place) -> list[Flow]:
+        """Credit the inner premises, and return how much of each vector's flow came this step's way."""
+        inside, algebra, cells = self._inside, self._algebra, block.each_vector()
+        ratios, in_lanes = [self._ratio(step, cell) for cell in cells], block.along in step.summed_labels
+        nothing = [self._b.constant(0.0, dtype) for dtype in algebra.flows]
+        totals = [
+            Variables(self._b, "passed", nothing, vector=in_lanes or bool(block.vectors)) for _ in cells
+        ]
+        for terms in inside.loops.terms(step, block):
+            places = terms.each_vector()
+            pairs = zip(ratios, places, strict=True)
+            shares = [algebra.share(ratio, inside.product(step.inner, term)) for ratio, term in pairs]
+            for atom in step.inner:
+                self._credit(atom, terms, shares)
+            for passed, cell, term, share in zip(totals, cells, places, shares, strict=True):
+                amounts = [term.only_at_work(amount, 0.0, among=cell) for amount in share]
+                passed.values = map(operator.add, passed.values, amounts)
+        return [tuple(each.sum_lanes() if in_lanes else each for each in passed.values) for passed in totals]
+
+    def _credit(self, atom: Atom, block: Place, flows: Sequence[Flow]) -> None:
+        credits = list(zip(block.each_vector(), flows, strict=True))
+        if block.vectors and not block.moving_axes(atom):  # Every lane has read the one entry.
+            amounts = ([place.only_at_work(amount, 0.0) for amount in flow] for place, flow in credits)
+            credits = [
+                (block, tuple(reduce(operator.add, each).sum_lanes() for each in zip(*amounts, strict=True)))
+            ]
+        for place, flow in credits:
+            if not isinstance(atom.symbol, Part):
+                self._flows.add_to(atom, place, flow)
+                continue
+            gradient, entry = self._gradients[atom.symbol], (self._b.task, *place.subscripts(atom))
+            if atom.symbol in self._credited_once:
+                gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
+            else:
+                gradient.add_to(entry, flow[-1])
 
 
 def _credited_once(part: Part, program: Program) -> bool:
@@ -86,8 +125,11 @@ def _credited_once(part: Part, program: Program) -> bool:
     zones = []
     for step in program.all_steps:
         for atom in (atom for atom in step.premises if atom.symbol is part):
-            loops = step.zone.variables if atom in step.inner else step.conclusion.variables
-            if any(x not in atom.variables and not step.zone.is_pinned(x) for x in loops):
+            loops = {*step.conclusion.variables, *(step.summed if atom in step.inner else ())}
+            free = (
+                x for x in loops.difference(atom.variables) if x in step.labels or not step.zone.is_pinned(x)
+            )
+            if atom.distances or any(free):
                 return False
-            zones.append(step.zone.project(atom.indices))
+            zones.append(step.zone.project(atom.positions))
     return not any(first.meets(second) for first, second in combinations(zones, 2))

@@ -12,7 +12,7 @@ import math
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.kernels import BOOL, F64, I64, Builder, Kernel, Operand, Value, where
 from semiparse.kernels.heap import Heap
 from semiparse.semirings.algebra import Element

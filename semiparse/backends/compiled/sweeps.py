@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from semiparse.backends.compiled.inside import total_kernel
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.kernels import F32, Kernel
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Protocol
 
 from semiparse.backends.compiled.inside import Inside
-from semiparse.backends.compiled.loops import Place
+from semiparse.backends.compiled.place import Place
 from semiparse.deduction.language import GOAL, Atom, Item, Part, Symbol
-from semiparse.deduction.schedule import Program, Step
+from semiparse.deduction.program import Program
+from semiparse.entries import flat_index
 from semiparse.kernels import I64, Operand, Value, larger, where
 from semiparse.semirings.algebra import Element
 
@@ -25,7 +26,11 @@ class Chooser(Protocol):
 def agenda_size(program: Program, n: int) -> int:
     """A path down the chart meets an item at most once at each width."""
     longest_path = len(program.regions) * (n + 1)
-    return longest_path * max(len(step.premises) for step in program.all_steps) * (1 + _most_axes(program))
+    return (
+        longest_path
+        * max([1, *(len(step.premises) for step in program.all_steps)])
+        * (1 + _most_axes(program))
+    )
 
 
 def _most_axes(program: Program) -> int:
@@ -74,14 +79,16 @@ class Walk:
                 b.note(f"the ways of {step.name}")
                 with inside.loops.cell(step, indices) as cell:
                     outer = inside.product(step.outer, cell)
-                    with inside.loops.terms(step, cell) as term:
+                    for term in inside.loops.terms(step, cell):
                         taken = chooser.takes(inside.algebra.times(inside.product(step.inner, term), outer))
                         chosen.value = where(taken, number, chosen.value)
                         for x, variable in split.items():
                             variable.value = where(taken, term.values[x], variable.value)
         for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
             with b.when(chosen.value == number):
-                place = Place(_bound(step, indices) | {x: variable.value for x, variable in split.items()})
+                place = Place(
+                    step.conclusion.solved(indices) | {x: variable.value for x, variable in split.items()}
+                )
                 for atom in step.premises:
                     self._use(atom, place, tree)
 
@@ -92,7 +99,7 @@ class Walk:
         assert isinstance(atom.symbol, Part)
         filled = self._filled[atom.symbol]
         with self._b.when(filled.value < self._room):
-            flat = reduce(lambda flat, index: flat * self._inside.size + index, place.indices(atom))
+            flat = flat_index(place.indices(atom), self._inside.program.shape(atom.symbol, self._inside.size))
             row = tree * self._batch_size + self._b.task
             self._entries[self._parts.index(atom.symbol), row, filled.value] = flat
         filled.value += 1
@@ -102,7 +109,3 @@ class Walk:
         for column, value in enumerate([self._items.index(item), *indices]):
             self._agenda[top + column] = value
         self._top.value = top + self._record
-
-
-def _bound(step: Step, indices: Sequence[Value]) -> dict[str, Operand]:
-    return {own.name: index - own.offset for own, index in zip(step.conclusion.indices, indices, strict=True)}

@@ -15,7 +15,7 @@ from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.backends.pytorch.ranked import ranked_trees
 from semiparse.backends.pytorch.trace import Best, Drawn, trace
 from semiparse.backends.surprise import surprise
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
 from semiparse.tensors import scaled_by_sentence
@@ -53,10 +53,10 @@ class TorchSolver:
 
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
-        problem, batch_size = problem.with_costs_added(), len(problem.lengths)
+        problem, batch_size = problem.with_scores(problem.by_sentence()), len(problem.lengths)
         numbers = count * batch_size * problem.longest * len(problem.scores)
         require_bytes(8 * numbers, problem.max_bytes, problem.longest, trees=count)
-        size = self.chart_entries(problem.like.shape[1] - 1, batch_size or 1) * problem.like.element_size()
+        size = self.chart_entries(problem.size - 1, batch_size or 1) * problem.like.element_size()
         at_once, drawn = max(1, min(SAMPLING_BYTES, problem.max_bytes) // size), []
         for done in range(0, count, at_once):
             copies = min(at_once, count - done)
@@ -81,12 +81,11 @@ class TorchSolver:
             return value
         # Even float64 may have overflowed. Scores so vast keep only their order, which shrinking keeps too.
         factor = torch.full_like(value, _SHRINK).masked_fill(value.isfinite(), 1)
-        scores = problem.with_costs_added().scores
-        shrunk = {name: scaled_by_sentence(factor, part) for name, part in scores.items()}
+        shrunk = {name: scaled_by_sentence(factor, part) for name, part in problem.by_sentence().items()}
         return self.evaluate(problem.with_scores(shrunk), LogSemiring()) / factor
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
-        return gradient(problem, self.log_partition)
+        return gradient(problem.with_scores(problem.by_sentence()), self.log_partition)
 
     def entropy(self, problem: Problem) -> Tensor:
         problem = problem.with_costs_added()

@@ -13,24 +13,23 @@ from semiparse.backends.problem import ByPart, Problem, require_bytes
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.lifting import lifted
 from semiparse.backends.pytorch.tables import Rows, Tables
-from semiparse.deduction.language import GOAL, Symbol
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.language import GOAL, Part, Symbol
+from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 from semiparse.semirings.guarded import GuardedSum
 
 
 def chart_entries(program: Program, longest: int, batch_size: int) -> int:
-    return batch_size * sum(
-        (longest + 1) ** symbol.rank for symbol in (*program.regions, *program.parts.values())
-    )
+    symbols = *program.regions, *program.parts.values()
+    return batch_size * sum(math.prod(program.shape(symbol, longest + 1)) for symbol in symbols)
 
 
 class Chart:
-    """Every item's value in one semiring. A table has a row for each entry: (size ** rank, B, components)."""
+    """Every item's value in one semiring. A table has a row for each entry: (rows, B, components)."""
 
     def __init__(self, program: Program, problem: Problem, semiring: Semiring, crop: bool = True) -> None:
         self.program, self.semiring, self.device = program, semiring, problem.like.device
-        self.size = problem.longest + 1 if crop else problem.like.shape[1]
+        self.size = problem.longest + 1 if crop else problem.size
         entries = chart_entries(program, self.size - 1, len(problem.lengths)) * int(np.size(semiring.zero))
         require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.longest)
         self.lengths = torch.from_numpy(problem.lengths).to(self.device, torch.int32)
@@ -42,7 +41,8 @@ class Chart:
         self.value_shape = like.shape[1:]
         self._sum = GuardedSum(semiring, self.zero, self.one, self.value_shape)
         for item in program.regions:
-            tables[item] = self.zero.expand(self.size**item.rank + 1, *self.value_shape).clone()
+            tables[item] = self.zero.expand(math.prod(self.shape(item)) + 1, *self.value_shape).clone()
+        self._unread = {symbol: table for symbol, table in tables.items() if isinstance(symbol, Part)}
         self.tables = Tables(tables)
         for move in plan.moves(program, self.size, self.device):
             self._apply(move)
@@ -50,6 +50,9 @@ class Chart:
     def goal(self) -> Tensor:
         """(B, components)"""
         values = self.table(GOAL.symbol)[:, 0, 0]
+        for table in self._unread.values():  # In sentences too short to need a part, its gradient is 0.
+            if table.requires_grad:
+                values = values + table[:0].sum(dim=0)
         if values.requires_grad:  # No tree, so no gradient.
             return values.where(~(self.zero.isinf() & (values == self.zero)), values.detach())
         return values
@@ -57,9 +60,12 @@ class Chart:
     def items(self) -> dict[str, Tensor]:
         return {item.name: self.table(item) for item in self.program.items}
 
+    def shape(self, symbol: Symbol) -> tuple[int, ...]:
+        return self.program.shape(symbol, self.size)
+
     def table(self, symbol: Symbol) -> Tensor:
-        """(B, size, ..., components)"""
-        shape = (1, 1) if symbol is GOAL.symbol else (self.size,) * symbol.rank
+        """(B, ..., components)"""
+        shape = self.shape(symbol)
         rows = Rows(symbol, torch.arange(math.prod(shape), device=self.device), shape)
         return self.tables.read([rows])[0].movedim(symbol.rank, 0)
 
@@ -73,13 +79,15 @@ class Chart:
     def _as_tables(self, parts: ByPart) -> dict[Symbol, Tensor]:
         tables: dict[Symbol, Tensor] = {}
         for name, part in self.program.parts.items():
-            cropped = parts[name][:, *[slice(self.size)] * part.rank].flatten(1, part.rank)
+            cropped = parts[name][:, *map(slice, self.shape(part))].flatten(1, part.rank)
             tables[part] = cropped.transpose(0, 1).clone(memory_format=torch.contiguous_format)
         return tables
 
     def _apply(self, move: plan.Move) -> None:
         times, step = self.semiring.times, move.step
         premises = self.tables.read(move.reads)
+        for atom in step.premises:
+            self._unread.pop(atom.symbol, None)
         inner, factors = premises[: len(step.inner)], list(premises[len(step.inner) : len(step.premises)])
         if inner:
             factors.insert(0, self.sum_terms(move, self._zero_outside(reduce(times, inner), move.terms)))

@@ -7,19 +7,19 @@ from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch import plan
-from semiparse.deduction.schedule import Program
+from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 
 
 def lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
-    """(B, N, ..., components) for each part. What no tree can use has no gradient, and does not hold NaN."""
+    """(B, ..., components) for each part. What no tree can use has no gradient, and does not hold NaN."""
     device, lengths = problem.like.device, problem.lengths
     distinct = lengths[:1] if (lengths == problem.longest).all() else lengths
     on_device = torch.from_numpy(distinct).to(device, torch.int32)
     usable = {name: torch.zeros((), dtype=torch.bool, device=device) for name in program.parts}
-    for part, zone in plan.usable(program, problem.like.shape[1], device):
+    for part, zone in plan.usable(program, problem.size, device):
         usable[part.name] = usable[part.name] | zone.admit(on_device, batch_first=True)
-    scores = problem.with_costs_added().scores
+    scores = problem.by_sentence()
     return {name: _lifted(semiring, name, scores[name], usable[name]) for name in program.parts}
 
 

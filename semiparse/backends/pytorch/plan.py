@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -13,14 +14,16 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import Array, Flags, positions
+from semiparse.backends.pytorch.points import Points, lengths_at, limits, points
 from semiparse.backends.pytorch.tables import Rows
 from semiparse.deduction.indices import LENGTH, ORIGIN
 from semiparse.deduction.language import Atom, Item, Symbol
-from semiparse.deduction.schedule import Program, Step
-from semiparse.deduction.zones import Zone
+from semiparse.deduction.program import Program, Step
+from semiparse.entries import flat_index
 
 T = TypeVar("T")
-LARGEST_KEPT_PLAN = 2**22  # In size ** time_degree. A larger plan is made as it is used, and not kept.
+LARGEST_KEPT_PLAN = 2**22  # In terms of its largest step. A larger plan is made as it is used, and not kept.
+_NEVER = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,13 @@ class Lengths:
 
     least: Tensor
     most: Tensor | None
+
+    @staticmethod
+    def on(device: torch.device, least: Array, most: Array | None) -> Lengths:
+        def tensor(array: Array) -> Tensor:
+            return torch.tensor(array.astype(np.int32), device=device)
+
+        return Lengths(tensor(least), None if most is None else tensor(most))
 
     def admit(self, lengths: Tensor, batch_first: bool = False) -> Tensor:
         """(..., B) or (B, ...) bool."""
@@ -60,90 +70,94 @@ def _kept_if_small(
             return tuple(make(program, size, device))
 
     def get(program: Program, size: int, device: torch.device) -> Iterable[T]:
-        return (kept if size**program.time_degree <= LARGEST_KEPT_PLAN else make)(program, size, device)
+        small = all(factor * size**degree <= LARGEST_KEPT_PLAN for degree, factor in program.growth.items())
+        return (kept if small else make)(program, size, device)
 
     return get
 
 
 @_kept_if_small
 def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[Symbol, Lengths]]:
-    """For each usable zone of each part, the lengths at which each entry lies in it."""
-    for part, zones in program.usable.items():
-        for zone in zones:
-            yield part, _lengths(zone, *_grid(zone, zone.variables, size), device)
+    """For each set of usable entries, the lengths at which each entry of the part lies in it."""
+    for entries in program.usable:
+        atom, labels, shape = entries.atom, dict(entries.labels), [*program.shape(entries.atom.symbol, size)]
+        names = [index.ends[0].name for index in atom.indices]
+        for axis, name in enumerate(names):  # Labels that are all alike need only one entry between them.
+            if name in labels and labels[name].size == shape[axis] and names.count(name) == 1:
+                labels[name], shape[axis] = labels[name]._replace(size=1), 1
+        found = points(entries.zone, entries.zone.variables, labels, size)
+        flat = flat_index(atom.at(found), shape) + found[ORIGIN]
+        shortest, longest = lengths_at(entries.zone, found)
+        least, most = np.full(shape, _NEVER, np.int64), None
+        np.minimum.at(least.ravel(), flat, shortest)
+        if longest is not None:
+            np.maximum.at((most := np.zeros(shape, np.int64)).ravel(), flat, longest)
+        yield atom.symbol, Lengths.on(device, least, most)
 
 
 @_kept_if_small
 def moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
-    cells = {step: _cells_by_width(step, size) for step in program.all_steps}
-    schedule = [(step, width) for width in range(size) for step in program.steps]
-    for step, width in schedule + [(step, 0) for step in program.goal_steps]:
+    def once(steps: Iterable[Step]) -> Iterator[Move]:
+        listed = ((step, _cells(step, size)) for step in steps)
+        return (_move(program, step, 0, cells, size, device) for step, cells in listed if len(cells[ORIGIN]))
+
+    yield from once(program.first_steps)
+    cells = {step: _by_width(step, _cells(step, size)) for step in program.steps}
+    for width, step in product(range(size), program.steps):
         if width in cells[step]:
-            yield _move(step, width, cells[step][width], size, device)
+            yield _move(program, step, width, cells[step][width], size, device)
+    yield from once(program.goal_steps)
 
 
-def _grid(zone: Zone, variables: tuple[str, ...], size: int) -> tuple[dict[str, Array], Flags]:
-    """Every value of the variables, and whether it lies in the zone for some length below `size`."""
-    values = dict(zip(variables, np.indices((size,) * len(variables), np.int64, sparse=True), strict=True))
-    named = {ORIGIN: np.array(0, np.int64)} | values
-    tests = [named[x] - named[y] <= zone.bounds[x, y] for x in named for y in named if x != y]
-    tests += [named[x] - (size - 1) <= zone.bounds[x, LENGTH] for x in named]
-    return values, reduce(np.logical_and, tests)
+def _cells(step: Step, size: int) -> Points:
+    return points(step.zone, step.cell_positions, {x: step.labels[x] for x in step.cell_labels}, size)
 
 
-def _cells_by_width(step: Step, size: int) -> dict[int, dict[str, Array]]:
-    variables = step.conclusion.variables
-    cells = dict(zip(variables, np.nonzero(_grid(step.zone, variables, size)[1]), strict=True))
+def _by_width(step: Step, cells: Points) -> dict[int, Points]:
     start, end = step.conclusion.span
-    widths = cells[end.name] + end.offset - cells[start.name] - start.offset
+    widths = end.at(cells) - start.at(cells) + cells[ORIGIN]
     order = np.argsort(widths, kind="stable")
     present, firsts = np.unique(widths[order], return_index=True)
     groups = zip(present.tolist(), np.split(order, firsts[1:]), strict=False)
     return {width: {name: values[rows] for name, values in cells.items()} for width, rows in groups}
 
 
-def _terms(step: Step, cells: dict[str, Array], size: int) -> tuple[dict[str, Array], Flags]:
+def _terms(step: Step, cells: Points, size: int) -> tuple[Points, Flags]:
     """The value of every variable in each term of each cell, and which terms are real."""
-    bounds = step.zone.bounds
     terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
-    inside = np.ones_like(next(iter(terms.values())), dtype=bool)
+    inside = np.ones_like(terms[ORIGIN], dtype=bool)
     for x in step.summed:
-        known = {ORIGIN: np.zeros(inside.shape, dtype=np.int64)} | terms
-        lowest = reduce(
-            np.maximum, [v - int(bounds[y, x]) for y, v in known.items() if bounds[y, x] < math.inf]
-        )
-        known[LENGTH] = np.array(size - 1, np.int64)
-        highest = reduce(
-            np.minimum, [v + int(bounds[x, y]) for y, v in known.items() if bounds[x, y] < math.inf]
-        )
+        known = terms | {ORIGIN: np.zeros(inside.shape, dtype=np.int64)}
+        lowest, highest = limits(step.zone, step.labels, x, known, size)
         choices = int((highest - lowest).max()) + 1
         wanted = (lowest + positions(choices)[:, None, None]).reshape(-1, inside.shape[1])
         if len(inside) > 1:
             terms = {name: np.tile(v, (choices, 1)) if len(v) > 1 else v for name, v in terms.items()}
-            inside, highest = (
-                np.tile(np.broadcast_to(a, inside.shape), (choices, 1)) for a in (inside, highest)
-            )
+            inside, highest = (np.tile(each, (choices, 1)) for each in (inside, highest))
         # A cell with fewer terms than the others repeats its last, which is then made zero.
         inside, terms[x] = inside & (wanted <= highest), np.minimum(wanted, highest)
     return terms, inside
 
 
-def _move(step: Step, width: int, cells: dict[str, Array], size: int, device: torch.device) -> Move:
+def _move(program: Program, step: Step, width: int, cells: Points, size: int, device: torch.device) -> Move:
     terms, inside = _terms(step, cells, size)
     everywhere = np.ones(inside.shape[1], dtype=bool)
 
-    def rows(atom: Atom, values: dict[str, Array], wanted: Flags) -> Rows:
-        flat = np.zeros(wanted.shape, np.int64)
-        for index in atom.indices:
-            flat = flat * size + (values[index.name] + index.offset)
+    def rows(atom: Atom, values: Points, wanted: Flags) -> Rows:
+        shape = program.shape(atom.symbol, size)
+        flat = np.zeros(wanted.shape, np.int64) + flat_index(atom.at(values), shape)
         if isinstance(atom.symbol, Item):
-            flat[~wanted] = size**atom.symbol.rank  # An extra row, which stays zero.
+            flat[~wanted] = math.prod(shape)  # An extra row, which stays zero.
         return Rows(atom.symbol, torch.as_tensor(flat.ravel(), device=device), wanted.shape)
+
+    def lengths(values: Points, wanted: Flags) -> Lengths:
+        least, most = lengths_at(step.zone, values)
+        return Lengths.on(device, np.where(wanted, least, _NEVER), most)
 
     inner = [rows(atom, terms, inside) for atom in step.inner]
     conclusion, *outer = [rows(atom, cells, everywhere) for atom in (step.conclusion, *step.outer)]
     tied_to_length = any(
-        limit.name == LENGTH for x in step.summed for side in step.limits(x) for limit in side
+        limit.name == LENGTH for x in step.summed_positions for side in step.limits(x) for limit in side
     )
     no_zero_row = not inside.all() and not any(isinstance(atom.symbol, Item) for atom in step.inner)
     return Move(
@@ -151,18 +165,7 @@ def _move(step: Step, width: int, cells: dict[str, Array], size: int, device: to
         width,
         conclusion,
         reads=(*inner, *outer, *([conclusion] if step.accumulates else [])),
-        terms=_lengths(step.zone, terms, inside, device) if tied_to_length or no_zero_row else None,
-        cells=_lengths(step.zone, cells, everywhere, device),
-        always=all(step.zone.bounds[LENGTH, x] == math.inf for x in (ORIGIN, *cells)),
+        terms=lengths(terms, inside) if tied_to_length or no_zero_row else None,
+        cells=lengths(cells, everywhere),
+        always=all(step.zone.bounds[LENGTH, x] == math.inf for x in (ORIGIN, *step.cell_positions)),
     )
-
-
-def _lengths(zone: Zone, values: dict[str, Array], inside: Flags, device: torch.device) -> Lengths:
-    def tensor(array: Array) -> Tensor:
-        return torch.tensor(np.broadcast_to(array, inside.shape).astype(np.int32), device=device)
-
-    bounds, named = zone.bounds, {ORIGIN: np.array(0, np.int64)} | values
-    least = reduce(np.maximum, [value - int(bounds[x, LENGTH]) for x, value in named.items()])
-    most = [value + int(bounds[LENGTH, x]) for x, value in named.items() if bounds[LENGTH, x] < math.inf]
-    never = np.iinfo(np.int32).max
-    return Lengths(tensor(np.where(inside, least, never)), tensor(reduce(np.minimum, most)) if most else None)

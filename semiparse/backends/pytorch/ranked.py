@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 import numpy as np
 import torch
@@ -12,8 +11,9 @@ from semiparse.arrays import absent
 from semiparse.backends.problem import Parses, Problem, require_bytes
 from semiparse.backends.pytorch.inside import Chart
 from semiparse.deduction.derivations import Entry
+from semiparse.deduction.program import Program
 from semiparse.deduction.ranking import best_derivations
-from semiparse.deduction.schedule import Program
+from semiparse.entries import flat_index
 from semiparse.semirings import MaxSemiring
 
 _BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
@@ -21,7 +21,7 @@ _BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
 
 @torch.no_grad()
 def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
-    batch_size, size, longest = len(problem.lengths), problem.like.shape[1], problem.longest
+    batch_size, size, longest = len(problem.lengths), problem.size, problem.longest
     require_bytes(k * batch_size * longest * _BYTES_FOR_A_WORD, problem.max_bytes, longest, trees=k)
     chart = Chart(program, problem, MaxSemiring())
     tables = {
@@ -38,7 +38,7 @@ def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
         for rank, (score, parts) in enumerate(best_derivations(program, n, best_score, k)):
             scores[rank, sentence] = score
             for part, indices in parts:
-                position = reduce(lambda position, index: position * size + index, indices)
+                position = flat_index(indices, program.shape(part, size))
                 flat[part.name].setdefault(rank * batch_size + sentence, []).append(position)
     entries = {}
     for name, trees in flat.items():

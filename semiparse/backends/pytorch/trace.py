@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +13,8 @@ from semiparse.backends.problem import Parses, Problem
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.inside import Chart
 from semiparse.deduction.language import GOAL
-from semiparse.deduction.schedule import Program, Step
-from semiparse.entries import flatten, from_indicators
+from semiparse.deduction.program import Program, Step
+from semiparse.entries import flatten, from_indicators, indices_of
 from semiparse.semirings import MaxSemiring
 from semiparse.semirings.log import logsumexp
 
@@ -64,7 +65,7 @@ def trace(program: Program, problem: Problem, chooser: Best) -> Parses:
     scores, size = chart.goal(), chart.size
     # How often each sentence's tree uses each row, passed down from the goal.
     uses = {
-        symbol: scores.new_zeros(size**symbol.rank + 1, len(scores), dtype=torch.int16)
+        symbol: scores.new_zeros(math.prod(chart.shape(symbol)) + 1, len(scores), dtype=torch.int32)
         for symbol in (*program.regions, *program.parts.values())
     }
     uses[GOAL.symbol][0] = scores.isfinite()
@@ -84,6 +85,6 @@ def trace(program: Program, problem: Problem, chooser: Best) -> Parses:
     entries = {}
     for name, part in program.parts.items():
         cropped = from_indicators(uses[part].T)
-        indices = np.unravel_index(np.maximum(cropped, 0), (size,) * part.rank)
-        entries[name] = np.where(cropped < 0, -1, flatten(indices, problem.like.shape[1]))
+        indices = indices_of(np.maximum(cropped, 0), chart.shape(part))
+        entries[name] = np.where(cropped < 0, -1, flatten(indices, program.shape(part, problem.size)))
     return Parses(scores[None], entries)

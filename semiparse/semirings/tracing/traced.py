@@ -20,6 +20,7 @@ from semiparse.semirings.tracing.tape import NoKernel, Tape, record
 from semiparse.semirings.tracing.trial import Trial
 from semiparse.tensors import needs_gradient
 
+_MOST_TERMS_TRIED = 1024
 # Past these, compiling would cost a program more than it is likely to save.
 _QUICK_NODES = 1000  # Of IR, for one sum and one product.
 _MOST_VARIANTS = 8  # Of one class, as when a temperature is annealed.
@@ -81,7 +82,8 @@ def algebra_of(
         if not patient and algebra not in variants and len(variants) >= _MOST_VARIANTS:
             raise NoKernel("it keeps changing")
         part, scores = min(parts.items(), key=lambda named: named[1].ndim)
-        terms = max(8, 2 ** scores.shape[1].bit_length())  # As many as a sum over a sentence has.
+        longest_axis = max(max(each.shape[1:]) for each in parts.values())  # A sum has about so many terms.
+        terms = min(max(8, 2 ** longest_axis.bit_length()), _MOST_TERMS_TRIED)
         trials = variants.setdefault(algebra, {})
         if terms not in trials:
             trials[terms] = Trial(algebra, semiring, part, scores, terms)

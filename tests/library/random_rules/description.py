@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+SIZES = {"a": 2, "b": 5, "d": 3}  # Of each kind of label. A label's variable starts with its kind.
+
 
 class Index(NamedTuple):
     name: str  # A variable, "0" or "n".
@@ -16,26 +18,37 @@ class Index(NamedTuple):
         return f"{self.name}{self.offset:+}" if self.offset else self.name
 
 
+class Distance(NamedTuple):
+    end: Index
+    start: Index
+
+    def __str__(self):
+        return f"{self.end} - ({self.start})"
+
+
 class Table(NamedTuple):
     name: str
-    rank: int
-    span: tuple | None = None  # The axes of an item's start and end. A part has none.
+    rank: int  # Its positions.
+    span: tuple | None = None  # The axes of an item's start, unless that is 0, and end. A part has none.
+    kinds: str = ""  # Of its labels, which follow its positions.
 
 
 class Atom(NamedTuple):
     table: Table
     indices: tuple
+    labels: tuple = ()  # A distance among them is between two of the rule's positions.
 
     @property
     def variables(self):
-        return {index.name for index in self.indices} - {"0", "n"}
+        return {index.name for index in self.indices + self.labels if isinstance(index, Index)} - {"0", "n"}
 
     @property
     def span(self):
-        return tuple(self.indices[axis] for axis in self.table.span)
+        return (ZERO, *(self.indices[axis] for axis in self.table.span))[-2:]
 
     def __str__(self):
-        return "GOAL" if self == GOAL else f"{self.table.name}[{', '.join(map(str, self.indices))}]"
+        subscripts = ", ".join(map(str, self.indices + self.labels))
+        return "GOAL" if self == GOAL else f"{self.table.name}[{subscripts}]"
 
 
 class Condition(NamedTuple):

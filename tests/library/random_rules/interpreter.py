@@ -1,6 +1,6 @@
 """What rules mean, worked out one entry at a time in plain Python.
 
-An entry is a table's name and a tuple of positions. `scores` maps entries of parts to numbers.
+An entry is a table's name and a tuple of positions and labels. `scores` maps entries of parts to numbers.
 """
 
 import cmath
@@ -8,7 +8,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.library.random_rules.description import GOAL, LENGTH, ZERO, Condition, Index
+from tests.library.random_rules.description import GOAL, LENGTH, SIZES, ZERO, Condition, Distance, Index
 
 GOAL_ENTRY = (GOAL.table.name, (0, 0))
 IMAGINARY_STEP = 1e-30
@@ -48,6 +48,8 @@ def search_plan(rule):
     for index in (index for atom in atoms for index in atom.indices):
         for each in (index, Index(index.name)):  # A variable lies in 0..n with and without its offset.
             conditions |= {Condition(ZERO, each), Condition(each, LENGTH)}
+    for end, start in (label for atom in atoms for label in atom.labels if isinstance(label, Distance)):
+        conditions |= {Condition(start, end), Condition(end, start.plus(SIZES["d"]), True)}
     depth = defaultdict(int, {name: number for number, name in enumerate(rule.summed, 1)})
     tests = [[] for _ in range(len(rule.summed) + 1)]
     for (lower, below), (upper, above), strict in conditions:
@@ -60,12 +62,19 @@ def instances(rule, plan, entry, n):
     if rule.conclusion.table.name != name:
         return
     values, (summed, tests) = {"0": 0, "n": n}, plan
-    for index, position in zip(rule.conclusion.indices, positions, strict=True):
+    for index, position in zip(rule.conclusion.indices + rule.conclusion.labels, positions, strict=True):
         if values.setdefault(index.name, position - index.offset) + index.offset != position:
             return
 
+    def at(index):
+        return (
+            at(index.end) - at(index.start)
+            if isinstance(index, Distance)
+            else values[index.name] + index.offset
+        )
+
     def entries(atoms):
-        return tuple((a.table.name, tuple(values[i.name] + i.offset for i in a.indices)) for a in atoms)
+        return tuple((atom.table.name, tuple(map(at, atom.indices + atom.labels))) for atom in atoms)
 
     def search(depth):
         if any(values[lower] - values[upper] > slack for lower, upper, slack in tests[depth]):
@@ -74,7 +83,7 @@ def instances(rule, plan, entry, n):
             items = entries(atom for atom in rule.premises if atom.table.span)
             yield Way(rule, items, entries(atom for atom in rule.premises if not atom.table.span))
             return
-        for value in range(n + 1):
+        for value in range(SIZES.get(summed[depth][0], n + 1)):
             values[summed[depth]] = value
             yield from search(depth + 1)
 

@@ -1,5 +1,7 @@
 """From plain data to a structure, by way of the source that a user would write."""
 
+from functools import cache
+
 from semiparse import Structure, deduction
 from tests.library.random_rules.description import tables_of
 
@@ -15,7 +17,8 @@ def source_of(rules):
 
 
 def declaration(table):
-    arguments = f"{table.name!r}, {' '.join(AXES[: table.rank])!r}"
+    axes = [*AXES[: table.rank], *(f"label{number}:{kind}" for number, kind in enumerate(table.kinds))]
+    arguments = f"{table.name!r}, {' '.join(axes)!r}"
     if not table.span:
         return f"{table.name} = Part({arguments})"
     if table.span != (0, 1):
@@ -23,6 +26,7 @@ def declaration(table):
     return f"{table.name} = Item({arguments})"
 
 
+@cache
 def structure_of(rules):
     namespace = {name: getattr(deduction, name) for name in ("GOAL", "Item", "Part", "Rule", "rule")}
     namespace["Structure"] = Structure

@@ -1,20 +1,13 @@
-"""To and from the layout of torch-struct's `DependencyCRF`.
+"""The layout of `DependencyCRF`.
 
 There an arc tensor is (B, n, n), over words alone, with the root's arcs on the diagonal, and a tree
-is a one-hot tensor of that shape. Nothing here needs torch-struct itself.
+is a one-hot tensor of that shape.
 """
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor
-
-__all__ = [
-    "arcs_from_torch_struct",
-    "arcs_to_torch_struct",
-    "heads_from_torch_struct",
-    "heads_to_torch_struct",
-]
 
 
 def arcs_to_torch_struct(arc: Tensor) -> Tensor:

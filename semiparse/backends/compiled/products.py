@@ -1,0 +1,190 @@
+"""A sum that is a row of the chart times a fixed matrix, in ordinary numbers.
+
+Weights are taken relative to the largest in the row, and in each column of the matrix. A term then
+costs one multiply-add. Terms far below both peaks are lost, so a cell whose sum is small enough for
+that to matter is not sure, and the caller must add it up as any other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+
+from semiparse.backends.compiled.layout import Chart, Layout
+from semiparse.backends.compiled.loops import Loops
+from semiparse.backends.compiled.place import MANY_LABELS, Place, label_in_lanes
+from semiparse.deduction.language import Atom, Item
+from semiparse.deduction.program import Program, Step, hidden_item
+from semiparse.kernels import Value, Variables, larger, where
+from semiparse.semirings.algebra import Algebra, Element
+from semiparse.semirings.scaled import Scaled
+
+_VECTORS_AT_ONCE = 8
+
+
+def matrix_products(
+    program: Program, algebra: Algebra, loops: Loops, chart: Chart
+) -> dict[Step, MatrixProduct]:
+    if type(algebra) is not Scaled:
+        return {}
+    fixed = {step.conclusion.symbol for step in program.first_steps if not step.conclusion.positions}
+    contested = {step.conclusion.symbol for step in program.all_steps if step.accumulates}
+    products = {}
+    for step in program.all_steps:
+        if len(step.inner) == 2 and len(step.summed) == 1 and step.conclusion.symbol not in contested:
+            (summed,), (row, matrix) = step.summed, sorted(step.inner, key=lambda atom: atom.symbol in fixed)
+            if (
+                matrix.symbol in fixed
+                and set(matrix.variables) == step.labels.keys()
+                and isinstance(row.symbol, Item)
+                and step.labels.keys() & row.variables == {summed}
+                and step.labels[summed].size >= MANY_LABELS
+                and label_in_lanes(step, may_be_summed=False)
+            ):
+                products[step] = MatrixProduct(program, step, row, matrix, algebra, loops, chart)
+    return products
+
+
+class MatrixProduct:
+    def __init__(
+        self,
+        program: Program,
+        step: Step,
+        row: Atom,
+        matrix: Atom,
+        algebra: Scaled,
+        loops: Loops,
+        chart: Chart,
+    ) -> None:
+        self.step, self.matrix = step, matrix
+        self._b, self._row, self._algebra, self._loops, self._chart = loops.b, row, algebra, loops, chart
+        # A row, and the results for it: sums on the way in, and flows over sums on the way out.
+        self._weight, self._result, self._peak = (
+            hidden_item(name, (), {x: step.labels[x] for x in labels})
+            for name, labels in [
+                ("weight", step.summed),
+                ("result", step.cell_labels),
+                ("peak", step.cell_labels),
+            ]
+        )
+        atoms = (matrix, self._weight, self._result, self._peak)
+        self._layout = Layout(program, {atom.symbol: None for atom in atoms}, 0)
+        self._numbers = Chart(self._b, f"{step.name}.numbers", self._layout, [algebra.dtype])
+
+    def prepare(self) -> None:
+        """Once the matrix is in the chart."""
+        b, loops = self._b, self._loops
+        b.barrier()
+        for column in self._columns():
+            peak = b.variable("peak", -math.inf, self._algebra.dtype, vector=True)
+            for term in loops.terms(self.step, column):
+                peak.value = larger(self._algebra.exponent(self._chart[self.matrix, term]), peak.value)
+            for term in loops.terms(self.step, column):
+                self._numbers[self.matrix, term] = [
+                    self._algebra.relative(self._chart[self.matrix, term], peak.value)
+                ]
+            self._numbers[self._peak, column] = [peak.value]
+
+    def multiply(self, cell: Place) -> tuple[Value, Value]:
+        """The row's peak, and whether all the sums are sure."""
+        b, numbers, peak, doubts = (
+            self._b,
+            self._numbers,
+            self._load_row(cell),
+            _Doubts(self._loops, self._algebra),
+        )
+        for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
+            sums = Variables(
+                b, "sum", [b.constant(0.0, self._algebra.dtype)] * len(block.vectors), vector=True
+            )
+            for terms in self._loops.terms(self.step, block):
+                (weight,), pairs = (
+                    numbers[self._weight, terms],
+                    zip(terms.each_vector(), sums.values, strict=True),
+                )
+                sums.values = [
+                    weight.multiply_add(numbers[self.matrix, term][0], total) for term, total in pairs
+                ]
+            for place, total in zip(block.each_vector(), sums.values, strict=True):
+                numbers[self._result, place] = [total]
+                doubts.note(place, self._algebra.is_sure((peak + numbers[self._peak, place][0], total)))
+        return peak, doubts.none()
+
+    def sum_at(self, place: Place, peak: Value) -> Element:
+        return peak + self._numbers[self._peak, place][0], *self._numbers[self._result, place]
+
+    def start_outside(self) -> None:
+        self._gains = Chart(self._b, f"{self.step.name}.gains", self._layout, [self._algebra.dtype])
+        self._gains.fill([0.0])
+
+    def divide(self, cell: Place, ratio_at: Callable[[Place], Element]) -> Value:
+        """Take the flow over the sum for each column, and say whether all are sure."""
+        peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
+        for place in self._loops.labels(self.step, self._along_columns(cell)):
+            scale = peak + self._numbers[self._peak, place][0]
+            ratio, sure = self._algebra.relative_ratio(ratio_at(place), scale)
+            self._numbers[self._result, place] = [place.only_at_work(ratio, 0.0)]
+            doubts.note(place, sure)
+        return doubts.none()
+
+    def distribute(self, cell: Place, flows: Chart) -> None:
+        """After `divide`, credit the row. The matrix's credit waits for `settle`."""
+        numbers = self._numbers
+        for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
+            ratios = [
+                place.only_at_work(numbers[self._result, place][0], 0.0) for place in block.each_vector()
+            ]
+            for terms in self._loops.terms(self.step, block):
+                (weight,), shares = numbers[self._weight, terms], []
+                for term, ratio in zip(terms.each_vector(), ratios, strict=True):
+                    self._gains.add_to(self.matrix, term, [weight * ratio])
+                    shares.append(term.only_at_work(numbers[self.matrix, term][0] * ratio, 0.0))
+                flows.add_to(self._row, terms, [weight * reduce(Value.__add__, shares).sum_lanes()])
+
+    def settle(self, flows: Chart) -> None:
+        """Before the matrix passes its flow on."""
+        self._b.barrier()
+        for column in self._columns():
+            for term in self._loops.terms(self.step, column):
+                flows.add_to(
+                    self.matrix,
+                    term,
+                    [self._gains[self.matrix, term][0] * self._numbers[self.matrix, term][0]],
+                )
+        self._b.barrier()
+
+    def _load_row(self, cell: Place) -> Value:
+        b, algebra = self._b, self._algebra
+        along_row, peaks = (
+            replace(cell, along=self.step.summed[0]),
+            b.variable("peak", -math.inf, algebra.dtype, vector=True),
+        )
+        for term in self._loops.terms(self.step, along_row):
+            exponent = term.only_at_work(algebra.exponent(self._chart[self._row, term]), -math.inf)
+            peaks.value = larger(exponent, peaks.value)
+        peak = peaks.value.largest_lane()
+        b.barrier()
+        for term in self._loops.terms(self.step, along_row):
+            self._numbers[self._weight, term] = [algebra.relative(self._chart[self._row, term], peak)]
+        b.barrier()
+        return peak
+
+    def _along_columns(self, cell: Place) -> Place:
+        return replace(cell, along=self.step.cell_labels[-1])
+
+    def _columns(self) -> Iterator[Place]:
+        return self._loops.labels(self.step, self._along_columns(Place({})))
+
+
+class _Doubts:
+    def __init__(self, loops: Loops, algebra: Scaled) -> None:
+        self._any = loops.b.variable("doubts", 0.0, algebra.dtype, vector=True)
+
+    def note(self, place: Place, sure: Value) -> None:
+        before = self._any.value
+        self._any.value = place.only_at_work(where(sure, before, 1.0), before)
+
+    def none(self) -> Value:
+        return self._any.value.largest_lane() == 0.0

@@ -1,0 +1,59 @@
+"""How the time and the space that some rules take grow with n and with the numbers of labels."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from semiparse.deduction.indices import LENGTH
+from semiparse.deduction.kinds import Kind, is_fixed, spelt
+from semiparse.deduction.program import Step
+from semiparse.deduction.schedule import TYPICAL_SIZE, program_of
+from semiparse.deduction.variables import measuring_kinds
+
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+Term = Counter[str]  # The power of n, and of the size of each kind.
+
+
+class Complexity(NamedTuple):
+    time: str
+    space: str
+
+
+def complexity_of(owner: type, multiroot: bool) -> Complexity:
+    """With sums factored, as they are run. Space is that of the chart."""
+    program = program_of(owner, multiroot)
+    measuring = sorted(measuring_kinds(program.rules.values()))
+    tables = map(program.every_entry, program.regions)
+    return Complexity(
+        *(_order(_term(step, measuring) for step in steps) for steps in (program.all_steps, tables))
+    )
+
+
+def _term(step: Step, measuring: list[Kind]) -> Term:
+    bounding = [atom.symbol.kinds[axis] for atom in step.premises for axis in atom.distances] + measuring
+    bounded = sum(TYPICAL_SIZE / 2 < count < math.inf for count in step.zone.choices().values())
+    kinds = [*(bounding * bounded)[:bounded], *(label.kind for label in step.labels.values())]
+    names = (
+        spelt(kind) if len(kind) == 1 else f"({spelt(kind)})"
+        for kind in kinds
+        if not all(map(is_fixed, kind))
+    )
+    return Counter([*[LENGTH] * step.zone.degree, *sorted(names)])
+
+
+def _order(terms: Iterable[Term]) -> str:
+    leading: list[Term] = []
+    for term in sorted(terms, key=lambda term: (-term[LENGTH], -term.total())):
+        if not any(term <= other for other in leading):
+            leading.append(term)
+    products = ("·".join(map(_power, term.items())) or "1" for term in leading)
+    return f"O({' + '.join(products)})"
+
+
+def _power(factor: tuple[str, int]) -> str:
+    name, power = factor
+    return name if power == 1 else name + str(power).translate(_SUPERSCRIPTS)

@@ -1,0 +1,159 @@
+"""Factoring sums, by the distributive law. The derivations of the goal stay, one for one.
+
+A summed variable that only some premises have is summed over those alone, into an item of its own:
+Σx,i prefix[i,x] × transition[x,y] × segment[i,j,y] becomes a sum over x for each i, and one over i.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+from semiparse.deduction.indices import ORIGIN, Index
+from semiparse.deduction.language import GOAL, Atom, Item, Symbol
+from semiparse.deduction.program import Entries, Program, Step, hidden_item
+from semiparse.deduction.zones import ENDS
+
+TYPICAL_LENGTH = 64  # To weigh positions against labels.
+
+
+class _Split(NamedTuple):
+    factor: Step
+    rest: Step  # It reads the factor's item.
+
+
+def factored(program: Program) -> Program:
+    return _Factoring(program).result()
+
+
+class _Factoring:
+    def __init__(self, program: Program) -> None:
+        self._program, self._regions = program, dict(program.regions)
+        self._first: dict[Symbol, Step] = {}  # Factors that need nothing from the chart.
+        self._last: list[Step] = []  # Those that only wider cells read. They end each width.
+        self._totals: dict[Entries, Symbol] = {}
+
+    def result(self) -> Program:
+        steps, goal_steps = (
+            [each for step in some for each in self._pieces(step)]
+            for some in (self._program.steps, self._program.goal_steps)
+        )
+        return replace(
+            self._program,
+            regions=self._regions,
+            first_steps=tuple(self._first.values()),
+            steps=(*steps, *self._last),
+            goal_steps=tuple(goal_steps),
+        )
+
+    def _pieces(self, step: Step) -> Iterator[Step]:
+        """Take out the cheapest factor, for as long as that saves work."""
+        while True:
+            splits = (self._split(step, name) for name in step.summed_labels + step.summed_positions)
+            saving = [each for each in splits if each and _cost(each.factor) + _cost(each.rest) < _cost(step)]
+            if not saving:
+                yield step
+                return
+            factor, step = min(saving, key=lambda split: _cost(split.factor))
+            if not self._from_chart(factor):
+                factor, step = self._shared(_Split(factor, step))
+                self._first[factor.conclusion.symbol] = factor
+            elif step.conclusion.symbol is GOAL.symbol or step.excess(factor.conclusion) == 0:
+                yield factor
+            else:
+                self._last.append(factor)
+            self._regions[factor.conclusion.symbol] = factor.zone.project(factor.conclusion.positions)
+
+    def _split(self, step: Step, summed: str) -> _Split | None:
+        premises = tuple(atom for atom in step.premises if summed in atom.variables)
+        names = list(dict.fromkeys(name for atom in premises for name in atom.variables))
+        if summed not in step.labels:  # Its range may hang on a position that its premises lack.
+            others = [x for x in step.zone.variables if x not in names]
+            known = [*others, *(x for x in names if x not in step.labels and x != summed), *ENDS]
+            names += [
+                x
+                for x in others
+                if any(x == limit.name for side in step.zone.limits(summed, known) for limit in side)
+            ]
+        # The step's own labels come last, so that both steps can have the same one in their lanes.
+        labels = {x: step.labels[x] for x in step.summed_labels + step.cell_labels if x in names}
+        zone = step.zone.over(x for x in names if x not in labels)
+        kept = [x for x in zone.variables if x != summed and not zone.is_pinned(x)]
+        for span in _spans(step, premises, kept):
+            positions = [*span, *(Index(x) for x in kept if all(x != end.name for end in span))]
+            axes = {x: label for x, label in labels.items() if x != summed}
+            atom = hidden_item(f"{step.name}_over_{summed}", positions, axes, span=len(span))
+            factor = Step(atom.symbol.name, atom, premises, zone, labels)
+            split = _Split(factor, _rest(step, summed, atom))
+            if self._keeps_the_order(step, split):
+                return split
+        return None
+
+    def _from_chart(self, step: Step) -> list[Atom]:
+        return [a for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in self._first]
+
+    def _keeps_the_order(self, step: Step, split: _Split) -> bool:
+        """Whether the factor can be filled after what it reads, and before the step."""
+        items = self._from_chart(split.factor)
+        if not items or step.conclusion.symbol is GOAL.symbol:
+            return True
+        above, below = split.rest.excess(split.factor.conclusion), split.factor.excess
+        narrower_stays_so = all(min(above, below(atom)) < 0 for atom in items if step.excess(atom) < 0)
+        return (
+            split.factor.zone.gap(*split.factor.conclusion.span) <= 0
+            and max(above, *map(below, items)) <= 0
+            and narrower_stays_so
+        )
+
+    def _shared(self, split: _Split) -> _Split:
+        """Rules that add up the labels of one part, as with labelled arcs, read one table of totals."""
+        factor, rest = split
+        atom, *others = factor.premises
+        if others or atom.distances or factor.summed != tuple(factor.labels):
+            return split
+        read = factor.entries_of(atom)
+        fresh = hidden_item(f"{atom.symbol.name}_total{len(self._totals)}", read.atom.positions, {})
+        item = self._totals.setdefault(read, fresh.symbol)
+        zone = read.zone.hull(self._first[item].zone) if item in self._first else read.zone
+        total = Step(item.name, Atom(item, fresh.indices), (read.atom,), zone, dict(read.labels))
+        own = Atom(item, atom.positions or fresh.indices)
+        return _Split(
+            total, replace(rest, premises=tuple(own if a == factor.conclusion else a for a in rest.premises))
+        )
+
+
+def _spans(step: Step, premises: tuple[Atom, ...], kept: list[str]) -> Iterator[tuple[Index, ...]]:
+    """What a factor with these positions might span, the smallest tables first. One index is an end."""
+    if not kept:
+        yield ()
+    items = (atom for atom in (*premises, step.conclusion) if isinstance(atom.symbol, Item))
+    ends = dict.fromkeys(
+        [*(end for atom in items for end in atom.span if end.name in kept), *map(Index, kept)]
+    )
+    pairs = list(product(ends, repeat=2))
+    if step.conclusion.span[0] != Index(ORIGIN):
+        yield from ((start, end) for start, end in pairs if start.name != end.name)
+    yield from ((end,) for end in ends)
+    yield from pairs
+
+
+def _rest(step: Step, summed: str, factor: Atom) -> Step:
+    place = next(number for number, atom in enumerate(step.premises) if summed in atom.variables)
+    premises = [atom for atom in step.premises if summed not in atom.variables]
+    premises.insert(place, factor)
+    used = {name for atom in (step.conclusion, *premises) for name in atom.variables}
+    zone = step.zone.over(x for x in step.zone.variables if x in used)
+    return replace(
+        step,
+        premises=tuple(premises),
+        zone=zone,
+        labels={x: step.labels[x] for x in step.labels if x in used},
+    )
+
+
+def _cost(step: Step) -> float:
+    positions = (min(count, TYPICAL_LENGTH) for count in step.zone.choices().values())
+    return math.prod([*positions, *(label.size for label in step.labels.values())])

@@ -1,0 +1,40 @@
+"""Rewriting a class's rules so that one part has an axis of labels more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import wraps
+from itertools import count
+from typing import Any
+
+from semiparse.deduction.indices import Index
+from semiparse.deduction.language import Atom, Method, Part, Product, Rule
+from semiparse.deduction.reading import rules_of
+
+
+def with_labels(owner: type, plain: Part, labelled: Part) -> dict[str, Method]:
+    """Methods to override the rules that read `plain`. Each sums over a variable called `label`."""
+
+    def rewritten(method: Method) -> Method:
+        @wraps(method, updated=())
+        def override(*arguments: Any, **named: Any) -> Rule:
+            rule = method(*arguments, **named)
+            read = dict.fromkeys(atom for atom in rule.premises if atom.symbol is plain)
+            new = {
+                atom: Atom(labelled, (*atom.indices, x)) for atom, x in zip(read, _unused(rule), strict=False)
+            }
+            return Rule(
+                rule.conclusion, Product(tuple(new.get(atom, atom) for atom in rule.premises)), rule.condition
+            )
+
+        return override
+
+    rules = rules_of(owner, False) | rules_of(owner, True)
+    reading = (name for name, rule in rules.items() if any(atom.symbol is plain for atom in rule.premises))
+    return {name: rewritten(getattr(owner, name)) for name in reading}
+
+
+def _unused(rule: Rule) -> Iterator[Index]:
+    taken = {name for atom in (rule.conclusion, *rule.premises) for name in atom.variables}
+    names = (f"label{number if number > 1 else ''}" for number in count(1))
+    return (Index(name) for name in names if name not in taken)

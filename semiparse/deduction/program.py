@@ -1,0 +1,206 @@
+"""What a back end runs: rules with the ranges of their variables, in order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from semiparse.deduction.indices import Distance, Index, Inequality
+from semiparse.deduction.kinds import POSITION, WORD, Label, count_labels, spelt
+from semiparse.deduction.language import GOAL, Atom, Item, Part, Product, Rule, Symbol
+from semiparse.deduction.zones import ENDS, Zone
+
+Regions = dict[Symbol, Zone]  # Over the positions of each item.
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A rule, with the values that its variables take in derivations of the goal."""
+
+    name: str
+    conclusion: Atom  # It has no distance.
+    premises: tuple[Atom, ...]
+    zone: Zone  # Of the variables that are positions.
+    labels: Mapping[str, Label] = field(default_factory=dict)  # The others.
+    accumulates: bool = False  # An earlier step may have written the same entries.
+
+    @cached_property
+    def cell_positions(self) -> tuple[str, ...]:
+        return tuple(name for name in self.conclusion.variables if name not in self.labels)
+
+    @cached_property
+    def cell_labels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.conclusion.variables if name in self.labels)
+
+    @cached_property
+    def summed_positions(self) -> tuple[str, ...]:
+        return tuple(name for name in self.zone.variables if name not in self.cell_positions)
+
+    @cached_property
+    def summed_labels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.labels if name not in self.cell_labels)
+
+    @property
+    def summed(self) -> tuple[str, ...]:
+        return self.summed_positions + self.summed_labels
+
+    @cached_property
+    def inner(self) -> tuple[Atom, ...]:
+        """The premises under the sum."""
+        return tuple(atom for atom in self.premises if set(atom.variables) & set(self.summed))
+
+    @cached_property
+    def outer(self) -> tuple[Atom, ...]:
+        """The premises that distribute out of the sum."""
+        return tuple(atom for atom in self.premises if atom not in self.inner)
+
+    @property
+    def widths(self) -> tuple[int, float]:
+        """The least and the greatest width of the conclusion."""
+        start, end = self.conclusion.span
+        return -int(self.zone.gap(start, end)), self.zone.gap(end, start)
+
+    @cached_property
+    def growth(self) -> tuple[int, int]:
+        """The c and the d of its c × n^d terms."""
+        bounded = (int(count) for count in self.zone.choices().values() if count < math.inf)
+        return math.prod([*bounded, *(label.size for label in self.labels.values())]), self.zone.degree
+
+    @property
+    def fills_its_cells(self) -> bool:
+        """Whether it writes every label of the positions that it writes."""
+        item = self.conclusion.symbol
+        return [self.labels[name].kind for name in self.cell_labels] == [
+            item.kinds[a] for a in item.label_axes
+        ]
+
+    def excess(self, premise: Atom) -> float:
+        """The most by which an item among the premises can be wider than the conclusion."""
+        (first, last), (start, end), gap = premise.span, self.conclusion.span, self.zone.gap
+        return min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
+
+    def limits(self, variable: str) -> tuple[list[Index], list[Index]]:
+        """The range of a summed position, given the conclusion and the summed positions before it."""
+        earlier = self.summed[: self.summed.index(variable)]
+        return self.zone.limits(variable, (*ENDS, *self.cell_positions, *earlier))
+
+    def within(self, regions: Mapping[Symbol, Zone], atoms: Iterable[Atom]) -> Step | None:
+        """The step confined so that the items among `atoms` lie in their regions."""
+        constraints: list[Inequality] = []
+        for atom in atoms:
+            if isinstance(atom.symbol, Item):
+                if atom.symbol not in regions:
+                    return None
+                constraints += regions[atom.symbol].constraints_on(atom.positions)
+        zone = self.zone.restricted(constraints)
+        return None if zone is None else replace(self, zone=zone)
+
+    def entries_of(self, atom: Atom) -> Entries:
+        """Those that one of its atoms reaches."""
+        zone = self.zone.project(atom.all_positions)
+        renamed = {
+            name: Index(f"label{k}") for k, name in enumerate(x for x in atom.variables if x in self.labels)
+        }
+        variables, indices = map(Index, zone.variables), list(atom.substituted(renamed).indices)
+        for axis in atom.symbol.position_axes:
+            indices[axis] = next(variables)
+        for axis in atom.distances:
+            indices[axis] = Distance(next(variables), next(variables))
+        labels = tuple((new.name, self.labels[name]) for name, new in renamed.items())
+        return Entries(Atom(atom.symbol, tuple(indices)), labels, zone)
+
+    def __str__(self) -> str:
+        ranges = [str(self.zone), *(f"{name} in {spelt(label.kind)}" for name, label in self.labels.items())]
+        rule = Rule(self.conclusion, Product(self.premises))
+        return f"{self.name}: {rule}   for {'; '.join(filter(None, ranges))}"
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Some entries of a table. Two compare equal if they differ only in their positions."""
+
+    atom: Atom  # With a variable of the zone for each position.
+    labels: tuple[tuple[str, Label], ...]
+    zone: Zone = field(compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """`first_steps` once, `steps` for each width in turn, then `goal_steps` once."""
+
+    rules: dict[str, Rule]
+    parts: dict[str, Part]
+    sizes: dict[str, int]  # Of each kind of label.
+    regions: Regions  # The entries of each item that may take part in a tree.
+    usable: tuple[Entries, ...]  # The same for the parts.
+    steps: tuple[Step, ...]
+    goal_steps: tuple[Step, ...]
+    first_steps: tuple[Step, ...] = ()  # They read no item but each other's.
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.first_steps + self.steps + self.goal_steps
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.all_steps))
+
+    def shape(self, symbol: Symbol, size: Any) -> tuple[Any, ...]:
+        """Of one sentence's table, if a position has `size` values."""
+        if symbol is GOAL.symbol:
+            return 1, 1
+        return tuple(
+            size if kind == POSITION else size - 1 if kind == WORD else count_labels(kind, self.sizes)
+            for kind in symbol.kinds
+        )
+
+    def every_entry(self, item: Symbol) -> Step:
+        """A step with no premises that concludes all of an item's region."""
+        region, shape = self.regions[item], self.shape(item, 0)
+        labels = {f"label{axis}": Label(item.kinds[axis], shape[axis]) for axis in item.label_axes}
+        names = dict(zip(item.position_axes + item.label_axes, [*region.variables, *labels], strict=True))
+        return Step(
+            item.name, Atom(item, tuple(Index(names[axis]) for axis in sorted(names))), (), region, labels
+        )
+
+    @cached_property
+    def items(self) -> list[Symbol]:
+        """Those that the rules name, in order of name, without the goal."""
+        named = {rule.conclusion.symbol for rule in self.rules.values()} - {GOAL.symbol}
+        return sorted(self.regions.keys() & named, key=lambda item: item.name)
+
+    @cached_property
+    def reads_underived(self) -> bool:
+        """Whether an entry may be read that no step has written, so that the chart must start as zeros."""
+        written: dict[Symbol, list[Zone]] = {item: [] for item in self.regions}
+        for step in self.all_steps:
+            cells, earlier = step.zone.project(step.conclusion.positions), written[step.conclusion.symbol]
+            if step.accumulates and not cells.lies_in(earlier):
+                return True
+            if step.fills_its_cells:
+                earlier.append(cells)
+        reads = [
+            (atom, step.zone) for step in self.all_steps for atom in step.premises if atom.symbol in written
+        ]
+        goal = Zone.of([], [])
+        assert goal is not None
+        return not all(
+            zone.project(atom.positions).lies_in(written[atom.symbol])
+            for atom, zone in [(GOAL, goal), *reads]
+        )
+
+    @cached_property
+    def growth(self) -> dict[int, int]:
+        """For each d, the largest c among its steps' c × n^d terms."""
+        return {degree: factor for factor, degree in sorted(step.growth for step in self.all_steps)}
+
+
+def hidden_item(name: str, positions: Iterable[Index], labels: Mapping[str, Label], span: int = 2) -> Atom:
+    """A new item, at these positions and labels. The first `span` positions are its span."""
+    indices = [*positions, *map(Index, labels)]
+    axes = [f"axis{number}" for number in range(len(indices) - len(labels))]
+    ends = " ".join(axes[:span])
+    axes += [f"label{number}:{spelt(label.kind)}" for number, label in enumerate(labels.values())]
+    return Item(name, " ".join(axes), ends)[tuple(indices)] if axes else Item(name, "only:1")[0]

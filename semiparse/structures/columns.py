@@ -1,0 +1,110 @@
+"""Trees as columns with a number for each word, such as its head or its tag. Some may be `UNKNOWN`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from semiparse.arrays import Array, Flags, absent, positions
+from semiparse.structures import inputs
+from semiparse.structures.codec import Codec
+from semiparse.structures.state import Known
+from semiparse.trees import UNKNOWN
+
+
+class Column(NamedTuple):
+    """A tree has one entry of the part for each word. The column holds that entry's index on some axis."""
+
+    name: str  # Of one number, such as "head".
+    part: str
+    axis: int
+    word_axis: int
+    is_label: bool = True  # Otherwise it is a position.
+
+
+class GivenColumns(NamedTuple):
+    shape: tuple[int, ...]  # (*samples, B)
+    arrays: list[Array]  # For each column (trees, words), with -1 where there is no word.
+
+
+class ColumnCodec(Codec):
+    columns: tuple[Column, ...]  # With the word's, they are all the axes of one part.
+    first_word: int
+
+    def split(self, trees: Any) -> tuple[Any, ...]:
+        """What the user gave for each column."""
+        return (trees,)
+
+    def read_columns(self, trees: Any) -> GivenColumns:
+        is_word, arrays, shapes = self._is_word(), [], set()
+        for column, given in zip(self.columns, self.split(trees), strict=True):
+            array = inputs.integers(given, f"{column.name}s")
+            if array.shape[-2:] != is_word.shape:
+                letters, note = ("(B, N)", "; position 0 is the root") if self.first_word else ("(B, n)", "")
+                raise ValueError(
+                    f"{column.name}s has shape {array.shape}, "
+                    f"but must end in {letters} = {is_word.shape}{note}"
+                )
+            arrays.append(np.where(is_word, array, -1).reshape(-1, is_word.shape[1]))
+            shapes.add(array.shape[:-1])
+        if len(shapes) > 1:
+            raise ValueError(f"the tree's columns differ in their leading axes: {sorted(shapes)}")
+        return GivenColumns(shapes.pop(), arrays)
+
+    def read_partial(self, trees: Any) -> tuple[Known, ...]:
+        """What one tree for each sentence rules out."""
+        given = self.read_columns(trees)
+        if len(given.shape) > 1:
+            raise ValueError(
+                f"{self.columns[0].name}s must have shape {given.arrays[0].shape[1:]} for each sentence, "
+                "with no sample axes"
+            )
+        for column, array in zip(self.columns, given.arrays, strict=True):
+            stray = (self.out_of_range(column, array) & (array != UNKNOWN)).any(axis=1) & (array != -1).any(
+                axis=1
+            )
+            self.refuse(stray, f"has a {column.name} out of range: use UNKNOWN for an open one")
+        return self.masks(given)[0]
+
+    def masks(self, given: GivenColumns) -> list[tuple[Known, ...]]:
+        """For each batch of trees."""
+
+        def known(column: Column, batch: Array) -> Known:
+            others = set(range(len(self.columns) + 1)) - {column.word_axis}
+            return Known(column.part, column.axis + 1, np.expand_dims(batch, [axis + 1 for axis in others]))
+
+        batches = (
+            array.reshape(math.prod(given.shape[:-1]), *self._is_word().shape) for array in given.arrays
+        )
+        return [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
+
+    def out_of_range(self, column: Column, array: Array) -> Flags:
+        """(trees, words)"""
+        is_word, lengths = self._is_word(), self.state.batch.lengths
+        highest = self.state.shape(column.part)[column.axis] - 1 if column.is_label else lengths[:, None]
+        by_batch = array.reshape(len(array) // (len(lengths) or 1), *is_word.shape)
+        return (is_word & ((by_batch < 0) | (by_batch > highest))).reshape(array.shape)
+
+    def blank(self, given: GivenColumns, valid: Flags) -> Flags:
+        """Which trees are the marker for "no tree". Any that is not valid for being partial is refused."""
+        if valid.all():
+            return ~valid
+        for column, array in zip(self.columns, given.arrays, strict=True):
+            fault = f"has UNKNOWN {column.name}s, which only log_prob and condition accept"
+            self.refuse((array == UNKNOWN).any(axis=1), fault)
+        return (given.arrays[0] == -1).all(axis=1)
+
+    def last_labels(self, column: Column, flat: Array) -> Array:
+        """(trees, words) from the entries of a part that ends in the word and a label."""
+        *_, words, labels = self.state.shape(column.part)
+        table = absent(len(flat), words + 1)  # Padding lands in the last column.
+        rest = flat // labels
+        table[positions(len(flat))[:, None], np.where(flat < 0, words, rest % words)] = flat - rest * labels
+        return table[:, :words].copy()
+
+    def _is_word(self) -> Flags:
+        first = self.first_word
+        number = positions(self.state.batch.size - 1 + first) - first
+        return (number >= 0) & (number < self.state.batch.lengths[:, None])

@@ -1,0 +1,41 @@
+"""The queries about trees that are known in part."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from semiparse.structures.base import Structure
+from semiparse.structures.columns import ColumnCodec
+from semiparse.structures.state import Known
+from semiparse.trees import UNKNOWN
+
+
+class WordByWord(Structure):
+    """A structure whose trees give each word a head, a label or a tag."""
+
+    def condition(self, heads: Any) -> Self:
+        """The structure restricted to the trees that agree with these. `UNKNOWN` leaves a choice open."""
+        return self._restricted(self._codec.read_partial(heads))
+
+    def log_prob(self, heads: Any) -> Tensor:
+        """(..., B) the log-probability of each tree, summed over what is `UNKNOWN`.
+
+        It is -inf for anything that is no tree of the structure.
+        """
+        given = self._codec.read_columns(heads)
+        if not any((array == UNKNOWN).any() for array in given.arrays):
+            return super().log_prob(heads)
+        log_weights = torch.stack(
+            [self._restricted(masks)._normaliser() for masks in self._codec.masks(given)]
+        )
+        return self._normalised(log_weights.view(given.shape), self._normaliser())
+
+    @property
+    def _codec(self) -> ColumnCodec:
+        raise NotImplementedError
+
+    def _restricted(self, masks: tuple[Known, ...]) -> Self:
+        return self._changed(masks=(*self._state.masks, *masks))

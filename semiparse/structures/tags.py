@@ -1,0 +1,57 @@
+"""Trees as the tag of each word."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.arrays import Array, positions
+from semiparse.entries import Entries, flatten, to_indicators
+from semiparse.structures.codec import GivenTrees
+from semiparse.structures.columns import Column, ColumnCodec
+
+_TAG = Column("tag", "emission", axis=1, word_axis=0)
+
+
+class Tags(ColumnCodec):
+    hint = ": is each word's tag in range?"
+    columns = (_TAG,)
+    first_word = 0
+
+    def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
+        tags = self.last_labels(_TAG, entries["emission"])
+        return self.tensor(tags.reshape(*shape, tags.shape[1]))
+
+    def _decode(self, trees: Any) -> GivenTrees:
+        given = self.read_columns(trees)
+        valid = self.out_of_range(_TAG, given.arrays[0]).sum(axis=1) == 0
+        tags = np.where(valid[:, None], given.arrays[0], -1)
+        lengths = np.tile(self.state.batch.lengths, math.prod(given.shape[:-1]))
+        entries = self._first_order(tags, lengths)
+        if not (self.exhaustive and entries.keys() == self.state.program.parts.keys()):
+            entries = self._parsed(entries["emission"], lengths)
+            valid &= (entries["emission"] >= 0).any(axis=1)
+        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
+
+    def _derived(self, trees: GivenTrees) -> Any:
+        return trees.valid  # They have been parsed already.
+
+    def _first_order(self, tags: Array, lengths: Array) -> Entries:
+        words, count = self.state.shape("emission")
+        return {
+            "emission": flatten((positions(words), tags), (words, count)),
+            "end": np.take_along_axis(tags, lengths[:, None] - 1, axis=1),
+            "start": tags[:, :1],
+            "transition": flatten((tags[:, :-1], tags[:, 1:]), (count, count)),
+        }
+
+    def _parsed(self, emissions: Array, lengths: Array) -> Entries:
+        """A subclass's rules tell what else a tree contains, once they may use only its tags."""
+        problem = self.state.problem()
+        scores = {name: part.new_zeros(1, *part.shape[1:]) for name, part in problem.scores.items()}
+        scores["emission"] = torch.log(to_indicators({"emission": emissions}, scores)["emission"])
+        return self.state.solver.best_trees(problem.with_scores(scores)._replace(lengths=lengths), 1).entries
