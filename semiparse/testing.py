@@ -150,7 +150,7 @@ def _check_derivations(program: Program, parts: list[str], n: int, expected: Exp
 def _check_values(
     cls: type[Structure], program: Program, parts: list[str], multiroot: bool, by_length: dict[int, Expected]
 ) -> None:
-    """One batch of every length, with NaN wherever no tree looks."""
+    """One batch of every length, with NaN at the positions where no tree looks."""
     by_length = {n: trees for n, trees in by_length.items() if trees}
     generator, size = np.random.default_rng(0), max(by_length) + 1
     shapes = {name: (len(by_length), *program.shape(program.parts[name], size)) for name in parts}
@@ -161,7 +161,11 @@ def _check_values(
         for tree, probability in zip(trees, totals[b].softmax(dim=0).tolist(), strict=True):
             for name, at in tree:
                 marginals[name][b][at] += probability
-    scores = {name: torch.tensor(np.where(marginals[name] > 0, noise[name], math.nan)) for name in parts}
+    scores = {}
+    for name in parts:
+        labels = tuple(axis + 1 for axis in program.parts[name].label_axes)
+        looked_at = marginals[name].any(axis=labels, keepdims=True)
+        scores[name] = torch.tensor(np.where(looked_at, noise[name], math.nan))
     best = torch.stack([each.max() for each in totals])
     for backend in ("compiled", "torch"):
         dist = cls(scores, list(by_length), multiroot, backend)

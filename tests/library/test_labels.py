@@ -1,0 +1,322 @@
+"""Users' own rules with labels, their faults, and sizes that brute force cannot reach."""
+
+import math
+import pickle
+import subprocess
+import sys
+from itertools import pairwise, product
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from semiparse import (
+    CKY,
+    PCFG,
+    UNKNOWN,
+    Eisner,
+    Eisner2O,
+    HeadedSpan,
+    LinearChain,
+    SemiMarkov,
+    Structure,
+    labelled,
+)
+from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
+from semiparse.deduction.complexity import complexity_of
+from semiparse.semirings import LogSemiring
+from semiparse.structures.chains import emission, end, prefix, segment, start, transition
+from semiparse.structures.pcfg import binary, root, terminal
+from semiparse.testing import check_structure
+from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
+from tests.manual import documented_class
+
+on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
+
+EMISSION, TRANSITION = torch.zeros(2, 4, 3), torch.zeros(3, 3)
+CHAIN = {"emission": EMISSION, "transition": TRANSITION}
+
+
+def forward_backward(emission, transition):
+    """The textbook recursions, for one sentence."""
+    forward, backward = [emission[0]], [torch.zeros_like(emission[0])]
+    for later, earlier in zip(emission[1:], emission.flip(0), strict=False):
+        forward.append((forward[-1][:, None] + transition).logsumexp(0) + later)
+        backward.append((transition + earlier + backward[-1]).logsumexp(1))
+    forward, backward = torch.stack(forward), torch.stack(backward[::-1])
+    log_partition = forward[-1].logsumexp(0)
+    edges = forward[:-1, :, None] + transition + (emission + backward)[1:, None, :]
+    return log_partition, (forward + backward - log_partition).exp(), (edges - log_partition).exp().sum(0)
+
+
+def test_a_chain_of_20_000_words_is_right_in_float32_and_needs_little_memory():
+    emission, transition = torch.randn(1, 20_000, 8), torch.randn(8, 8)
+    dist = LinearChain({"emission": emission, "transition": transition}, max_bytes=2**26)
+    log_partition, tags, transitions = forward_backward(emission[0].double(), transition.double())
+    assert_close(dist.marginals.emission[0], tags.float(), atol=1e-4, rtol=0)
+    assert_close(dist.marginals.transition[0], transitions.float(), atol=0, rtol=1e-4)
+    assert_close(dist.log_partition[0], log_partition.float())
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        *(Tags(LinearChain, tags) for tags in (1, 8, 19, 70)),
+        Segments(SemiMarkov, longest=20, tags=9),
+        Segments(SemiMarkov, longest=1, tags=17),
+        Brackets(CKY, labels=1),
+        Brackets(CKY, labels=11),
+        Grammar(PCFG, nonterminals=9, preterminals=6),
+        Labelled(labelled(Eisner), labels=12, lengths=()),
+    ],
+    ids=lambda family: family.structure.__name__,
+)
+def test_float32_kernels_agree_with_pytorch_for_any_number_of_labels(family):
+    scores = family.random_scores(3, 12)
+    narrow = family.structure({name: part.float() for name, part in scores.items()}, [11, 3, 8])
+    wide = family.structure(scores, [11, 3, 8], backend="torch")
+    assert torch.equal(family.rows(narrow.topk(2)), family.rows(wide.topk(2)))
+    assert_close(dict(narrow.marginals), dict(wide.marginals), check_dtype=False, atol=1e-5, rtol=1e-4)
+    assert_close(narrow.chart(LogSemiring), wide.chart(LogSemiring), check_dtype=False, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("scale", [30, 1000])
+@pytest.mark.parametrize("mask", [0, -1e4, -1e9, -math.inf])
+def test_a_matrix_product_loses_no_small_term(dtype, scale, mask):
+    """The best tags are often those that the transitions all but forbid."""
+    emission, transition = (torch.randn(shape).to(dtype) * scale for shape in [(1, 30, 11), (11, 11)])
+    transition[torch.rand(11, 11) < 0.6] += mask
+    dist = LinearChain({"emission": emission, "transition": transition})
+    expected = forward_backward(emission[0].double(), transition.double())
+    found = dist.log_partition[0], dist.marginals.emission[0], dist.marginals.transition[0]
+    assert_close(found, expected, check_dtype=False, atol=2e-3, rtol=1e-3)
+
+
+def test_a_chart_has_an_axis_for_each_label():
+    scores = Tags(LinearChain, tags=3).random_scores(2, 5)
+    dist = LinearChain(scores, [4, 2])
+    chart = dist.chart(LogSemiring)["prefix"]
+    assert chart.shape == (2, 5, 3)
+    assert_close(chart[:, 1], scores["start"] + scores["emission"][:, 0])
+    assert_close((chart[[0, 1], [4, 2]] + scores["end"]).logsumexp(1), dist.log_partition)
+    assert (chart[1, 3:] == -math.inf).all()
+
+
+def test_a_shared_part_is_not_copied_for_each_sentence():
+    scores = {"terminal": torch.zeros(200, 2, 40), "binary": torch.zeros(40, 80, 80), "root": torch.zeros(40)}
+    dist = PCFG(scores)
+    assert dist.scores.binary.data_ptr() == scores["binary"].data_ptr()
+    assert dist.scores.binary.shape == (40, 80, 80)
+
+
+@on_both_back_ends
+def test_labelled_arcs_are_plain_ones_with_their_labels_summed(backend):
+    arc, sib = torch.randn(2, 8, 8, 7).double(), torch.randn(2, 8, 8, 8).double()
+    dist = labelled(Eisner2O)({"arc": arc, "sib": sib}, [7, 5], backend=backend)
+    summed, best = (Eisner2O({"arc": each, "sib": sib}, [7, 5]) for each in (arc.logsumexp(3), arc.amax(3)))
+    assert_close((dist.log_partition, dist.arc_marginals), (summed.log_partition, summed.arc_marginals))
+    heads, labels = dist.argmax
+    assert torch.equal(heads, best.argmax)
+    assert torch.equal(labels[0, 1:], arc[0, heads[0, 1:], range(1, 8)].argmax(1))
+    assert_close(dist.log_prob((heads, torch.full_like(labels, UNKNOWN))), summed.log_prob(heads))
+
+
+def test_a_users_structure_can_be_labelled():
+    check_structure(labelled(documented_class("SiblingSpan")), max_words=3)
+
+
+def test_a_labelled_class_is_made_once_and_is_found_by_another_process():
+    assert labelled(Eisner) is labelled(Eisner)
+    dist = labelled(Eisner)(torch.zeros(1, 3, 3, 2))
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).count.item())"
+    assert float(subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(dist))) == 8
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        (HeadedSpan, ValueError, "has no arcs: use one that has"),
+        (labelled(Eisner), ValueError, "has labels on its arcs already"),
+        (CKY, TypeError, "takes a class of dependency structure"),
+    ],
+)
+def test_what_cannot_be_labelled(given, error, message):
+    with pytest.raises(error, match=message):
+        labelled(given)
+
+
+trigram = Part("trigram", "w:tag x:tag y:tag")
+pair = Item("pair", "j x:tag y:tag")
+
+
+class SecondOrder(LinearChain):
+    @rule
+    def step(self, j, x, y):
+        return Rule(pair[j + 1, x, y], prefix[j, x] * transition[x, y] * emission[j, y], j == 1)
+
+    @rule
+    def later_step(self, j, w, x, y):
+        return Rule(pair[j + 1, x, y], pair[j, w, x] * trigram[w, x, y] * transition[x, y] * emission[j, y])
+
+    @rule
+    def longer_goal(self, n, x, y):
+        return Rule(GOAL, pair[n, x, y] * end[y])
+
+
+def test_a_subclass_of_a_chain_may_score_more():
+    def listed(n):
+        for tree, y in zip(Tags(LinearChain, 3).listed(n, False), product(range(3), repeat=n), strict=True):
+            yield tree | {"trigram": list(zip(y, y[1:], y[2:], strict=False))}
+
+    check_structure(SecondOrder, listed, max_words=4, multiroot=False)
+    dist = SecondOrder(CHAIN | {"trigram": torch.arange(27.0).view(3, 3, 3)})
+    assert dist.score(torch.tensor([[0, 1, 2, 0], [2, 2, 2, 2]])).tolist() == [5 + 15, 26 + 26]
+    with pytest.raises(TypeError, match="needs `trees`"):
+        check_structure(SecondOrder)
+
+
+def test_a_chain_is_checked_against_every_sequence_of_tags():
+    class StartsWithZero(LinearChain):
+        @rule
+        def first(self):
+            return Rule(prefix[1, 0], start[0] * emission[0, 0])
+
+    with pytest.raises(AssertionError, match=r"no derivation of the tree with tags \[1\]"):
+        check_structure(StartsWithZero)
+    check_structure(StartsWithZero, lambda n: [(0, *y) for y in product(range(3), repeat=n - 1)])
+    assert StartsWithZero(CHAIN).log_prob(torch.tensor([[1, 0, 0, 0], [0, 1, 0, 0]])).exp().tolist() == [
+        0,
+        pytest.approx(1 / 27),
+    ]
+
+
+after = Part("after", "k:length m:length")
+last = Item("last", "j k:length")
+
+
+class LengthBigrams(Structure):
+    """A distance in a conclusion."""
+
+    @rule
+    def first(self, j, y):
+        return Rule(last[j, j - 1], segment[0, j - 1, y])
+
+    @rule
+    def step(self, i, j, k, y):
+        return Rule(last[j, j - i - 1], last[i, k] * after[k, j - i - 1] * segment[i, j - i - 1, y])
+
+    @rule
+    def goal(self, n, k):
+        return Rule(GOAL, last[n, k])
+
+
+def test_an_item_may_remember_a_distance():
+    def listed(n):
+        for tree in Segments(SemiMarkov, longest=3, tags=2).listed(n, False):
+            yield {"segment": tree["segment"], "after": list(pairwise(k for _, k, _ in tree["segment"]))}
+
+    check_structure(LengthBigrams, listed, multiroot=False)
+
+
+symbol = Item("symbol", "i j s:nonterminal+preterminal")
+
+
+class ThreeRules(Structure):
+    """The grammar again, with one item for both kinds of symbol."""
+
+    @rule
+    def word(self, i, t):
+        return Rule(symbol[i, i + 1, t], terminal[i, t])
+
+    @rule
+    def combine(self, i, k, j, a, b, c):
+        return Rule(symbol[i, j, a], symbol[i, k, b] * symbol[k, j, c] * binary[a, b, c], i < k < j)
+
+    @rule
+    def goal(self, n, a):
+        return Rule(GOAL, symbol[0, n, a] * root[a])
+
+
+@on_both_back_ends
+def test_a_label_of_one_kind_may_index_an_axis_of_two(backend):
+    scores = Grammar(PCFG, nonterminals=5, preterminals=3).random_scores(2, 7)
+    del scores["bracket"]
+    ours, theirs = ThreeRules(scores, [6, 4], backend=backend), PCFG(scores, [6, 4])
+    assert_close((ours.max, dict(ours.marginals)), (theirs.max, {x: theirs.marginals[x] for x in scores}))
+
+
+def test_a_sum_over_positions_is_factored_too():
+    piece, whole = Part("piece", "i j"), Item("whole", "i j")
+
+    class ThreePieces(Structure):
+        @rule
+        def pieces(self, i, k, m, j):
+            return Rule(whole[i, j], piece[i, k] * piece[k, m] * piece[m, j], i < k < m < j)
+
+        @rule
+        def goal(self, i, j):
+            return Rule(GOAL, whole[i, j])
+
+    assert complexity_of(ThreePieces, False).time == "O(n³)"
+    assert ThreePieces(torch.zeros(1, 10, 10)).count == math.comb(10, 4)
+
+
+other = Part("other", "z:mood")
+moody = Item("moody", "j z:mood")
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, j]), "j is a position.*check the order"),
+        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, y + 1]), "adds to a label: index by"),
+        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, -1]), "no label -1.*count from 0"),
+        (lambda self, j, x, y: Rule(prefix[j + 1, y], prefix[j, x], x < y), "x is a label.*scores of -inf"),
+        (
+            lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, y] * other[y]),
+            "y is of the kind.*two variables",
+        ),
+        (lambda self, j, y, z: Rule(moody[j, z], prefix[j, y]), "nothing tells the size of the kind mood"),
+        (lambda self, i, j, y: Rule(prefix[j, y], prefix[j - i, y]), "cannot index the position j.*a kind"),
+    ],
+)
+def test_a_misused_label_is_refused_with_a_way_out(method, message):
+    with pytest.raises(RuleError, match=f"rule step of Broken: .*{message}"):
+        type("Broken", (LinearChain,), {"step": rule(method)})(CHAIN)
+
+
+@pytest.mark.parametrize(
+    ("scores", "message"),
+    [
+        (CHAIN | {"transition": torch.zeros(4, 4)}, r"'transition' .* \(3, 3\) to match 'emission': give"),
+        (CHAIN | {"start": torch.zeros(2)}, r"'start' .* \(3,\) to match 'emission'.*kind tag the size 3"),
+        (CHAIN | {"transition": torch.zeros(1, 3, 3)}, "leave out its batch axis to share it"),
+        (CHAIN | {"emission": EMISSION[0]}, "only a part with no position may leave out the batch"),
+        ({"emission": EMISSION[..., :0], "transition": TRANSITION[:0, :0]}, "needs a label of the kind tag"),
+        ({"emission": EMISSION}, r"missing part 'transition'.*\(tag, tag\) or \(B, tag, tag\)"),
+    ],
+)
+def test_sizes_that_do_not_match(scores, message):
+    with pytest.raises(ValueError, match=message):
+        LinearChain(scores)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda: LinearChain(CHAIN, [5, 4]), r"sentence 0 .* 1\.\.4 when the scores have 4"),
+        (lambda: LinearChain(CHAIN).margin_loss([[0, 1, 2, 0], [0, 3, 0, 0]]), "sentence 1 .* tag in range"),
+        (lambda: LinearChain(CHAIN).score([[0, 1, 2, 0], [0, UNKNOWN, 0, 0]]), "has UNKNOWN tags"),
+        (lambda: LinearChain(CHAIN).condition([[0, 1, 2, 0], [0, -1, 0, 0]]), "use UNKNOWN"),
+        (lambda: labelled(Eisner)(torch.zeros(1, 3, 3, 2)).score(torch.tensor([[-1, 0, 1]])), "is a pair"),
+        (lambda: labelled(Eisner)(torch.zeros(1, 3, 3)), r"must be \(B, N, N, label\)"),
+        (
+            lambda: PCFG({"terminal": EMISSION, "binary": torch.zeros(2, 4, 4), "root": torch.zeros(2)}),
+            r"'binary' .* \(2, 5, 5\) to match 'terminal'",
+        ),
+    ],
+)
+def test_bad_questions(ask, message):
+    with pytest.raises(ValueError, match=message):
+        ask()
