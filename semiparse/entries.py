@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import Array, Flags, absent, positions
+from semiparse.kernels import I64, Builder
+from semiparse.kernels.native import Function
 
 Entries = dict[str, Array]
 
@@ -64,6 +66,24 @@ def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Ten
         counts.scatter_add_(1, on_device.clamp(min=0), (on_device >= 0).to(counts))
         indicators[name] = counts.unflatten(1, shape)
     return indicators
+
+
+def to_column(flat: Array, shape: Sequence[int], axis: int, word_axis: int) -> Array:
+    """(trees, words) the index on `axis` of each word's entry, and -1 for a word that has none."""
+    column, extents = absent(len(flat), shape[word_axis]), {f"extent{k}": x for k, x in enumerate(shape)}
+    kernel = _column_kernel(len(shape), axis, word_axis)
+    kernel(len(flat), entries=flat, slots=flat.shape[1], column=column, **extents)
+    return column
+
+
+@cache
+def _column_kernel(rank: int, axis: int, word_axis: int) -> Function:
+    b = Builder("to_column")
+    entries, column = b.array("entries", I64, rank=2), b.array("column", I64, rank=2)
+    with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
+        indices = indices_of(entries[b.task, slot], [b.integer(f"extent{k}") for k in range(rank)])
+        column[b.task, indices[word_axis]] = indices[axis]
+    return Function(b.finish())
 
 
 def from_indicators(indicators: Tensor) -> Array:

@@ -25,13 +25,6 @@ def analyse(heads: Array, lengths: Array, multiroot: bool) -> tuple[Trees, Flags
     return trees, valid
 
 
-def heads_from_arcs(arcs: Array, size: int) -> Array:
-    """(trees, E) flat entries of `arc`, padded with -1, to (trees, N) heads."""
-    heads = absent(len(arcs), size)
-    _from_arcs()(len(arcs), arcs=arcs, slots=arcs.shape[1], size=size, heads=heads)
-    return heads
-
-
 def heads_from_spans(spans: Array, size: int) -> Array:
     """(trees, E) flat entries of `span`, padded with -1, to (trees, N) heads."""
     heads = absent(len(spans), size)
@@ -81,15 +74,6 @@ def _subtrees_touch(b: Builder, fields: dict[str, kernels.Array], n: Value) -> V
                 touching.value &= fields[near][t, d] == edge + outward
                 fields["sibling"][t, d], inner[h] = inner[h], d
     return touching.value
-
-
-@cache
-def _from_arcs() -> Function:
-    b = Builder("heads_from_arcs")
-    arcs, heads, size = b.array("arcs", I64, rank=2), b.array("heads", I64, rank=2), b.integer("size")
-    with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(arcs[b.task, slot] >= 0):
-        heads[b.task, arcs[b.task, slot] % size] = arcs[b.task, slot] // size
-    return Function(b.finish())
 
 
 @cache

@@ -83,12 +83,13 @@ class Builder:
             going.value = condition()
 
     @contextmanager
-    def when(self, *conditions: Value) -> Iterator[None]:
-        """Run the block if all the conditions hold."""
+    def when(self, *conditions: Value, seldom: bool = False) -> Iterator[None]:
+        """Run the block if all the conditions hold. One that `seldom` runs adds no effort."""
         if not conditions:
             yield
             return
-        with self._inside(self.emit(Op.WHEN, None, self.node(reduce(and_, conditions), CONDITION)).node):
+        holds = self.node(reduce(and_, conditions), CONDITION)
+        with self._inside(self.emit(Op.WHEN, None, holds, detail=seldom).node):
             yield
 
     def barrier(self) -> None:

@@ -1,8 +1,9 @@
-"""How long a kernel's innermost loops take on a CPU: a guess, good to a factor of two or three."""
+"""How long a kernel's task takes on a CPU: a guess, good to a factor of three or so."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from semiparse.kernels.ir import Kernel, Node, Op
 
@@ -10,16 +11,29 @@ _ACCESSES = (Op.LOAD, Op.STORE, Op.ADD_TO)
 _PER_SCATTERED_LANE = 4  # Each lane has its own instructions, and waits for its own cache line.
 
 
-def effort_of(kernel: Kernel) -> float:
-    """In nodes, for one lane and one turn of each of the most deeply nested loops."""
-    depths = dict(_with_depths(kernel.body, 0))
-    deepest = max(depths.values(), default=0)
-    innermost = [node for node, depth in depths.items() if depth == deepest]
-    scattered = sum(node.op in _ACCESSES and node.inputs[0].op is Op.ARRAY for node in innermost)
-    return len(innermost) / kernel.lanes + scattered * _PER_SCATTERED_LANE
+def effort_of(kernel: Kernel) -> dict[int, float]:
+    """For each d, the instructions that run in one turn of d nested loops whose ends are not known yet."""
+    effort = defaultdict[int, float](float)
+
+    def add(body: Sequence[Node], depth: int, times: float) -> None:
+        for node in body:
+            effort[depth] += times * _cost(node, kernel.lanes)
+            if node.op is Op.LOOP:
+                first, last, step = node.inputs
+                if first.op is last.op is Op.CONSTANT:
+                    add(node.body, depth, times * ((last.detail - first.detail) // step.detail + 1))
+                else:
+                    add(node.body, depth + 1, times / abs(step.detail))
+            elif not (node.op is Op.WHEN and node.detail):
+                add(node.body, depth, times)
+
+    add(kernel.body, 0, 1.0)
+    return {depth: float(count) for depth, count in effort.items()}
 
 
-def _with_depths(body: Sequence[Node], depth: int) -> Iterator[tuple[Node, int]]:
-    for node in body:
-        yield node, depth
-        yield from _with_depths(node.body, depth + (node.op is Op.LOOP))
+def _cost(node: Node, lanes: int) -> int:
+    """Variables live in registers, and the arithmetic of addresses mostly leaves the loops."""
+    if node.op in _ACCESSES:
+        strided = len(node.inputs) > 3 and node.inputs[-3].op is not Op.CONSTANT
+        return lanes * _PER_SCATTERED_LANE if strided else 1
+    return node.type is not None and node.dtype.kind == "f" and node.op is not Op.GET

@@ -78,7 +78,7 @@ class Op(StrEnum):
 
     LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
     WHILE = auto()  # variable
-    WHEN = auto()  # condition
+    WHEN = auto()  # condition [whether it seldom holds]
     BARRIER = auto()
     CHECKPOINT = auto()  # The kernel may be abandoned here.
     NOTE = auto()  # [text]

@@ -2,13 +2,13 @@
 
 One thread runs all the lanes, so a barrier is nothing. Masked accesses are slow on many processors,
 so idle lanes rewrite what they find in scratch memory, which must have a vector to spare at each
-end. In an array they repeat the access of the nearest lane at work, unless the lanes are neighbours.
+end. In an array they repeat the access of the nearest lane at work, unless a shorter vector will do.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from semiparse.kernels.ir import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
@@ -179,8 +179,9 @@ class Body:
         address, kind, element = self.address(memory, offset), self.stored_type(node), _stored(node.dtype)
         if not lanes or self.is_run(memory, *lanes):
             value = self.let(f"load {kind}, ptr {address}, align 1")
-        elif _is(lanes[0], 1):
-            value = self.masked("load", node, address, lanes, "zeroinitializer")
+        elif leading := _leading(*lanes):
+            short = self.let(f"load <{leading} x {element}>, ptr {address}, align 1")
+            value = self.resized(short, element, leading, self.lanes)
         else:
             value = "poison"
             for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
@@ -194,8 +195,9 @@ class Body:
             self.let(f"zext {self.typed(stored)} to {kind}") if stored.dtype == BOOL else self.name(stored)
         )
         if lanes and not self.is_run(memory, *lanes):
-            if _is(lanes[0], 1):
-                self.masked("store", stored, address, lanes, value)
+            if leading := _leading(*lanes):
+                short = self.resized(value, element, self.lanes, leading)
+                self.add(f"store <{leading} x {element}> {short}, ptr {address}, align 1")
                 return
             # From the top down, the last lane at work overwrites the idle ones that share its address.
             for lane, at in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
@@ -224,22 +226,17 @@ class Body:
         if not lanes or self.is_run(memory, *lanes):
             increase(kind, address, value)
             return
-        if _is(lanes[0], 1):
-            old = self.masked("load", amount, address, lanes, "zeroinitializer")
-            self.masked("store", amount, address, lanes, self.let(f"{add} {kind} {old}, {value}"))
-            return
         element = _stored(amount.dtype)
+        if leading := _leading(*lanes):
+            increase(f"<{leading} x {element}>", address, self.resized(value, element, self.lanes, leading))
+            return
         for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
             increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
 
-    def masked(self, access: str, like: Node, address: str, lanes: Sequence[Node], value: str) -> str:
-        """Load neighbours in an array, with `value` in the idle lanes, or store `value` to them."""
-        kind, mask = self.stored_type(like), f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
-        name = f"masked.{access}.{self.suffix(like)}.p0"
-        place = f"ptr {address}", "i32 1", mask
-        if access == "load":
-            return self.call(kind, name, *place, f"{kind} {value}")
-        return self.call("void", name, f"{kind} {value}", *place)
+    def resized(self, vector: str, element: str, old: int, new: int) -> str:
+        """Cut short, or filled up with zeros."""
+        kind, picks = f"<{old} x {element}>", _numbers(min(lane, old) for lane in range(new))
+        return self.let(f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{new} x i32> {picks}")
 
     def is_run(self, memory: Node, stride: Node, first: Node, last: Node) -> bool:
         """Whether the lanes are neighbours, and all may be touched, so that they can be accessed as one."""
@@ -323,7 +320,7 @@ class Body:
         return f"<{self.lanes} x {_stored(node.dtype)}>" if node.vector else _stored(node.dtype)
 
     def suffix(self, node: Node) -> str:
-        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind.replace('b', 'i')}{8 * node.dtype.itemsize}"
+        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind}{8 * node.dtype.itemsize}"
 
 
 def _stored(dtype: DType) -> str:
@@ -334,7 +331,12 @@ def _is(node: Node, number: int) -> bool:
     return node.op is Op.CONSTANT and node.detail == number
 
 
-def _numbers(numbers: range) -> str:
+def _leading(stride: Node, first: Node, last: Node) -> int:
+    """How many lanes are at work, if they are known to be the first ones and neighbours. Otherwise 0."""
+    return int(last.detail) + 1 if _is(stride, 1) and _is(first, 0) and last.op is Op.CONSTANT else 0
+
+
+def _numbers(numbers: Iterable[int]) -> str:
     return f"<{', '.join(f'i32 {number}' for number in numbers)}>"
 
 

@@ -37,8 +37,12 @@ class Lanes:
         ends = self.first, self.last
         return not any(isinstance(end, Value) for end in ends) and ends == (0, self.builder.lanes - 1)
 
+    def numbers(self) -> Value:
+        """0, 1, 2 and so on, without the stride and the offset."""
+        return self.builder.emit(Op.LANE, Type(I32, vector=True))
+
     def at_work(self) -> Value:
-        lane = self.builder.emit(Op.LANE, Type(I32, vector=True))
+        lane = self.numbers()
         first, last = (end.to(I32) if isinstance(end, Value) else end for end in (self.first, self.last))
         return (lane >= first) & (lane <= last)
 

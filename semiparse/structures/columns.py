@@ -6,8 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from semiparse.arrays import Array, Flags, absent, positions
+from semiparse.arrays import Array, Flags, positions
+from semiparse.entries import Entries, to_column
 from semiparse.structures import inputs
 from semiparse.structures.codec import Codec
 from semiparse.structures.state import Known
@@ -96,13 +98,9 @@ class ColumnCodec(Codec):
             self.refuse((array == UNKNOWN).any(axis=1), fault)
         return (given.arrays[0] == -1).all(axis=1)
 
-    def last_labels(self, column: Column, flat: Array) -> Array:
-        """(trees, words) from the entries of a part that ends in the word and a label."""
-        *_, words, labels = self.state.shape(column.part)
-        table = absent(len(flat), words + 1)  # Padding lands in the last column.
-        rest = flat // labels
-        table[positions(len(flat))[:, None], np.where(flat < 0, words, rest % words)] = flat - rest * labels
-        return table[:, :words].copy()
+    def write_column(self, column: Column, entries: Entries, shape: tuple[int, ...]) -> Tensor:
+        array = to_column(entries[column.part], self.state.shape(column.part), column.axis, column.word_axis)
+        return self.tensor(array.reshape(*shape, array.shape[1]))
 
     def _is_word(self) -> Flags:
         first = self.first_word

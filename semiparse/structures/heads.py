@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from semiparse.entries import Entries, flatten
-from semiparse.projective import analyse, heads_from_arcs, heads_from_spans
+from semiparse.projective import analyse, heads_from_spans
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
 from semiparse.trees import LabelledTrees
@@ -23,16 +23,14 @@ class Heads(ColumnCodec):
     first_word = 1
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> Any:
-        size = self.state.batch.size
         if "arc" in entries:
-            heads = heads_from_arcs(entries["arc"], size)
-        elif "span" in entries:
-            heads = heads_from_spans(entries["span"], size)
-        else:
+            return self.write_column(_HEAD, entries, shape)
+        if "span" not in entries:
             raise ValueError(
                 f"{self.structure.__name__} must read the part 'arc' or 'span' for its trees to have heads"
             )
-        return self.tensor(heads.reshape(*shape, size))
+        size = self.state.batch.size
+        return self.tensor(heads_from_spans(entries["span"], size).reshape(*shape, size))
 
     def _decode(self, trees: Any) -> GivenTrees:
         state, given = self.state, self.read_columns(trees)
@@ -52,10 +50,7 @@ class HeadsAndLabels(Heads):
     columns = (_HEAD, _LABEL)
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> LabelledTrees:
-        heads = super().write({"arc": entries["arc"] // self.state.shape("arc")[-1]}, shape)
-        return LabelledTrees(
-            heads, self.tensor(self.last_labels(_LABEL, entries["arc"]).reshape(heads.shape))
-        )
+        return LabelledTrees(*(self.write_column(column, entries, shape) for column in self.columns))
 
     def split(self, trees: Any) -> tuple[Any, ...]:
         if isinstance(trees, Tensor | np.ndarray) or len(trees) != 2:

@@ -23,8 +23,7 @@ class Tags(ColumnCodec):
     first_word = 0
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
-        tags = self.last_labels(_TAG, entries["emission"])
-        return self.tensor(tags.reshape(*shape, tags.shape[1]))
+        return self.write_column(_TAG, entries, shape)
 
     def _decode(self, trees: Any) -> GivenTrees:
         given = self.read_columns(trees)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from semiparse.kernels import BOOL, F32, F64, I32, I64, Builder, elementary, larger, smaller, where
+from semiparse.kernels import BOOL, F32, F64, I32, I64, Builder, Lanes, elementary, larger, smaller, where
+from semiparse.kernels.effort import effort_of
 from semiparse.kernels.native import Call, Function
 from tests.kernels.running import both_ways, compiled
 
@@ -121,3 +122,43 @@ def test_a_stopped_call_does_no_task():
     call.stop()
     call.run(1, 3)
     assert found.tolist() == [1, 0, 0]
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_across_the_lanes(run, dtype):
+    b = Builder("across")
+    rows, out = b.array("rows", dtype, 2), b.array("out", dtype, 2)
+    row = rows[b.task, Lanes(b, 0, b.lanes - 1)]
+    out[b.task, 0], out[b.task, 1] = row.sum_lanes(), row.largest_lane()
+    given, found = (
+        np.random.default_rng(0).integers(-99, 99, (20, b.lanes)).astype(dtype),
+        np.zeros((20, 2), dtype),
+    )
+    run(b.finish(), 20, rows=given, out=found)
+    assert found.T.tolist() == [given.sum(axis=1).tolist(), given.max(axis=1).tolist()]
+
+
+@both_ways
+@pytest.mark.parametrize("at_work", range(1, 9))
+def test_idle_lanes_leave_a_packed_array_as_it_was(run, at_work):
+    b = Builder("leading")
+    rows, lanes = b.array("rows", F32, 2, packed=True), Lanes(b, 0, at_work - 1, offset=1)
+    first = rows[0, lanes]
+    rows[1, lanes] = first
+    rows.add_to((2, lanes), first)
+    found = np.arange(30, dtype=F32).reshape(3, 10)
+    expected, some = found.copy(), slice(1, 1 + at_work)
+    expected[1:, some] = found[0, some], found[0, some] + found[2, some]
+    run(b.finish(), 1, rows=found)
+    assert found.tolist() == expected.tolist()
+
+
+def test_effort_multiplies_known_turns_and_leaves_out_what_seldom_runs():
+    b = Builder("effort")
+    out = b.array("out", F32, 1)
+    with b.loop("i", 0, b.integer("n"), step=2), b.loop("j", 1, 10) as j:
+        out[j] = 1.0
+        with b.when(j == 3, seldom=True):
+            out[0] = 2.0
+    assert effort_of(b.finish()) == {0: 0, 1: 5}

@@ -35,7 +35,10 @@ SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5
 @dataclass
 class Interpreted:
     kernel: Kernel
-    effort = 1
+
+    @property
+    def effort(self):
+        return {}
 
     def scratch_bytes(self, arguments):
         return 1

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 from semiparse.backends.compiled.inside import Inside
+from semiparse.backends.compiled.place import MANY_LABELS, Place
 from semiparse.backends.compiled.walk import Walk
-from semiparse.deduction.program import Program
-from semiparse.kernels import BOOL, Builder, DType, Kernel, Value
+from semiparse.deduction.program import Program, Step
+from semiparse.kernels import BOOL, I64, Builder, DType, Kernel, Value, larger, where
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
@@ -15,12 +18,33 @@ from semiparse.semirings.max_plus import MaxPlus
 def best_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
     """It writes the score to `scores`, (1, B), and the tree's entries if that is finite."""
     inside = Inside("best", program, algebra, charged)
-    b, walk = inside.b, Walk(inside)
+    b, walk = inside.b, _SiftingWalk(inside)
     (best,) = algebra.lower(inside.chart.goal)
     b.array("scores", algebra.dtype, rank=2)[0, b.task] = best
     with b.when(abs(best) < math.inf):
         walk.follow(_Best(b, algebra.dtype), tree=0)
     return b.finish()
+
+
+class _SiftingWalk(Walk):
+    """Of many labels it offers one: the first that scores as much as the entry, which the lanes find."""
+
+    def _ways(self, step: Step, cell: Place, outer: Element, total: Element) -> Iterator[Place]:
+        x = next(reversed(step.summed_labels), None)
+        if x is None or step.labels[x].size < MANY_LABELS:
+            yield from super()._ways(step, cell, outer, total)
+            return
+        inside, dtype, last = self._inside, total[0].dtype, step.labels[x].size - 1
+        for place in inside.loops.terms(step, cell, but=x):
+            lead = self._b.variable("lead", 0.0, dtype, vector=True)  # Of that label over the last.
+            for term in inside.loops.over_labels(step, [x], replace(place, along=x)):
+                (score,), (lanes,) = (
+                    inside.algebra.times(inside.product(step.inner, term), outer),
+                    term.vectors,
+                )
+                own = (inside.b.constant(last) - term.values[x]).to(dtype) - lanes.numbers().to(dtype)
+                lead.value = larger(term.only_at_work(where(score >= total[0], own, 0.0), 0.0), lead.value)
+            yield place.binding(x, last - lead.value.largest_lane().to(I64))
 
 
 class _Best:

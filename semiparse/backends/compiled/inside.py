@@ -11,7 +11,7 @@ from semiparse.backends.compiled.place import Place
 from semiparse.backends.compiled.products import MatrixProduct, matrix_products
 from semiparse.deduction.language import Atom, Part, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.kernels import I64, Builder, Kernel, Variables
+from semiparse.kernels import I64, Builder, Kernel, Variables, smaller
 from semiparse.semirings.algebra import Algebra, Element
 
 _VECTOR_BYTES = 32
@@ -51,7 +51,8 @@ def ends_in_labels(part: Symbol) -> bool:
 class Inside:
     """A kernel so far as to have filled the chart.
 
-    It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, ...).
+    It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, ...) or
+    (1, ...), as `rows0:name`, `rows1:name`, ... tell.
     """
 
     def __init__(
@@ -68,7 +69,10 @@ class Inside:
         self.matrix_products = matrix_products(program, algebra, self.loops, self.chart)
         self._inputs = {
             part: [
-                b.array(f"input{i}:{name}", dtype, part.rank + 1, packed=ends_in_labels(part))
+                (
+                    b.array(f"input{i}:{name}", dtype, part.rank + 1, packed=ends_in_labels(part)),
+                    smaller(b.task, b.integer(f"rows{i}:{name}") - 1),
+                )
                 for i, dtype in enumerate(algebra.inputs)
             ]
             for name, part in program.parts.items()
@@ -106,7 +110,7 @@ class Inside:
         with self.b.when(sure):
             for place in self.loops.labels(product.step, cell):
                 self._conclude(product.step, place, product.sum_at(place, peak))
-        with self.b.when(~sure):
+        with self.b.when(~sure, seldom=True):
             self._derive(product.step, cell, vectors=1)
 
     def _conclude(self, step: Step, place: Place, total: Element | None) -> None:
@@ -135,8 +139,8 @@ class Inside:
     def _read(self, atom: Atom, place: Place) -> Element:
         if not isinstance(atom.symbol, Part):
             return self.chart[atom, place]
-        subscripts = self.b.task, *place.subscripts(atom)
-        score, *others = (array[subscripts] for array in self._inputs[atom.symbol])
+        subscripts = place.subscripts(atom)
+        score, *others = (array[row, *subscripts] for array, row in self._inputs[atom.symbol])
         return self.algebra.lift(
             (self._costs.added_to(score, atom, place) if self._costs else score, *others)
         )

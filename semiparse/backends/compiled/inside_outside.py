@@ -115,15 +115,14 @@ def _finite(scores: ByPart) -> ByPart:
 
 
 def _like(like: Tensor, parts: ByPart) -> ByPart:
-    return {name: part.to(like.dtype) for name, part in parts.items()}
+    return {name: part if part.dtype == like.dtype else part.to(like.dtype) for name, part in parts.items()}
 
 
 def _weighted(weights: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
     """A gradient for the scores, from one for each sentence."""
     if len(scores) == len(rows):
         return scaled_by_sentence(weights, rows)
-    with torch.autocast("cpu", enabled=False):
-        return (weights.to(rows) @ rows.flatten(1)).view_as(scores)
+    return rows.flatten(1).T.mv(weights).view_as(scores)  # Autocast would narrow `@`.
 
 
 def _summed_to(rows: Tensor, scores: Tensor) -> Tensor:
@@ -154,7 +153,8 @@ class _Marginals(torch.autograd.Function):
             ]
             gradients = list(map(_summed_to, ctx.sums.curvature(problem, directions), scores))
         if of_value is not None:
-            slopes = [_weighted(of_value, *pair) for pair in zip(marginals, scores, strict=True)]
+            weights = of_value.to(marginals[0].dtype).contiguous()
+            slopes = [_weighted(weights, *pair) for pair in zip(marginals, scores, strict=True)]
             gradients = [
                 slope if g is None else g + slope for g, slope in zip(gradients, slopes, strict=True)
             ]
@@ -178,10 +178,6 @@ class _Entropy(torch.autograd.Function):
         scores, slopes = dict(zip(names, saved, strict=False)), saved[len(names) :]
         if torch.is_grad_enabled():  # They will be differentiated in turn.
             slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
-        return (
-            None,
-            None,
-            None,
-            None,
-            *(_weighted(-incoming[0], *pair) for pair in zip(slopes, scores.values(), strict=True)),
-        )
+        weights = -incoming[0].to(slopes[0].dtype)
+        gradients = (_weighted(weights, *pair) for pair in zip(slopes, scores.values(), strict=True))
+        return None, None, None, None, *gradients

@@ -28,12 +28,12 @@ from semiparse.kernels.native import Call, Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
-from semiparse.tensors import for_each
 
 # A processor does several units of work in a nanosecond.
-_WORK_PER_THREAD = 4 * 10**6  # Less is done before a thread has woken.
-_LONG_WORK = 4 * 10**8  # More keeps the caller's thread free for Ctrl-C.
+_WORK_PER_THREAD = 3 * 10**6  # Less is done before a thread has woken.
+_LONG_WORK = 3 * 10**8  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
+_PER_WALK = 4  # A walk visits about one cell in n, but has no lanes.
 
 # A tree with more entries of a part than there is room for is parsed again, and the next call leaves more.
 _entries_for_a_word: dict[Program, int] = {}
@@ -49,12 +49,7 @@ def dtype_of(problem: Problem) -> DType:
 def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
     """(B) for each of the algebra's results."""
     results, outputs = _room_for_totals(problem, algebra)
-    _run(
-        _function(total_kernel, program, algebra),
-        program,
-        problem,
-        _named(program, problem, inputs) | outputs,
-    )
+    _run(_function(total_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
     return results
 
 
@@ -73,12 +68,7 @@ def charts(
         for item, table in zip(program.items, tables, strict=True)
         for number, index in enumerate(np.ndindex(components))
     }
-    _run(
-        _function(chart_kernel, program, algebra),
-        program,
-        problem,
-        _named(program, problem, inputs) | outputs,
-    )
+    _run(_function(chart_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
     return [torch.from_numpy(table) for table in tables]
 
 
@@ -93,19 +83,14 @@ def gradients(
         name: np.empty((batch_size, *part.shape[1:]), algebra.dtype) for name, part in problem.scores.items()
     }
     outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
-    _run(
-        _function(gradient_kernel, program, algebra),
-        program,
-        problem,
-        _named(program, problem, inputs) | outputs,
-    )
+    _run(_function(gradient_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
     return results, {name: torch.from_numpy(flow) for name, flow in flows.items()}
 
 
 def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
     if len(problem.costs) > 1:
         problem = problem.with_costs_added()
-    arguments = _named(program, problem, [problem.scores])
+    arguments = _named(program, [problem.scores])
     for hamming in problem.costs:
         arguments |= Costs.arguments(program, hamming, problem.longest, algebra.dtype)
     function = _function(best_kernel if k == 1 else ranked_kernel, program, algebra, bool(problem.costs))
@@ -114,7 +99,7 @@ def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> 
 
 def drawn_trees(program: Program, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
     """Their scores are log Z."""
-    arguments = _named(program, problem, [problem.scores]) | {"seeds": seeds.numpy()}
+    arguments = _named(program, [problem.scores]) | {"seeds": seeds.numpy()}
     return _walked(_function(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
 
 
@@ -123,14 +108,15 @@ def _function(build: Callable[..., Kernel], program: Program, *settings: Any) ->
     return Function(build(program, *settings))
 
 
-def _named(program: Program, problem: Problem, inputs: Inputs) -> dict[str, Any]:
-    arrays, batch_size = {}, len(problem.lengths)
+def _named(program: Program, inputs: Inputs) -> dict[str, Any]:
+    arguments: dict[str, Any] = {}
     for number, parts in enumerate(inputs):
         for name, part in parts.items():
-            if part.stride(-1) != 1 and ends_in_labels(program.parts[name]):
-                part = part.contiguous()
-            arrays[f"input{number}:{name}"] = for_each(batch_size, part).numpy(force=True)
-    return arrays
+            array = part.numpy(force=True)
+            if array.strides[-1] != array.itemsize and ends_in_labels(program.parts[name]):
+                array = np.ascontiguousarray(array)
+            arguments[f"input{number}:{name}"], arguments[f"rows{number}:{name}"] = array, len(array)
+    return arguments
 
 
 def _room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
@@ -179,11 +165,11 @@ def _run(
     }
     scratch_bytes = function.scratch_bytes(arguments)
     require_bytes(scratch_bytes, problem.max_bytes, longest)
-    most_work = len(lengths) * _work(function, program, longest, walks)
+    most_work = len(lengths) * _work(function, longest, walks)
     if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
         Call(function, arguments).run(0, len(lengths))
         return
-    done = _work(function, program, lengths.astype(F64), walks).cumsum()
+    done = _work(function, lengths.astype(F64), walks).cumsum()
     limits = (
         torch.get_num_threads(),
         len(lengths),
@@ -195,6 +181,6 @@ def _run(
     threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)
 
 
-def _work(function: Function, program: Program, n: Any, walks: int) -> Any:
-    terms = sum(factor * n**degree / math.factorial(degree) for degree, factor in program.growth.items())
-    return function.effort * terms + 20 * walks * terms / n
+def _work(function: Function, n: Any, walks: int) -> Any:
+    inside = sum([count * n**depth / math.factorial(depth) for depth, count in function.effort.items()])
+    return inside + _PER_WALK * walks * inside / n

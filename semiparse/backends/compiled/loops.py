@@ -59,15 +59,15 @@ class Loops:
         """Over the labels of the conclusion, with up to so many vectors side by side."""
         return self.over_labels(step, step.cell_labels, cell, vectors)
 
-    def terms(self, step: Step, cell: Place) -> Iterator[Place]:
-        """Over the summed variables."""
+    def terms(self, step: Step, cell: Place, but: str | None = None) -> Iterator[Place]:
+        """Over the summed variables, or all of them `but` one label."""
         place = cell
         with ExitStack() as blocks:
             for x in step.summed_positions:
                 if x != step.summed[-1]:
                     self.b.checkpoint()
                 place = blocks.enter_context(self._summing(x, *step.limits(x), place))
-            yield from self.over_labels(step, step.summed_labels, place)
+            yield from self.over_labels(step, [x for x in step.summed_labels if x != but], place)
 
     def over_labels(
         self, step: Step, names: Sequence[str], place: Place, vectors: int = 1

@@ -65,7 +65,7 @@ class Outside:
             for place in self._inside.loops.labels(step, cell):
                 for atom in step.outer:
                     self._credit(atom, place, [self._flows[step.conclusion, place]])
-        with self._b.when(~sure):
+        with self._b.when(~sure, seldom=True):
             self._distribute(step, cell, vectors=1)
 
     def _distribute(self, step: Step, cell: Place, vectors: int) -> None:

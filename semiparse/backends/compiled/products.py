@@ -10,11 +10,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
 
 from semiparse.backends.compiled.layout import Chart, Layout
 from semiparse.backends.compiled.loops import Loops
 from semiparse.backends.compiled.place import MANY_LABELS, Place, label_in_lanes
+from semiparse.deduction.kinds import Label
 from semiparse.deduction.language import Atom, Item
 from semiparse.deduction.program import Program, Step, hidden_item
 from semiparse.kernels import Value, Variables, larger, where
@@ -22,6 +22,8 @@ from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.scaled import Scaled
 
 _VECTORS_AT_ONCE = 8
+_CELLS_AT_ONCE = 16  # They credit the matrix together, so that its gains are not rewritten for each.
+_SLOT = "_slot"
 
 
 def matrix_products(
@@ -61,11 +63,12 @@ class MatrixProduct:
         self.step, self.matrix = step, matrix
         self._b, self._row, self._algebra, self._loops, self._chart = loops.b, row, algebra, loops, chart
         # A row, and the results for it: sums on the way in, and flows over sums on the way out.
+        labels = {_SLOT: Label((str(_CELLS_AT_ONCE),), _CELLS_AT_ONCE), **step.labels}
         self._weight, self._result, self._peak = (
-            hidden_item(name, (), {x: step.labels[x] for x in labels})
-            for name, labels in [
-                ("weight", step.summed),
-                ("result", step.cell_labels),
+            hidden_item(name, (), {x: labels[x] for x in axes})
+            for name, axes in [
+                ("weight", (_SLOT, *step.summed)),
+                ("result", (_SLOT, *step.cell_labels)),
                 ("peak", step.cell_labels),
             ]
         )
@@ -89,63 +92,58 @@ class MatrixProduct:
 
     def multiply(self, cell: Place) -> tuple[Value, Value]:
         """The row's peak, and whether all the sums are sure."""
-        b, numbers, peak, doubts = (
-            self._b,
-            self._numbers,
-            self._load_row(cell),
-            _Doubts(self._loops, self._algebra),
-        )
+        b, numbers, cell = self._b, self._numbers, cell.binding(_SLOT, 0)
+        peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
         for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
             sums = Variables(
                 b, "sum", [b.constant(0.0, self._algebra.dtype)] * len(block.vectors), vector=True
             )
             for terms in self._loops.terms(self.step, block):
-                (weight,), pairs = (
-                    numbers[self._weight, terms],
-                    zip(terms.each_vector(), sums.values, strict=True),
-                )
-                sums.values = [
-                    weight.multiply_add(numbers[self.matrix, term][0], total) for term, total in pairs
-                ]
+                self._add_products(sums, self.matrix, terms)
             for place, total in zip(block.each_vector(), sums.values, strict=True):
                 numbers[self._result, place] = [total]
                 doubts.note(place, self._algebra.is_sure((peak + numbers[self._peak, place][0], total)))
         return peak, doubts.none()
 
     def sum_at(self, place: Place, peak: Value) -> Element:
-        return peak + self._numbers[self._peak, place][0], *self._numbers[self._result, place]
+        return peak + self._numbers[self._peak, place][0], *self._numbers[
+            self._result, place.binding(_SLOT, 0)
+        ]
 
     def start_outside(self) -> None:
         self._gains = Chart(self._b, f"{self.step.name}.gains", self._layout, [self._algebra.dtype])
         self._gains.fill([0.0])
+        self._waiting = self._b.variable("waiting", 0)
 
     def divide(self, cell: Place, ratio_at: Callable[[Place], Element]) -> Value:
         """Take the flow over the sum for each column, and say whether all are sure."""
+        cell = cell.binding(_SLOT, self._waiting.value)
         peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
         for place in self._loops.labels(self.step, self._along_columns(cell)):
             scale = peak + self._numbers[self._peak, place][0]
             ratio, sure = self._algebra.relative_ratio(ratio_at(place), scale)
-            self._numbers[self._result, place] = [place.only_at_work(ratio, 0.0)]
+            self._numbers[self._result, place] = [ratio]
             doubts.note(place, sure)
         return doubts.none()
 
     def distribute(self, cell: Place, flows: Chart) -> None:
         """After `divide`, credit the row. The matrix's credit waits for `settle`."""
-        numbers = self._numbers
+        numbers, cell = self._numbers, cell.binding(_SLOT, self._waiting.value)
         for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
-            ratios = [
-                place.only_at_work(numbers[self._result, place][0], 0.0) for place in block.each_vector()
-            ]
+            ratios = [numbers[self._result, place][0] for place in block.each_vector()]
             for terms in self._loops.terms(self.step, block):
-                (weight,), shares = numbers[self._weight, terms], []
-                for term, ratio in zip(terms.each_vector(), ratios, strict=True):
-                    self._gains.add_to(self.matrix, term, [weight * ratio])
-                    shares.append(term.only_at_work(numbers[self.matrix, term][0] * ratio, 0.0))
-                flows.add_to(self._row, terms, [weight * reduce(Value.__add__, shares).sum_lanes()])
+                *others, (last, ratio) = zip(terms.each_vector(), ratios, strict=True)
+                share = last.only_at_work(numbers[self.matrix, last][0] * ratio, 0.0)
+                for term, ratio in others:
+                    share = ratio.multiply_add(numbers[self.matrix, term][0], share)
+                flows.add_to(self._row, terms, [numbers[self._weight, terms][0] * share.sum_lanes()])
+        self._waiting.value += 1
+        with self._b.when(self._waiting.value == _CELLS_AT_ONCE, seldom=True):
+            self._gain()
 
     def settle(self, flows: Chart) -> None:
         """Before the matrix passes its flow on."""
-        self._b.barrier()
+        self._gain()
         for column in self._columns():
             for term in self._loops.terms(self.step, column):
                 flows.add_to(
@@ -154,6 +152,28 @@ class MatrixProduct:
                     [self._gains[self.matrix, term][0] * self._numbers[self.matrix, term][0]],
                 )
         self._b.barrier()
+
+    def _gain(self) -> None:
+        """Add each waiting cell's row times its ratios."""
+        b = self._b
+        b.barrier()
+        for block in self._loops.labels(self.step, self._along_columns(Place({})), _VECTORS_AT_ONCE):
+            for terms in self._loops.terms(self.step, block):
+                places = terms.each_vector()
+                gains = Variables(b, "gain", [self._gains[self.matrix, term][0] for term in places])
+                with b.loop("slot", 0, self._waiting.value - 1) as slot:
+                    self._add_products(gains, self._result, terms.binding(_SLOT, slot))
+                for term, gain in zip(places, gains.values, strict=True):
+                    self._gains[self.matrix, term] = [gain]
+        self._waiting.value = 0
+        b.barrier()
+
+    def _add_products(self, sums: Variables, factor: Atom, terms: Place) -> None:
+        (weight,), pairs = (
+            self._numbers[self._weight, terms],
+            zip(terms.each_vector(), sums.values, strict=True),
+        )
+        sums.values = [weight.multiply_add(self._numbers[factor, term][0], total) for term, total in pairs]
 
     def _load_row(self, cell: Place) -> Value:
         b, algebra = self._b, self._algebra

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.place import Place
 from semiparse.deduction.language import GOAL, Atom, Item, Part, Symbol
-from semiparse.deduction.program import Program
+from semiparse.deduction.program import Program, Step
 from semiparse.entries import flat_index
 from semiparse.kernels import I64, Operand, Value, larger, where
 from semiparse.semirings.algebra import Element
@@ -74,12 +74,12 @@ class Walk:
         chosen = b.variable("chosen", 0)
         splits = [{x: b.variable(x, 0) for x in step.summed} for step in steps]
         if len(steps) > 1 or any(splits):
-            chooser.arrive(inside.chart.entry(item, indices))
+            chooser.arrive(total := inside.chart.entry(item, indices))
             for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
                 b.note(f"the ways of {step.name}")
                 with inside.loops.cell(step, indices) as cell:
                     outer = inside.product(step.outer, cell)
-                    for term in inside.loops.terms(step, cell):
+                    for term in self._ways(step, cell, outer, total):
                         taken = chooser.takes(inside.algebra.times(inside.product(step.inner, term), outer))
                         chosen.value = where(taken, number, chosen.value)
                         for x, variable in split.items():
@@ -91,6 +91,10 @@ class Walk:
                 )
                 for atom in step.premises:
                     self._use(atom, place, tree)
+
+    def _ways(self, step: Step, cell: Place, outer: Element, total: Element) -> Iterator[Place]:
+        """Those that the chooser hears of."""
+        return self._inside.loops.terms(step, cell)
 
     def _use(self, atom: Atom, place: Place, tree: Operand) -> None:
         if isinstance(atom.symbol, Item):

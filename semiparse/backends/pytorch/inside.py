@@ -42,7 +42,9 @@ class Chart:
         self._sum = GuardedSum(semiring, self.zero, self.one, self.value_shape)
         for item in program.regions:
             tables[item] = self.zero.expand(math.prod(self.shape(item)) + 1, *self.value_shape).clone()
-        self._unread = {symbol: table for symbol, table in tables.items() if isinstance(symbol, Part)}
+        self._unread: dict[Symbol, Tensor] = {
+            symbol: table for symbol, table in tables.items() if isinstance(symbol, Part)
+        }
         self.tables = Tables(tables)
         for move in plan.moves(program, self.size, self.device):
             self._apply(move)
@@ -50,9 +52,9 @@ class Chart:
     def goal(self) -> Tensor:
         """(B, components)"""
         values = self.table(GOAL.symbol)[:, 0, 0]
-        for table in self._unread.values():  # In sentences too short to need a part, its gradient is 0.
+        for table in self._unread.values():  # Short sentences may not need a part. Its derivatives are 0.
             if table.requires_grad:
-                values = values + table[:0].sum(dim=0)
+                values = values * table[:0].sum(dim=0).exp()
         if values.requires_grad:  # No tree, so no gradient.
             return values.where(~(self.zero.isinf() & (values == self.zero)), values.detach())
         return values
