@@ -1,5 +1,5 @@
 site_name: semiparse
-site_description: Semiring-generic projective dependency parsing
+site_description: Semiring-generic parsing, tagging and segmenting
 strict: true
 
 theme:
@@ -15,6 +15,7 @@ nav:
   - The library:
       - scores.md
       - structures.md
+      - labels.md
       - semirings.md
       - extending.md
       - drawing.md
@@ -31,6 +32,7 @@ nav:
       - notebooks/3-headed-spans.ipynb
       - notebooks/4-margin-or-crf.ipynb
       - notebooks/5-your-own.ipynb
+      - notebooks/6-tags-and-grammars.ipynb
   - Reference:
       - api.md
       - architecture.md

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from semiparse import Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O
+from semiparse import PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
 from semiparse.drawing import Picture, draw_chart, draw_derivation, draw_marginals, draw_rules, draw_tree
 from semiparse.semirings import CountingSemiring, KBestSemiring
 from tests.library.oracle import random_scores
@@ -100,7 +100,50 @@ def test_the_derivation_is_that_of_argmax_even_among_ties(structure):
 
 
 def test_a_generic_structure_can_be_drawn():
-    assert str(draw_derivation(documented_class("CKY")(torch.randn(1, 4, 4)))).count("COMBINE") == 2
+    assert str(draw_derivation(documented_class("Bracketing")(torch.randn(1, 4, 4)))).count("COMBINE") == 2
+
+
+def test_labels_name_the_columns_and_stay_text():
+    emission = torch.tensor([[[1.0, 3, 0, 0], [0, 0, 1, 1], [9, 9, 9, 9]]]).log()
+    dist = LinearChain({"emission": emission, "transition": torch.zeros(4, 4)}, [2])
+    assert [line.split() for line in str(draw_marginals(dist, labels=list("abcd"))).splitlines()[1:]] == [
+        ["a", "b", "c", "d"],
+        ["0", "0.25", "0.75", ".", "."],
+        ["1", ".", ".", "0.50", "0.50"],
+    ]
+    assert str(draw_marginals(dist, part="transition")).splitlines()[3].split() == [
+        "1",
+        ".",
+        ".",
+        "0.38",
+        "0.38",
+    ]
+    assert str(draw_chart(dist, "prefix", CountingSemiring)).splitlines()[-1].split() == [
+        "2",
+        ".",
+        ".",
+        "2",
+        "2",
+    ]
+    for picture in (draw_marginals(dist, labels=ODD_WORDS), draw_chart(dist, "prefix", labels=ODD_WORDS)):
+        assert {"<script>&", r"\x1b[31m"} <= {each.text for each in texts(picture)}
+        assert "\x1b" not in str(picture)
+    with pytest.raises(ValueError, match=r"a string for each of emission\[i,y\]'s labels: \[4\]"):
+        draw_marginals(dist, labels=["a"])
+    with pytest.raises(ValueError, match="no part 'arc'"):
+        draw_marginals(dist, part="arc")
+
+
+def test_a_grammar_is_drawn_by_its_rules_as_written():
+    dist = PCFG({"terminal": torch.randn(1, 5, 2), "binary": torch.randn(3, 5, 5), "root": torch.randn(3)})
+    text = str(draw_derivation(dist))
+    assert "_over_" not in text
+    assert float(text.splitlines()[-1].split()[1]) == pytest.approx(dist.max.item(), abs=0.01)
+    assert all(f"binary[{a},{b},{c}]" in text for _, a, b, c in dist.entries(dist.argmax)["binary"].tolist())
+    assert (
+        str(draw_marginals(dist)).splitlines()[2].split()[-1] == "1.00"
+    )  # The whole sentence, by any label.
+    assert "O(n³·nonterminal² + n²·nonterminal³ + " in str(draw_rules(PCFG))
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from semiparse import (
 from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
 from semiparse.deduction.complexity import complexity_of
 from semiparse.semirings import LogSemiring
-from semiparse.structures.chains import emission, end, prefix, segment, start, transition
+from semiparse.structures.chains import emission, prefix, segment, start
 from semiparse.structures.pcfg import binary, root, terminal
 from semiparse.testing import check_structure
 from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
@@ -122,6 +122,16 @@ def test_labelled_arcs_are_plain_ones_with_their_labels_summed(backend):
     assert_close(dist.log_prob((heads, torch.full_like(labels, UNKNOWN))), summed.log_prob(heads))
 
 
+@on_both_back_ends
+def test_a_part_that_no_sentence_is_long_enough_for_has_derivatives_of_zero(backend):
+    scores = {"emission": torch.randn(2, 1, 3), "transition": TRANSITION.clone()}
+    dist = LinearChain({name: part.requires_grad_() for name, part in scores.items()}, backend=backend)
+    for value in (dist.log_partition.sum(), dist.marginals.emission[0, 0, 0]):
+        of_emission, of_transition = torch.autograd.grad(value, list(scores.values()))
+        assert of_emission[0].abs().min() > 0
+        assert not of_transition.any()
+
+
 def test_a_users_structure_can_be_labelled():
     check_structure(labelled(documented_class("SiblingSpan")), max_words=3)
 
@@ -146,34 +156,17 @@ def test_what_cannot_be_labelled(given, error, message):
         labelled(given)
 
 
-trigram = Part("trigram", "w:tag x:tag y:tag")
-pair = Item("pair", "j x:tag y:tag")
-
-
-class SecondOrder(LinearChain):
-    @rule
-    def step(self, j, x, y):
-        return Rule(pair[j + 1, x, y], prefix[j, x] * transition[x, y] * emission[j, y], j == 1)
-
-    @rule
-    def later_step(self, j, w, x, y):
-        return Rule(pair[j + 1, x, y], pair[j, w, x] * trigram[w, x, y] * transition[x, y] * emission[j, y])
-
-    @rule
-    def longer_goal(self, n, x, y):
-        return Rule(GOAL, pair[n, x, y] * end[y])
-
-
 def test_a_subclass_of_a_chain_may_score_more():
     def listed(n):
         for tree, y in zip(Tags(LinearChain, 3).listed(n, False), product(range(3), repeat=n), strict=True):
             yield tree | {"trigram": list(zip(y, y[1:], y[2:], strict=False))}
 
-    check_structure(SecondOrder, listed, max_words=4, multiroot=False)
-    dist = SecondOrder(CHAIN | {"trigram": torch.arange(27.0).view(3, 3, 3)})
+    trigrams = documented_class("Trigrams")
+    check_structure(trigrams, listed, max_words=4, multiroot=False)
+    dist = trigrams(CHAIN | {"trigram": torch.arange(27.0).view(3, 3, 3)})
     assert dist.score(torch.tensor([[0, 1, 2, 0], [2, 2, 2, 2]])).tolist() == [5 + 15, 26 + 26]
     with pytest.raises(TypeError, match="needs `trees`"):
-        check_structure(SecondOrder)
+        check_structure(trigrams)
 
 
 def test_a_chain_is_checked_against_every_sequence_of_tags():

@@ -1,7 +1,7 @@
 """Users' own rules: the good, the malformed and the ambiguous."""
 
 import math
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
 import pytest
 import torch
@@ -165,6 +165,22 @@ class Segments(Structure):
         return Rule(GOAL, prefix[n, 0])
 
 
+def test_a_side_condition_may_be_an_equation():
+    class Neighbours(Eisner):
+        @rule
+        def r_link(self, i, k, j):
+            return Rule(link_r[i, j], open_r[i, k] * done_l[k + 1, j] * arc[i, j], j == i + 1)
+
+    def right_arcs_are_short(heads):
+        return all(not 0 < head < word - 1 for word, head in enumerate(heads))
+
+    check_structure(
+        Neighbours,
+        lambda n: filter(right_arcs_are_short, product([-1], *[range(n + 1)] * n)),
+        multiroot=False,
+    )
+
+
 def test_the_corners_of_the_language():
     def segmentations(n):
         for cuts in ((0, *inner) for count in range(n) for inner in combinations(range(1, n), count)):
@@ -176,7 +192,7 @@ def test_the_corners_of_the_language():
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
 def test_a_generic_structure_has_indicators_for_trees(backend):
-    dist = documented_class("CKY")(torch.randn(2, 5, 5).double(), [4, 3], backend=backend)
+    dist = documented_class("Bracketing")(torch.randn(2, 5, 5).double(), [4, 3], backend=backend)
     trees, scores = dist.topk(6), dist.kmax(6)
     assert trees.bracket.sum((2, 3)).T.tolist() == [[7, 7, 7, 7, 7, 0], [5, 5, 0, 0, 0, 0]]
     assert_close(dist.score(trees), scores)

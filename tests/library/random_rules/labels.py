@@ -54,7 +54,7 @@ def random_chain(generator):
         Rule(prefix(j.plus(pick([1, 1, 2]))), (prefix(j), Atom(word, (j,)))),
         Rule(prefix(j), (prefix(i), Atom(pair, (i, j))), (Condition(i, j, True),)),
         Rule(Atom(span, (i, j)), (Atom(pair, (i, j)),), (Condition(i, j, True),)),
-        Rule(prefix(j), (prefix(i), Atom(span, (i, k)), Atom(span, (k, j)))),
+        Rule(prefix(j), (prefix(i), Atom(span, (i, k)), Atom(span, (k, j))), (Condition(i, j, True),)),
         Rule(GOAL, (prefix(LENGTH),)),
     ]
 
