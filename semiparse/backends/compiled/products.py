@@ -8,7 +8,7 @@ that to matter is not sure, and the caller must add it up as any other.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from semiparse.backends.compiled.layout import Chart, Layout
@@ -60,21 +60,22 @@ class MatrixProduct:
         loops: Loops,
         chart: Chart,
     ) -> None:
-        self.step, self.matrix = step, matrix
+        self.step, self.matrix, self._program = step, matrix, program
         self._b, self._row, self._algebra, self._loops, self._chart = loops.b, row, algebra, loops, chart
-        # A row, and the results for it: sums on the way in, and flows over sums on the way out.
+        # In each slot a row, and its results: sums on the way in, and flows over sums on the way out.
         labels = {_SLOT: Label((str(_CELLS_AT_ONCE),), _CELLS_AT_ONCE), **step.labels}
-        self._weight, self._result, self._peak = (
+        self._weight, self._result, self._peak, self._transposed = (
             hidden_item(name, (), {x: labels[x] for x in axes})
             for name, axes in [
                 ("weight", (_SLOT, *step.summed)),
                 ("result", (_SLOT, *step.cell_labels)),
                 ("peak", step.cell_labels),
+                ("transposed", (*step.cell_labels, *step.summed)),
             ]
         )
-        atoms = (matrix, self._weight, self._result, self._peak)
-        self._layout = Layout(program, {atom.symbol: None for atom in atoms}, 0)
-        self._numbers = Chart(self._b, f"{step.name}.numbers", self._layout, [algebra.dtype])
+        self._numbers = self._tables(
+            "numbers", matrix, self._weight, self._result, self._peak, self._transposed
+        )
 
     def prepare(self) -> None:
         """Once the matrix is in the chart."""
@@ -92,28 +93,28 @@ class MatrixProduct:
 
     def multiply(self, cell: Place) -> tuple[Value, Value]:
         """The row's peak, and whether all the sums are sure."""
-        b, numbers, cell = self._b, self._numbers, cell.binding(_SLOT, 0)
+        numbers, cell = self._numbers, cell.binding(_SLOT, 0)
         peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
-        for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
-            sums = Variables(
-                b, "sum", [b.constant(0.0, self._algebra.dtype)] * len(block.vectors), vector=True
-            )
-            for terms in self._loops.terms(self.step, block):
-                self._add_products(sums, self.matrix, terms)
-            for place, total in zip(block.each_vector(), sums.values, strict=True):
-                numbers[self._result, place] = [total]
-                doubts.note(place, self._algebra.is_sure((peak + numbers[self._peak, place][0], total)))
+        for place, total in self._times(self._weight, self.matrix, self.step.cell_labels, cell):
+            numbers[self._result, place] = [total]
+            doubts.note(place, self._algebra.is_sure((peak + numbers[self._peak, place][0], total)))
         return peak, doubts.none()
 
     def sum_at(self, place: Place, peak: Value) -> Element:
-        return peak + self._numbers[self._peak, place][0], *self._numbers[
-            self._result, place.binding(_SLOT, 0)
-        ]
+        (total,) = self._numbers[self._result, place.binding(_SLOT, 0)]
+        return peak + self._numbers[self._peak, place][0], total
 
     def start_outside(self) -> None:
-        self._gains = Chart(self._b, f"{self.step.name}.gains", self._layout, [self._algebra.dtype])
+        self._gains = self._tables("gains", self.matrix)
         self._gains.fill([0.0])
         self._waiting = self._b.variable("waiting", 0)
+        (filling,) = (
+            step for step in self._program.first_steps if step.conclusion.symbol is self.matrix.symbol
+        )
+        with self._loops.cells(filling):  # A short sentence may have no matrix.
+            for column in self._columns():
+                for term in self._loops.terms(self.step, column):
+                    self._numbers[self._transposed, term] = self._numbers[self.matrix, term]
 
     def divide(self, cell: Place, ratio_at: Callable[[Place], Element]) -> Value:
         """Take the flow over the sum for each column, and say whether all are sure."""
@@ -129,14 +130,9 @@ class MatrixProduct:
     def distribute(self, cell: Place, flows: Chart) -> None:
         """After `divide`, credit the row. The matrix's credit waits for `settle`."""
         numbers, cell = self._numbers, cell.binding(_SLOT, self._waiting.value)
-        for block in self._loops.labels(self.step, self._along_columns(cell), _VECTORS_AT_ONCE):
-            ratios = [numbers[self._result, place][0] for place in block.each_vector()]
-            for terms in self._loops.terms(self.step, block):
-                *others, (last, ratio) = zip(terms.each_vector(), ratios, strict=True)
-                share = last.only_at_work(numbers[self.matrix, last][0] * ratio, 0.0)
-                for term, ratio in others:
-                    share = ratio.multiply_add(numbers[self.matrix, term][0], share)
-                flows.add_to(self._row, terms, [numbers[self._weight, terms][0] * share.sum_lanes()])
+        self._b.barrier()
+        for term, total in self._times(self._result, self._transposed, self.step.summed, cell):
+            flows.add_to(self._row, term, [numbers[self._weight, term][0] * total])
         self._waiting.value += 1
         with self._b.when(self._waiting.value == _CELLS_AT_ONCE, seldom=True):
             self._gain()
@@ -146,12 +142,13 @@ class MatrixProduct:
         self._gain()
         for column in self._columns():
             for term in self._loops.terms(self.step, column):
-                flows.add_to(
-                    self.matrix,
-                    term,
-                    [self._gains[self.matrix, term][0] * self._numbers[self.matrix, term][0]],
-                )
+                (gain,), (number,) = self._gains[self.matrix, term], self._numbers[self.matrix, term]
+                flows.add_to(self.matrix, term, [gain * number])
         self._b.barrier()
+
+    def _tables(self, name: str, *atoms: Atom) -> Chart:
+        layout = Layout(self._program, {atom.symbol: None for atom in atoms}, 0)
+        return Chart(self._b, f"{self.step.name}.{name}", layout, [self._algebra.dtype])
 
     def _gain(self) -> None:
         """Add each waiting cell's row times its ratios."""
@@ -162,25 +159,32 @@ class MatrixProduct:
                 places = terms.each_vector()
                 gains = Variables(b, "gain", [self._gains[self.matrix, term][0] for term in places])
                 with b.loop("slot", 0, self._waiting.value - 1) as slot:
-                    self._add_products(gains, self._result, terms.binding(_SLOT, slot))
+                    self._multiply_add(gains, self._weight, self._result, terms.binding(_SLOT, slot))
                 for term, gain in zip(places, gains.values, strict=True):
                     self._gains[self.matrix, term] = [gain]
         self._waiting.value = 0
         b.barrier()
 
-    def _add_products(self, sums: Variables, factor: Atom, terms: Place) -> None:
-        (weight,), pairs = (
-            self._numbers[self._weight, terms],
-            zip(terms.each_vector(), sums.values, strict=True),
-        )
-        sums.values = [weight.multiply_add(self._numbers[factor, term][0], total) for term, total in pairs]
+    def _times(
+        self, vector: Atom, matrix: Atom, kept: Sequence[str], cell: Place
+    ) -> Iterator[tuple[Place, Value]]:
+        """Their product, for each of the labels that are `kept`."""
+        b, loops, summed = self._b, self._loops, [x for x in self.step.labels if x not in kept]
+        for block in loops.over_labels(self.step, kept, replace(cell, along=kept[-1]), _VECTORS_AT_ONCE):
+            zeros = [b.constant(0.0, self._algebra.dtype)] * len(block.vectors)
+            sums = Variables(b, "sum", zeros, vector=True)
+            for terms in loops.over_labels(self.step, summed, block):
+                self._multiply_add(sums, vector, matrix, terms)
+            yield from zip(block.each_vector(), sums.values, strict=True)
+
+    def _multiply_add(self, sums: Variables, vector: Atom, matrix: Atom, terms: Place) -> None:
+        (factor,), pairs = self._numbers[vector, terms], zip(terms.each_vector(), sums.values, strict=True)
+        sums.values = [factor.multiply_add(self._numbers[matrix, term][0], total) for term, total in pairs]
 
     def _load_row(self, cell: Place) -> Value:
         b, algebra = self._b, self._algebra
-        along_row, peaks = (
-            replace(cell, along=self.step.summed[0]),
-            b.variable("peak", -math.inf, algebra.dtype, vector=True),
-        )
+        along_row = replace(cell, along=self.step.summed[0])
+        peaks = b.variable("peak", -math.inf, algebra.dtype, vector=True)
         for term in self._loops.terms(self.step, along_row):
             exponent = term.only_at_work(algebra.exponent(self._chart[self._row, term]), -math.inf)
             peaks.value = larger(exponent, peaks.value)

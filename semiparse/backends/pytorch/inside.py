@@ -13,7 +13,7 @@ from semiparse.backends.problem import ByPart, Problem, require_bytes
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.lifting import lifted
 from semiparse.backends.pytorch.tables import Rows, Tables
-from semiparse.deduction.language import GOAL, Part, Symbol
+from semiparse.deduction.language import GOAL, Symbol
 from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 from semiparse.semirings.guarded import GuardedSum
@@ -36,15 +36,12 @@ class Chart:
         self.all_full = bool((problem.lengths == self.size - 1).all())
 
         tables = self._as_tables(lifted(program, problem, semiring))
-        like = next(iter(tables.values()))
+        like, self._unread = next(iter(tables.values())), dict(tables)
         self.zero, self.one = (like.new_tensor(value) for value in (semiring.zero, semiring.one))
         self.value_shape = like.shape[1:]
         self._sum = GuardedSum(semiring, self.zero, self.one, self.value_shape)
         for item in program.regions:
             tables[item] = self.zero.expand(math.prod(self.shape(item)) + 1, *self.value_shape).clone()
-        self._unread: dict[Symbol, Tensor] = {
-            symbol: table for symbol, table in tables.items() if isinstance(symbol, Part)
-        }
         self.tables = Tables(tables)
         for move in plan.moves(program, self.size, self.device):
             self._apply(move)
