@@ -6,10 +6,13 @@ from semiparse.arrays import Array
 from semiparse.deduction import Part
 from semiparse.trees import Trees
 
-__all__ = ["arc", "go", "grand", "grand_sib", "left", "right", "sib", "span", "stop"]
+__all__ = ["arc", "go", "grand", "grand_sib", "labelled_arc", "left", "right", "sib", "span", "stop"]
 
 arc = Part("arc", "h d", lambda tree: (tree.head, tree.word))
 """h is the head of d."""
+
+labelled_arc = Part("arc", "h d l:label")
+"""h is the head of d, by the label l. A `labelled` class reads it in place of `arc`."""
 
 sib = Part("sib", "h s d", lambda tree: (tree.head, tree.sibling, tree.word))
 """s and d are adjacent dependents on one side of h, s the nearer."""

@@ -12,6 +12,7 @@ import torch
 
 from semiparse.deduction import Part
 from semiparse.deduction.derivations import Derivation, all_derivations
+from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
 from semiparse.deduction.reading import kinds_of, parts_of
 from semiparse.deduction.schedule import as_written
@@ -75,9 +76,10 @@ def _expected(
         return {tree: _spell(tree) for tree in map(_canonical, listed)}
     if issubclass(cls, DependencyStructure):
         heads = listed or product([-1], *[range(n + 1)] * n)
-        return dict(_from_heads(parts, heads, n, multiroot, sizes.get("label", 1)))
+        labels = count_labels(parts["arc"].kinds[-1], sizes) if "arc" in parts else 0
+        return dict(_from_heads(parts, heads, n, multiroot, labels))
     if issubclass(cls, LinearChain) and parts.keys() <= set(LinearChain.part_names):
-        every = listed or product(range(sizes["tag"]), repeat=n)
+        every = listed or product(range(count_labels(parts["emission"].kinds[-1], sizes)), repeat=n)
         return {_from_tags(parts, tags): f"tags {list(tags)}" for tags in every}
     raise TypeError(
         f"check_structure needs `trees` to list those of {cls.__name__}, "
@@ -90,7 +92,7 @@ def _from_heads(
 ) -> Iterator[tuple[Tree, str]]:
     heads = np.array(list(candidates), dtype=np.int64).reshape(-1, n + 1)
     view, valid = analyse(heads, np.array([n], np.int64), multiroot)
-    is_labelled = "arc" in parts and bool(parts["arc"].label_axes)
+    is_labelled = labels > 0
     plain = {name: part for name, part in parts.items() if not (is_labelled and name == "arc")}
     rows = {name: np.stack(part.entries_in(view), axis=-1)[valid].tolist() for name, part in plain.items()}
     for number, tree in enumerate(heads[valid].tolist()):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import torch
@@ -60,10 +62,29 @@ class Problem(NamedTuple):
             scores = cost.add_to(scores)
         return self.with_scores(scores)
 
+    def in_pieces(self, sentences: int) -> Iterator[Problem]:
+        """With so many sentences in each. There must be no costs."""
+        pieces = {name: part.split(sentences) for name, part in self.scores.items() if len(part) > 1}
+        for number, first in enumerate(range(0, len(self.lengths), sentences)):
+            scores = self.scores | {name: split[number] for name, split in pieces.items()}
+            lengths = self.lengths[first : first + sentences]
+            yield self._replace(scores=scores, lengths=lengths, longest=int(lengths.max()))
+
     def in_float64(self) -> Problem:
         return self.with_scores(
             {name: part.double() for name, part in self.with_costs_added().scores.items()}
         )
+
+
+def rounding_misleads(best: Tensor, problem: Problem) -> bool:
+    """Whether rounding at each word could add up to 1 in these (k, B) best scores, and so misrank trees.
+
+    Only the CPU is asked, as another device would have to stop to answer.
+    """
+    if best.dtype != torch.float32 or not best.is_cpu:
+        return False
+    limit = 2**24 / problem.longest
+    return any(limit < abs(score) < math.inf for score in best[0].tolist())
 
 
 def require_bytes(needed: int, max_bytes: int, longest: int, trees: int = 1) -> None:
@@ -81,6 +102,9 @@ class Parses(NamedTuple):
 
     scores: Tensor  # (trees of a sentence, B), without a gradient
     entries: Entries
+
+    def in_float32(self) -> Parses:
+        return self._replace(scores=self.scores.float())
 
     def scores_with_gradient(self, problem: Problem) -> Tensor:
         """With each tree's indicators as the gradient of its score."""

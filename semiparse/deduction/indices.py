@@ -197,7 +197,10 @@ def _equality(left: Index, right: Index) -> Condition:
 
 
 def _refuse_unequal(left: object, right: object) -> NoReturn:
-    raise TypeError(f"{left} != {right} is no side condition: write two rules, one with < and one with >")
+    raise TypeError(
+        f"{left} != {right} is no side condition: for positions write two rules, one with < and one with >, "
+        "and forbid labels with scores of -inf"
+    )
 
 
 def _integer(offset: int, added_to: object) -> int:

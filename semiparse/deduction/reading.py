@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -13,6 +14,11 @@ from semiparse.deduction.language import GOAL, Part, Rule, RuleError, Symbol
 from semiparse.deduction.variables import label_kinds, measuring_kinds, with_distances_from_zero
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_GRAMMAR = (
+    "an index is a variable plus an integer, scores come in a Part, premises are joined by * and "
+    "conditions by commas, and each alternative is a rule of its own"
+)
 
 
 def per_class(function: Function) -> Function:
@@ -109,8 +115,10 @@ def _read(owner: type, name: str) -> Rule:
     except AttributeError as error:
         problem = _reads_the_instance(error.name) if error.obj is blank else str(error)
         raise rule_error(owner, name, problem) from error
-    except TypeError as error:
-        raise rule_error(owner, name, str(error)) from error
+    except (TypeError, IndexError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_explained = frame.f_globals.get("__package__") == __package__
+        raise rule_error(owner, name, str(error) if is_explained else f"{error}: {_GRAMMAR}") from error
     if take_unfinished_chain():
         problem = "a side condition cannot be tested with `if`, `or` or `not`: write a rule for each case"
         raise rule_error(owner, name, problem)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,13 @@ def as_semiring(given: Any) -> Semiring:
     ):
         return TorchStructSemiring(given)
     raise TypeError(f"expected a semiparse.semirings.Semiring or one of torch-struct's, not {given!r}")
+
+
+def neutral_score(semiring: Semiring) -> float:
+    """What a part that was left out scores: 0, unless the scores are themselves the semiring's values."""
+    if isinstance(semiring, TorchStructSemiring) or getattr(semiring.lift, "__func__", None) is Semiring.lift:
+        return float(np.ravel(semiring.one)[0])
+    return 0.0
 
 
 class TorchStructSemiring(Semiring):

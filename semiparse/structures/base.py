@@ -265,13 +265,14 @@ class Structure:
 
     def evaluate(self, semiring: Semiring | type) -> Tensor:
         """(B, ...) the value of the goal. A semiring's class will do, and so will one of torch-struct's."""
-        return self._state.solver.evaluate(self._state.problem(), as_semiring(semiring))
+        instance = as_semiring(semiring)
+        return self._state.solver.evaluate(self._state.problem_in(instance), instance)
 
     def gradient(self, semiring: Semiring | type) -> Scores:
         """The gradient of `evaluate(semiring).sum()` with respect to the scores."""
-        value_of = partial(self._state.solver.evaluate, semiring=as_semiring(semiring))
-        problem = self._state.problem()
-        parts = self._state.program.parts
+        instance, parts = as_semiring(semiring), self._state.program.parts
+        value_of = partial(self._state.solver.evaluate, semiring=instance)
+        problem = self._state.problem_in(instance)
         rows = {
             name: for_each(len(problem.lengths), part) if parts[name].position_axes else part
             for name, part in problem.scores.items()
@@ -280,7 +281,8 @@ class Structure:
 
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
         """Each item by name, (B, ...), indexed as in the rules, and the semiring's zero if unused."""
-        return self._state.solver.chart(self._state.problem(), as_semiring(semiring))
+        instance = as_semiring(semiring)
+        return self._state.solver.chart(self._state.problem_in(instance), instance)
 
     @property
     def _codec(self) -> Codec:

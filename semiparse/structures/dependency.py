@@ -6,17 +6,15 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from torch import Tensor
 
-from semiparse.deduction import Part
 from semiparse.deduction.labelling import with_labels
 from semiparse.deduction.reading import parts_of, per_class, rules_of
+from semiparse.parts import labelled_arc
 from semiparse.structures.attributes import OfTheClass, lazy
 from semiparse.structures.heads import Heads, HeadsAndLabels
 from semiparse.structures.partial import WordByWord
 from semiparse.structures.state import Known, State
 
 Dependency = TypeVar("Dependency", bound="DependencyStructure")
-
-_LABELLED_ARC = Part("arc", "h d l:label")
 
 
 def labelled(cls: type[Dependency]) -> type[Dependency]:
@@ -45,7 +43,7 @@ def _with_labelled_arcs(cls: Any) -> type | None:
         "__qualname__": f"{cls.__qualname__}._labelled",
         "__doc__": cls.__doc__,
     }
-    members = with_labels(cls, arc, _LABELLED_ARC) | names
+    members = with_labels(cls, arc, labelled_arc) | names
     return type(cls)(f"Labelled{cls.__name__}", (cls,), members, exhaustive=cls._exhaustive)
 
 

@@ -15,6 +15,8 @@ from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
 from semiparse.deduction.schedule import program_of
+from semiparse.semirings import Semiring
+from semiparse.semirings.adapter import neutral_score
 from semiparse.tensors import for_each
 from semiparse.trees import UNKNOWN
 
@@ -97,6 +99,16 @@ class State(NamedTuple):
         for mask in self.masks:
             scores = mask.apply_to(scores)
         return Problem(scores, lengths, longest, size, self.max_bytes, self.costs)
+
+    def problem_in(self, semiring: Semiring) -> Problem:
+        """A part that was left out must change no product."""
+        problem = self.problem()
+        absent = problem.scores.keys() - self.scores.keys()
+        if absent and (score := neutral_score(semiring)):
+            return problem._replace(
+                scores=problem.scores | {name: problem.scores[name] + score for name in absent}
+            )
+        return problem
 
     def as_given(self, by_part: ByPart) -> ByPart:
         """From a problem's shapes to the user's: a shared part has no batch axis, and others have B rows."""

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import Array, positions
+from semiparse.deduction.kinds import WORD
+from semiparse.deduction.reading import parts_of
 from semiparse.entries import Entries, flatten, to_indicators
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
+from semiparse.structures.state import State
 
 _TAG = Column("tag", "emission", axis=1, word_axis=0)
 
@@ -21,6 +24,15 @@ class Tags(ColumnCodec):
     hint = ": is each word's tag in range?"
     columns = (_TAG,)
     first_word = 0
+
+    def __init__(self, state: State, structure: type, exhaustive: bool) -> None:
+        emission = parts_of(structure).get("emission")
+        if emission is None or emission.kinds[0] != WORD or emission.label_axes != (1,):
+            raise ValueError(
+                f"{structure.__name__} must read the part emission[i:word, y:tag] for its trees to be tags: "
+                "import it from semiparse.structures.chains, or subclass Structure"
+            )
+        super().__init__(state, structure, exhaustive)
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
         return self.write_column(_TAG, entries, shape)

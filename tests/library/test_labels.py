@@ -8,6 +8,8 @@ from itertools import pairwise, product
 
 import pytest
 import torch
+import torch_struct
+from torch.autograd import gradgradcheck
 from torch.testing import assert_close
 
 from semiparse import (
@@ -21,11 +23,15 @@ from semiparse import (
     SemiMarkov,
     Structure,
     labelled,
+    parts,
 )
 from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
 from semiparse.deduction.complexity import complexity_of
-from semiparse.semirings import LogSemiring
+from semiparse.deduction.labelling import with_labels
+from semiparse.parts import labelled_arc
+from semiparse.semirings import LogSemiring, Semiring
 from semiparse.structures.chains import emission, prefix, segment, start
+from semiparse.structures.eisner import done_r, link_l, open_l
 from semiparse.structures.pcfg import binary, root, terminal
 from semiparse.testing import check_structure
 from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
@@ -56,6 +62,56 @@ def test_a_chain_of_20_000_words_is_right_in_float32_and_needs_little_memory():
     assert_close(dist.marginals.emission[0], tags.float(), atol=1e-4, rtol=0)
     assert_close(dist.marginals.transition[0], transitions.float(), atol=0, rtol=1e-4)
     assert_close(dist.log_partition[0], log_partition.float())
+
+
+@on_both_back_ends
+def test_rounding_does_not_misrank_the_tags_of_a_long_chain(backend):
+    scores = {"emission": torch.randn(1, 300, 4) + 3000, "transition": torch.randn(4, 4)}
+    narrow = LinearChain(scores, backend=backend)
+    wide = LinearChain({name: part.double() for name, part in scores.items()})
+    assert torch.equal(narrow.argmax, wide.argmax)
+    assert torch.equal(narrow.topk(3), wide.topk(3))
+    assert torch.equal(narrow.kmax(3), wide.kmax(3).float())
+
+
+@on_both_back_ends
+def test_a_part_that_is_left_out_changes_no_product(backend):
+    class Weights(Semiring):
+        zero, one = 0, 1
+        times, sum = staticmethod(torch.mul), staticmethod(lambda values: values.sum(0))
+
+    weights = {"emission": torch.rand(2, 4, 3), "transition": torch.rand(3, 3)}
+    dist, logs = LinearChain(weights, backend=backend), LinearChain({x: w.log() for x, w in weights.items()})
+    for semiring in (Weights, torch_struct.StdSemiring):
+        assert_close(dist.evaluate(semiring), logs.log_partition.exp())
+        assert_close(dist.chart(semiring)["prefix"], logs.chart(LogSemiring)["prefix"].exp())
+        assert_close(dist.gradient(semiring).start.sum(), logs.log_partition.exp().sum())
+
+
+def test_the_entropy_has_second_derivatives_by_a_shared_part():
+    scores = [torch.randn(shape).double().requires_grad_() for shape in [(2, 3, 2), (2, 2)]]
+    assert gradgradcheck(lambda *parts: LinearChain(dict(zip(CHAIN, parts, strict=True))).entropy, scores)
+
+
+def test_the_flows_of_a_large_shared_part_are_not_kept_for_each_sentence():
+    scores = [torch.randn(shape).double().requires_grad_() for shape in [(25, 4, 50), (50, 50)]]
+    lengths, weights, saved = torch.randint(1, 5, (25,)), torch.randn(25).double(), set()
+
+    def derivatives(**settings):
+        dist = LinearChain(dict(zip(CHAIN, scores, strict=True)), lengths, **settings)
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: (saved.add(x.numel()), x)[1], lambda x: x):
+            value = dist.log_partition
+        first = torch.autograd.grad(value, scores, weights, create_graph=True)
+        return value, first, torch.autograd.grad(first[1].square().sum(), scores)
+
+    in_pieces = derivatives(max_bytes=250_000)
+    assert max(saved) == 50 * 50
+    assert_close(in_pieces, derivatives(backend="torch"))
+
+
+def test_a_batch_of_none_has_a_traced_kernel_too():
+    dist = LinearChain(CHAIN | {"emission": EMISSION[:0]}, backend="compiled")
+    assert dist.chart(LogSemiring)["prefix"].shape == (0, 5, 3)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +190,39 @@ def test_a_part_that_no_sentence_is_long_enough_for_has_derivatives_of_zero(back
 
 def test_a_users_structure_can_be_labelled():
     check_structure(labelled(documented_class("SiblingSpan")), max_words=3)
+
+
+def test_a_subclass_may_score_the_labels_of_arcs():
+    rightward = Part("rightward", "l:label")
+
+    class Directed(labelled(Eisner)):
+        @rule
+        def r_link(self, i, k, j, label):
+            return super().r_link(i, k, j) * rightward[label]
+
+        @rule
+        def l_link(self, i, k, j, y):
+            return Rule(link_l[i, j], done_r[i, k] * open_l[k + 1, j] * labelled_arc[j, i, y])
+
+    arc, bonus = torch.randn(1, 6, 6, 3), torch.randn(3)
+    to_the_right = torch.ones(6, 6).triu()[..., None]
+    to_the_right[0] = 0
+    assert_close(
+        Directed({"arc": arc, "rightward": bonus}).log_partition,
+        labelled(Eisner)(arc + to_the_right * bonus).log_partition,
+    )
+
+
+def test_the_labels_of_arcs_may_be_of_any_kind():
+    related = type("Related", (Eisner,), with_labels(Eisner, parts.arc, Part("arc", "h d r:relation")))
+    check_structure(related, max_words=2, sizes={"relation": 3})
+
+
+def test_tags_are_read_from_emissions():
+    seen = Part("seen", "i:word y:tag")
+    rules = {"step": None, "first": rule(lambda self, y: Rule(prefix[1, y], seen[0, y]))}
+    with pytest.raises(ValueError, match=r"must read the part emission.*or subclass Structure"):
+        type("Blind", (LinearChain,), rules)(EMISSION).topk(1)
 
 
 def test_a_labelled_class_is_made_once_and_is_found_by_another_process():

@@ -10,7 +10,7 @@ from torch import Tensor
 from semiparse.backends.compiled import any_semiring, launch
 from semiparse.backends.compiled.inside_outside import InsideOutside
 from semiparse.backends.compiled.layout import chart_size, layout_of
-from semiparse.backends.problem import ByPart, Parses, Problem
+from semiparse.backends.problem import ByPart, Parses, Problem, rounding_misleads
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.deduction.program import Program
 from semiparse.deduction.rewrites import with_staged_parts
@@ -41,7 +41,10 @@ class CompiledSolver:
         return chart_size(self._fastest, longest)
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        return launch.best_trees(self._fastest, problem, MaxPlus(launch.dtype_of(problem)), k)
+        parses = launch.best_trees(self._fastest, problem, MaxPlus(launch.dtype_of(problem)), k)
+        if rounding_misleads(parses.scores, problem):
+            return self.best_trees(problem.in_float64(), k).in_float32()
+        return parses
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         return self.best_trees(problem, k).scores_with_gradient(problem)

@@ -16,7 +16,11 @@ from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.deduction.program import Program
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
-from semiparse.tensors import scaled_by_sentence
+from semiparse.tensors import for_each, scaled_by_sentence
+
+_SHARED_FLOW_BYTES = (
+    2**26
+)  # A shared part has flows for each sentence. More are not kept for a backward pass.
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,13 @@ class InsideOutside:
     pytorch: TorchSolver
 
     def log_partition(self, problem: Problem) -> Tensor:
-        if problem.needs_gradient:
+        if not problem.needs_gradient:
+            return self._total(problem)
+        shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
+        at_once = max(min(_SHARED_FLOW_BYTES, problem.max_bytes) // shared, 1) if shared else math.inf
+        if at_once >= len(problem.lengths):
             return self.marginals(problem)[0]
-        for wide in _widening(problem):
-            (value,) = launch.totals(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
-            if _in_range(value):
-                return value
-        return self.pytorch.log_partition(wide)
+        return torch.cat([self._without_keeping_flows(piece) for piece in problem.in_pieces(int(at_once))])
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         if not problem.needs_gradient:
@@ -76,6 +80,7 @@ class InsideOutside:
     def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradient of Σ directions × marginals, with a row for each sentence."""
         count, problem = len(directions), problem.with_scores(problem.by_sentence())
+        directions = [for_each(len(problem.lengths), each) for each in directions]
 
         def named(tensors: Sequence[Tensor]) -> ByPart:
             return dict(zip(problem.scores, tensors, strict=True))
@@ -97,6 +102,25 @@ class InsideOutside:
             return slow(*both)
 
         return with_gradient_of(slow, fast, [*problem.scores.values(), *directions])
+
+    def _total(self, problem: Problem) -> Tensor:
+        for wide in _widening(problem):
+            (value,) = launch.totals(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
+            if _in_range(value):
+                return value
+        return self.pytorch.log_partition(wide)
+
+    def _without_keeping_flows(self, problem: Problem) -> Tensor:
+        """log Z, whose backward pass parses again."""
+
+        def with_these(scores: Sequence[Tensor]) -> Problem:
+            return problem.with_scores(dict(zip(problem.scores, scores, strict=True)))
+
+        return with_gradient_of(
+            lambda *scores: self.marginals(with_these(scores))[:1],
+            lambda *scores: [self._total(with_these(scores))],
+            list(problem.scores.values()),
+        )[0]
 
 
 def _widening(problem: Problem) -> Iterator[Problem]:

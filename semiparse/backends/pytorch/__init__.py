@@ -10,7 +10,7 @@ from einops import repeat
 from torch import Tensor
 
 from semiparse.backends.gradients import gradient
-from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes, rounding_misleads
 from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.backends.pytorch.ranked import ranked_trees
 from semiparse.backends.pytorch.trace import Best, Drawn, trace
@@ -46,10 +46,15 @@ class TorchSolver:
             scores = self.evaluate(problem, MaxSemiring())[None]
         else:
             scores = self.evaluate(problem, KBestSemiring(k)).T
+        if rounding_misleads(scores, problem):
+            return self.best_scores(problem.in_float64(), k).float()
         return scores.where(scores.isfinite(), scores.detach())  # No tree, so no gradient.
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        return trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
+        parses = trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
+        if rounding_misleads(parses.scores, problem):
+            return self.best_trees(problem.in_float64(), k).in_float32()
+        return parses
 
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:

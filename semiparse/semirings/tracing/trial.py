@@ -50,7 +50,9 @@ def _probes(semiring: Semiring, part: str, scores: Tensor, terms: int) -> Tensor
     """Values as a chart has them: products of sums of lifted scores, with ties and zeros among them."""
     generator, columns = torch.Generator().manual_seed(0), []
     for scale in _SCALES:
-        noise = scale * torch.randn(scores.shape, generator=generator, dtype=scores.dtype)
+        noise = scale * torch.randn(
+            len(scores) or 1, *scores.shape[1:], generator=generator, dtype=scores.dtype
+        )
         pool = semiring.lift(noise.round() if scale == 3 else noise, part).flatten(0, scores.ndim - 1)
         pool = pool[~pool.isnan().reshape(len(pool), -1).any(dim=1)]
         picks = torch.randint(len(pool), (2, 2, terms, _PROBES // len(_SCALES)), generator=generator)
