@@ -11,7 +11,7 @@ __all__ = ["arc", "go", "grand", "grand_sib", "labelled_arc", "left", "right", "
 arc = Part("arc", "h d", lambda tree: (tree.head, tree.word))
 """h is the head of d."""
 
-labelled_arc = Part("arc", "h d l:label")
+labelled_arc = Part("arc", "h d l:label", lambda tree: (tree.head, tree.word, tree.label))
 """h is the head of d, by the label l. A `labelled` class reads it in place of `arc`."""
 
 sib = Part("sib", "h s d", lambda tree: (tree.head, tree.sibling, tree.word))

@@ -14,10 +14,11 @@ from semiparse.deduction import Part
 from semiparse.deduction.derivations import Derivation, all_derivations
 from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
-from semiparse.deduction.reading import kinds_of, parts_of
+from semiparse.deduction.reading import kinds_of, parts_of, rules_of
 from semiparse.deduction.schedule import as_written
 from semiparse.projective import analyse
 from semiparse.structures import DependencyStructure, LinearChain, Structure
+from semiparse.trees import Trees, with_label
 
 __all__ = ["check_structure"]
 
@@ -46,7 +47,7 @@ def check_structure(
             part name to the index tuples that it contains, and other structures' must be.
         max_words: The longest sentence to try.
         multiroot: The root mode to check; by default both.
-        sizes: How many labels each kind has; by default as many as the listed trees use, or else two.
+        sizes: How many labels each kind has; by default as many as the listed trees use, or else a few.
 
     Raises:
         AssertionError: With the smallest tree that is missing, wrong or derived twice.
@@ -55,17 +56,28 @@ def check_structure(
     if unknown := given.keys() - set(kinds):
         raise ValueError(f"{cls.__name__} has no kind of label {min(unknown)!r}: it has {list(kinds)}")
     for mode in (False, True) if multiroot is None else (multiroot,):
-        few = dict.fromkeys(kinds, _FEW_LABELS) | given
+        few = {kind: _few_labels(cls, mode, kind) for kind in kinds} | given
         by_length = {n: _expected(cls, trees, n, mode, few) for n in range(1, max_words + 1)}
         entries = {entry for expected in by_length.values() for tree in expected for entry in tree}
+        if not any(by_length.values()):
+            raise ValueError(f"there is no tree to check {cls.__name__} by: list some, or raise max_words")
         used = _labels_used(parts_of(cls), entries) | given
-        program = as_written(cls, mode, tuple((kind, used.get(kind, _FEW_LABELS)) for kind in kinds))
+        program = as_written(cls, mode, tuple((kind, used.get(kind, few[kind])) for kind in kinds))
         listed = {name for name, _ in entries}
         parts = [name for name, part in program.parts.items() if name in listed or not part.optional]
         for n, expected in by_length.items():
             case = f"{cls.__name__} with {n} words and multiroot={mode}"
             _check_derivations(program, parts, n, expected, case)
         _check_values(cls, program, parts, mode, by_length)
+
+
+def _few_labels(cls: type, multiroot: bool, kind: str) -> int:
+    """With room for those that the rules pick by number."""
+    atoms = (atom for rule in rules_of(cls, multiroot).values() for atom in (rule.conclusion, *rule.premises))
+    picked = (
+        y for atom in atoms for axis, y in atom.constant_labels.items() if atom.symbol.kinds[axis] == (kind,)
+    )
+    return max(_FEW_LABELS, max(picked, default=0) + 1)
 
 
 def _expected(
@@ -78,8 +90,8 @@ def _expected(
         heads = listed or product([-1], *[range(n + 1)] * n)
         labels = count_labels(parts["arc"].kinds[-1], sizes) if "arc" in parts else 0
         return dict(_from_heads(parts, heads, n, multiroot, labels))
-    if issubclass(cls, LinearChain) and parts.keys() <= set(LinearChain.part_names):
-        every = listed or product(range(count_labels(parts["emission"].kinds[-1], sizes)), repeat=n)
+    if issubclass(cls, LinearChain) and parts.items() <= parts_of(LinearChain).items():
+        every = listed or product(range(sizes["tag"]), repeat=n)
         return {_from_tags(parts, tags): f"tags {list(tags)}" for tags in every}
     raise TypeError(
         f"check_structure needs `trees` to list those of {cls.__name__}, "
@@ -92,17 +104,16 @@ def _from_heads(
 ) -> Iterator[tuple[Tree, str]]:
     heads = np.array(list(candidates), dtype=np.int64).reshape(-1, n + 1)
     view, valid = analyse(heads, np.array([n], np.int64), multiroot)
-    is_labelled = labels > 0
-    plain = {name: part for name, part in parts.items() if not (is_labelled and name == "arc")}
-    rows = {name: np.stack(part.entries_in(view), axis=-1)[valid].tolist() for name, part in plain.items()}
-    for number, tree in enumerate(heads[valid].tolist()):
-        entries = {name: [row for row in each[number] if min(row) >= 0] for name, each in rows.items()}
-        if not is_labelled:
-            yield _canonical(entries), f"heads {tree}"
-            continue
-        for chosen in product(range(labels), repeat=n):
-            arcs = list(zip(tree[1:], range(1, n + 1), chosen, strict=True))
-            yield _canonical(entries | {"arc": arcs}), f"heads {tree} and labels {[-1, *chosen]}"
+    view, heads = Trees(*(field[valid] for field in view)), heads[valid]
+    views = {"": view}
+    if labels:
+        every = ([-1, *chosen] for chosen in product(range(labels), repeat=n))
+        views = {f" and labels {each}": with_label(view, np.array(each)) for each in every}
+    for its_labels, view in views.items():
+        rows = {name: np.stack(part.entries_in(view), axis=-1).tolist() for name, part in parts.items()}
+        for number, tree in enumerate(heads.tolist()):
+            entries = {name: [row for row in each[number] if min(row) >= 0] for name, each in rows.items()}
+            yield _canonical(entries), f"heads {tree}{its_labels}"
 
 
 def _from_tags(parts: Iterable[str], tags: Sequence[int]) -> Tree:

@@ -27,6 +27,8 @@ class Trees(NamedTuple):
         sibling: The dependent of its head that comes just before it, counting outward from the head.
         left: The first word of its subtree.
         right: The last word of its subtree.
+        grandparent: The head of its head.
+        label: The label of the arc into it. Only a structure with labelled arcs has this.
     """
 
     word: Array
@@ -37,8 +39,18 @@ class Trees(NamedTuple):
 
     @property
     def grandparent(self) -> Array:
-        """The head of the word's head."""
         return np.take_along_axis(self.head, np.maximum(self.head, 0), axis=1)
+
+
+class _TreesWithLabels(Trees):
+    label: Array
+
+
+def with_label(trees: Trees, label: Array) -> Trees:
+    """It still unpacks as five fields."""
+    view = _TreesWithLabels(*trees)
+    view.label = np.where(trees.word < 0, -1, label)
+    return view
 
 
 class LabelledTrees(NamedTuple):

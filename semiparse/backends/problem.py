@@ -100,11 +100,8 @@ def require_bytes(needed: int, max_bytes: int, longest: int, trees: int = 1) -> 
 class Parses(NamedTuple):
     """Some trees for each sentence. Where a score is not finite there is no tree, and no entries."""
 
-    scores: Tensor  # (trees of a sentence, B), without a gradient
+    scores: Tensor  # (trees of a sentence, B), without a gradient, and perhaps wider than the problem's
     entries: Entries
-
-    def in_float32(self) -> Parses:
-        return self._replace(scores=self.scores.float())
 
     def scores_with_gradient(self, problem: Problem) -> Tensor:
         """With each tree's indicators as the gradient of its score."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -90,8 +90,14 @@ def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation
     def total(way: tuple[str, tuple[Entry, ...]]) -> float:
         return sum(tables[symbol.name][0][indices].item() for symbol, indices in way[1])
 
+    def ways(entry: Entry) -> Iterator[tuple[str, tuple[Entry, ...]]]:
+        """Without the premises that only tie a distance to a label. They hold where the two are equal."""
+        for rule, premises in ways_to_derive(program, entry, n, allowed):
+            if all(symbol.name in tables or len(set(indices)) == 1 for symbol, indices in premises):
+                yield rule, tuple(each for each in premises if each.symbol.name in tables)
+
     def derive(entry: Entry) -> Derivation:
-        rule, premises = best = max(ways_to_derive(program, entry, n, allowed), key=total)
+        rule, premises = best = max(ways(entry), key=total)
         values[entry] = total(best)
         return Derivation(
             rule, entry, premises, tuple(derive(p) for p in premises if isinstance(p.symbol, Item))

@@ -60,7 +60,8 @@ def draw_marginals(
     for axis in (axis for axis in reversed(symbol.label_axes) if axis > 1):
         values = values.sum(dim=axis)
         del axes[axis]
-    return _grids(f"P({symbol.name}[{{}}])", axes, lambda at: _probability(values[at].item()))
+    title = f"P({symbol.name}[{{}}])" if symbol.position_axes else f"expected count of {symbol.name}[{{}}]"
+    return _grids(title, axes, lambda at: _probability(values[at].item()))
 
 
 @torch.no_grad()

@@ -38,7 +38,8 @@ def draw_tree(
     array = np.array(heads.tolist() if hasattr(heads, "tolist") else heads, dtype=np.int64)
     if array.ndim != 1:
         raise ValueError(
-            f"draw_tree takes the heads of one sentence, such as argmax[0], not shape {array.shape}"
+            f"draw_tree takes the heads of one sentence, not shape {array.shape}: "
+            "pass argmax[0], or argmax.heads[0] if the arcs have labels"
         )
     n = int(np.flatnonzero(array != -1).max(initial=0)) if words is None else len(words)
     if len(array) <= n or array[1 : n + 1].max(initial=0) > n or (array[n + 1 :] > 0).any():

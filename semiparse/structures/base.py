@@ -243,12 +243,11 @@ class Structure:
     def margin_loss(self, gold: Any, cost: Cost = 1.0) -> Tensor:
         """(B) the max-margin loss: max(0, max over y of s(y) + Δ(y, gold) - s(gold))."""
         given, problem = self._codec.read_valid(gold, samples=False, blanks=False), self._state.problem()
-        gold_score = self._score(given, problem)
+        charged = problem._replace(costs=(*problem.costs, self._hamming(given, cost)))
+        rival = self._state.solver.best_trees(charged, 1)
+        gold_score = self._score(given, problem, rival.scores.dtype)
         self._codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
-        rival = self._state.solver.best_trees(
-            problem._replace(costs=(*problem.costs, self._hamming(given, cost))), 1
-        )
-        loss = rival.scores_with_gradient(problem)[0] - gold_score
+        loss = (rival.scores_with_gradient(problem)[0] - gold_score).to(problem.like.dtype)
         # Two ways of adding up the gold score round differently, and must not leave a loss.
         return loss.masked_fill(self._codec.tensor(same_trees(rival.entries, given.entries)), 0).relu()
 

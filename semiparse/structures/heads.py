@@ -11,7 +11,7 @@ from semiparse.entries import Entries, flatten
 from semiparse.projective import analyse, heads_from_spans
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
-from semiparse.trees import LabelledTrees
+from semiparse.trees import LabelledTrees, with_label
 
 _HEAD = Column("head", "arc", axis=0, word_axis=1, is_label=False)
 _LABEL = Column("label", "arc", axis=2, word_axis=1)
@@ -38,10 +38,11 @@ class Heads(ColumnCodec):
         view, valid = analyse(heads, state.batch.lengths, state.multiroot)
         for array in labels:
             valid &= ~self.out_of_range(_LABEL, array).any(axis=1)
-        entries = {}
-        for name, part in state.program.parts.items():
-            indices = (view.head, view.word, *labels) if name == "arc" and labels else part.entries_in(view)
-            entries[name] = flatten(indices, state.shape(name))
+            view = with_label(view, array)
+        entries = {
+            name: flatten(part.entries_in(view), state.shape(name))
+            for name, part in state.program.parts.items()
+        }
         return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
 
 

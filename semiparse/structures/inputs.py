@@ -27,11 +27,11 @@ def by_part(owner: str, parts: Mapping[str, Part], given: Any, whole: bool = Fal
             return {needed[0]: given}
     if not isinstance(given, Mapping):
         raise ValueError(
-            f"{owner} takes a mapping with the parts {_describe(parts)}, not a {type(given).__name__}"
+            f"{owner} takes a mapping with the parts {_describe(parts, whole)}, not a {type(given).__name__}"
         )
     for name in given:
         if name not in parts:
-            raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts)}")
+            raise ValueError(f"unknown part {name!r}: {owner} takes {_describe(parts, whole)}")
     tensors = {}
     for name, part in parts.items():
         tensor = given.get(name)
@@ -106,7 +106,8 @@ def integers(given: Any, name: str) -> Array:
     return array.astype(np.int64)
 
 
-def _describe(parts: Mapping[str, Part]) -> str:
+def _describe(parts: Mapping[str, Part], whole: bool) -> str:
     return ", ".join(
-        f"{'optionally ' * part.optional}{name} {described(part)}" for name, part in parts.items()
+        f"{'optionally ' * (part.optional and not whole)}{name} {described(part)}"
+        for name, part in parts.items()
     )

@@ -63,7 +63,9 @@ def _kinds(part: Part, shape: Shape) -> tuple[Kind, ...]:
         return _BATCH, *part.kinds
     if len(shape) == part.rank and not part.position_axes:
         return part.kinds
-    way_out = ": only a part with no position may leave out the batch axis" * (len(shape) == part.rank)
+    way_out = (": add the missing axis, as only a part with no position may leave out the batch") * (
+        len(shape) == part.rank
+    )
     raise ValueError(f"part {part.name!r} has shape {shape}, but must be {described(part)}{way_out}")
 
 
@@ -82,7 +84,7 @@ def _check_shape(
             tellers = sorted({told[each].by for each in pieces if each in told} - {part.name})
             match = f" to match {' and '.join(map(repr, tellers))}" if tellers else ""
             axis = f"every axis of the kind {spelt(kind)} the size {right}"
-            way_out = "" if kind in _LETTERS else f": give {axis}"
+            way_out = "" if kind in _LETTERS or all(map(is_fixed, kind)) else f": give {axis}"
             if kind == _BATCH and not part.position_axes:
                 way_out = ": leave out its batch axis to share it"
             raise ValueError(

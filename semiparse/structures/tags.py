@@ -21,7 +21,7 @@ _TAG = Column("tag", "emission", axis=1, word_axis=0)
 
 
 class Tags(ColumnCodec):
-    hint = ": is each word's tag in range?"
+    hint = ": is each word's tag in range, and do the rules allow it there?"
     columns = (_TAG,)
     first_word = 0
 

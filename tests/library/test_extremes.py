@@ -60,6 +60,15 @@ def test_marginals_sum_to_one_for_any_finite_scores(backend, dtype, size, sign):
 
 
 @on_both_back_ends
+def test_the_margin_loss_survives_a_mask_that_every_tree_pays(backend):
+    arc, gold = torch.randn(1, 6, 6), torch.tensor([[-1, 0, 1, 2, 3, 4]])
+    arc[:, 0] = 0
+    mild = Eisner(arc, backend=backend).margin_loss(gold, cost=64)
+    arc[:, 0] = -1e9
+    assert_close(Eisner(arc, backend=backend).margin_loss(gold, cost=64), mild)
+
+
+@on_both_back_ends
 def test_a_mask_that_no_tree_need_pay_is_like_minus_infinity(backend):
     arc, forbidden = torch.randn(3, 10, 10), torch.rand(10, 10) < 0.3
     strict = Eisner(arc.masked_fill(forbidden, -math.inf))

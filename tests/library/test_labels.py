@@ -1,10 +1,6 @@
-"""Users' own rules with labels, their faults, and sizes that brute force cannot reach."""
+"""Structures with labels, at sizes that brute force cannot reach, and their bad input."""
 
 import math
-import pickle
-import subprocess
-import sys
-from itertools import pairwise, product
 
 import pytest
 import torch
@@ -17,25 +13,12 @@ from semiparse import (
     PCFG,
     UNKNOWN,
     Eisner,
-    Eisner2O,
-    HeadedSpan,
     LinearChain,
     SemiMarkov,
-    Structure,
     labelled,
-    parts,
 )
-from semiparse.deduction import GOAL, Item, Part, Rule, RuleError, rule
-from semiparse.deduction.complexity import complexity_of
-from semiparse.deduction.labelling import with_labels
-from semiparse.parts import labelled_arc
 from semiparse.semirings import LogSemiring, Semiring
-from semiparse.structures.chains import emission, prefix, segment, start
-from semiparse.structures.eisner import done_r, link_l, open_l
-from semiparse.structures.pcfg import binary, root, terminal
-from semiparse.testing import check_structure
 from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
-from tests.manual import documented_class
 
 on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
@@ -167,18 +150,6 @@ def test_a_shared_part_is_not_copied_for_each_sentence():
 
 
 @on_both_back_ends
-def test_labelled_arcs_are_plain_ones_with_their_labels_summed(backend):
-    arc, sib = torch.randn(2, 8, 8, 7).double(), torch.randn(2, 8, 8, 8).double()
-    dist = labelled(Eisner2O)({"arc": arc, "sib": sib}, [7, 5], backend=backend)
-    summed, best = (Eisner2O({"arc": each, "sib": sib}, [7, 5]) for each in (arc.logsumexp(3), arc.amax(3)))
-    assert_close((dist.log_partition, dist.arc_marginals), (summed.log_partition, summed.arc_marginals))
-    heads, labels = dist.argmax
-    assert torch.equal(heads, best.argmax)
-    assert torch.equal(labels[0, 1:], arc[0, heads[0, 1:], range(1, 8)].argmax(1))
-    assert_close(dist.log_prob((heads, torch.full_like(labels, UNKNOWN))), summed.log_prob(heads))
-
-
-@on_both_back_ends
 def test_a_part_that_no_sentence_is_long_enough_for_has_derivatives_of_zero(backend):
     scores = {"emission": torch.randn(2, 1, 3), "transition": TRANSITION.clone()}
     dist = LinearChain({name: part.requires_grad_() for name, part in scores.items()}, backend=backend)
@@ -186,186 +157,6 @@ def test_a_part_that_no_sentence_is_long_enough_for_has_derivatives_of_zero(back
         of_emission, of_transition = torch.autograd.grad(value, list(scores.values()))
         assert of_emission[0].abs().min() > 0
         assert not of_transition.any()
-
-
-def test_a_users_structure_can_be_labelled():
-    check_structure(labelled(documented_class("SiblingSpan")), max_words=3)
-
-
-def test_a_subclass_may_score_the_labels_of_arcs():
-    rightward = Part("rightward", "l:label")
-
-    class Directed(labelled(Eisner)):
-        @rule
-        def r_link(self, i, k, j, label):
-            return super().r_link(i, k, j) * rightward[label]
-
-        @rule
-        def l_link(self, i, k, j, y):
-            return Rule(link_l[i, j], done_r[i, k] * open_l[k + 1, j] * labelled_arc[j, i, y])
-
-    arc, bonus = torch.randn(1, 6, 6, 3), torch.randn(3)
-    to_the_right = torch.ones(6, 6).triu()[..., None]
-    to_the_right[0] = 0
-    assert_close(
-        Directed({"arc": arc, "rightward": bonus}).log_partition,
-        labelled(Eisner)(arc + to_the_right * bonus).log_partition,
-    )
-
-
-def test_the_labels_of_arcs_may_be_of_any_kind():
-    related = type("Related", (Eisner,), with_labels(Eisner, parts.arc, Part("arc", "h d r:relation")))
-    check_structure(related, max_words=2, sizes={"relation": 3})
-
-
-def test_tags_are_read_from_emissions():
-    seen = Part("seen", "i:word y:tag")
-    rules = {"step": None, "first": rule(lambda self, y: Rule(prefix[1, y], seen[0, y]))}
-    with pytest.raises(ValueError, match=r"must read the part emission.*or subclass Structure"):
-        type("Blind", (LinearChain,), rules)(EMISSION).topk(1)
-
-
-def test_a_labelled_class_is_made_once_and_is_found_by_another_process():
-    assert labelled(Eisner) is labelled(Eisner)
-    dist = labelled(Eisner)(torch.zeros(1, 3, 3, 2))
-    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).count.item())"
-    assert float(subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(dist))) == 8
-
-
-@pytest.mark.parametrize(
-    ("given", "error", "message"),
-    [
-        (HeadedSpan, ValueError, "has no arcs: use one that has"),
-        (labelled(Eisner), ValueError, "has labels on its arcs already"),
-        (CKY, TypeError, "takes a class of dependency structure"),
-    ],
-)
-def test_what_cannot_be_labelled(given, error, message):
-    with pytest.raises(error, match=message):
-        labelled(given)
-
-
-def test_a_subclass_of_a_chain_may_score_more():
-    def listed(n):
-        for tree, y in zip(Tags(LinearChain, 3).listed(n, False), product(range(3), repeat=n), strict=True):
-            yield tree | {"trigram": list(zip(y, y[1:], y[2:], strict=False))}
-
-    trigrams = documented_class("Trigrams")
-    check_structure(trigrams, listed, max_words=4, multiroot=False)
-    dist = trigrams(CHAIN | {"trigram": torch.arange(27.0).view(3, 3, 3)})
-    assert dist.score(torch.tensor([[0, 1, 2, 0], [2, 2, 2, 2]])).tolist() == [5 + 15, 26 + 26]
-    with pytest.raises(TypeError, match="needs `trees`"):
-        check_structure(trigrams)
-
-
-def test_a_chain_is_checked_against_every_sequence_of_tags():
-    class StartsWithZero(LinearChain):
-        @rule
-        def first(self):
-            return Rule(prefix[1, 0], start[0] * emission[0, 0])
-
-    with pytest.raises(AssertionError, match=r"no derivation of the tree with tags \[1\]"):
-        check_structure(StartsWithZero)
-    check_structure(StartsWithZero, lambda n: [(0, *y) for y in product(range(3), repeat=n - 1)])
-    assert StartsWithZero(CHAIN).log_prob(torch.tensor([[1, 0, 0, 0], [0, 1, 0, 0]])).exp().tolist() == [
-        0,
-        pytest.approx(1 / 27),
-    ]
-
-
-after = Part("after", "k:length m:length")
-last = Item("last", "j k:length")
-
-
-class LengthBigrams(Structure):
-    """A distance in a conclusion."""
-
-    @rule
-    def first(self, j, y):
-        return Rule(last[j, j - 1], segment[0, j - 1, y])
-
-    @rule
-    def step(self, i, j, k, y):
-        return Rule(last[j, j - i - 1], last[i, k] * after[k, j - i - 1] * segment[i, j - i - 1, y])
-
-    @rule
-    def goal(self, n, k):
-        return Rule(GOAL, last[n, k])
-
-
-def test_an_item_may_remember_a_distance():
-    def listed(n):
-        for tree in Segments(SemiMarkov, longest=3, tags=2).listed(n, False):
-            yield {"segment": tree["segment"], "after": list(pairwise(k for _, k, _ in tree["segment"]))}
-
-    check_structure(LengthBigrams, listed, multiroot=False)
-
-
-symbol = Item("symbol", "i j s:nonterminal+preterminal")
-
-
-class ThreeRules(Structure):
-    """The grammar again, with one item for both kinds of symbol."""
-
-    @rule
-    def word(self, i, t):
-        return Rule(symbol[i, i + 1, t], terminal[i, t])
-
-    @rule
-    def combine(self, i, k, j, a, b, c):
-        return Rule(symbol[i, j, a], symbol[i, k, b] * symbol[k, j, c] * binary[a, b, c], i < k < j)
-
-    @rule
-    def goal(self, n, a):
-        return Rule(GOAL, symbol[0, n, a] * root[a])
-
-
-@on_both_back_ends
-def test_a_label_of_one_kind_may_index_an_axis_of_two(backend):
-    scores = Grammar(PCFG, nonterminals=5, preterminals=3).random_scores(2, 7)
-    del scores["bracket"]
-    ours, theirs = ThreeRules(scores, [6, 4], backend=backend), PCFG(scores, [6, 4])
-    assert_close((ours.max, dict(ours.marginals)), (theirs.max, {x: theirs.marginals[x] for x in scores}))
-
-
-def test_a_sum_over_positions_is_factored_too():
-    piece, whole = Part("piece", "i j"), Item("whole", "i j")
-
-    class ThreePieces(Structure):
-        @rule
-        def pieces(self, i, k, m, j):
-            return Rule(whole[i, j], piece[i, k] * piece[k, m] * piece[m, j], i < k < m < j)
-
-        @rule
-        def goal(self, i, j):
-            return Rule(GOAL, whole[i, j])
-
-    assert complexity_of(ThreePieces, False).time == "O(n³)"
-    assert ThreePieces(torch.zeros(1, 10, 10)).count == math.comb(10, 4)
-
-
-other = Part("other", "z:mood")
-moody = Item("moody", "j z:mood")
-
-
-@pytest.mark.parametrize(
-    ("method", "message"),
-    [
-        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, j]), "j is a position.*check the order"),
-        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, y + 1]), "adds to a label: index by"),
-        (lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, -1]), "no label -1.*count from 0"),
-        (lambda self, j, x, y: Rule(prefix[j + 1, y], prefix[j, x], x < y), "x is a label.*scores of -inf"),
-        (
-            lambda self, j, y: Rule(prefix[j + 1, y], prefix[j, y] * other[y]),
-            "y is of the kind.*two variables",
-        ),
-        (lambda self, j, y, z: Rule(moody[j, z], prefix[j, y]), "nothing tells the size of the kind mood"),
-        (lambda self, i, j, y: Rule(prefix[j, y], prefix[j - i, y]), "cannot index the position j.*a kind"),
-    ],
-)
-def test_a_misused_label_is_refused_with_a_way_out(method, message):
-    with pytest.raises(RuleError, match=f"rule step of Broken: .*{message}"):
-        type("Broken", (LinearChain,), {"step": rule(method)})(CHAIN)
 
 
 @pytest.mark.parametrize(

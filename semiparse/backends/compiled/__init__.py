@@ -43,11 +43,11 @@ class CompiledSolver:
     def best_trees(self, problem: Problem, k: int) -> Parses:
         parses = launch.best_trees(self._fastest, problem, MaxPlus(launch.dtype_of(problem)), k)
         if rounding_misleads(parses.scores, problem):
-            return self.best_trees(problem.in_float64(), k).in_float32()
+            return self.best_trees(problem.in_float64(), k)
         return parses
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
-        return self.best_trees(problem, k).scores_with_gradient(problem)
+        return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
 
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
         return self._sums.sample(problem.with_costs_added(), count, generator)

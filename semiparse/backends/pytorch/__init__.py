@@ -53,7 +53,7 @@ class TorchSolver:
     def best_trees(self, problem: Problem, k: int) -> Parses:
         parses = trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
         if rounding_misleads(parses.scores, problem):
-            return self.best_trees(problem.in_float64(), k).in_float32()
+            return self.best_trees(problem.in_float64(), k)
         return parses
 
     @torch.no_grad()
