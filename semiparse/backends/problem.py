@@ -83,8 +83,7 @@ def rounding_misleads(best: Tensor, problem: Problem) -> bool:
     """
     if best.dtype != torch.float32 or not best.is_cpu:
         return False
-    limit = 2**24 / problem.longest
-    return any(limit < abs(score) < math.inf for score in best[0].tolist())
+    return max(filter(math.isfinite, map(abs, best.tolist()[0])), default=0) > 2**24 / problem.longest
 
 
 def require_bytes(needed: int, max_bytes: int, longest: int, trees: int = 1) -> None:

@@ -29,12 +29,9 @@ class Symbol:
             )
         self.name = name
         self.axes, self.kinds = zip(*filter(None, parsed), strict=True)
+        self.rank = len(self.axes)
         self.label_axes = tuple(axis for axis, kind in enumerate(self.kinds) if is_label(kind))
         self.position_axes = tuple(axis for axis in range(self.rank) if axis not in self.label_axes)
-
-    @property
-    def rank(self) -> int:
-        return len(self.axes)
 
     def __getitem__(self, indices: Subscript | tuple[Subscript, ...]) -> Atom:
         given = indices if isinstance(indices, tuple) else (indices,)

@@ -247,7 +247,8 @@ class Structure:
         rival = self._state.solver.best_trees(charged, 1)
         gold_score = self._score(given, problem, rival.scores.dtype)
         self._codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
-        loss = (rival.scores_with_gradient(problem)[0] - gold_score).to(problem.like.dtype)
+        loss = rival.scores_with_gradient(problem)[0] - gold_score
+        loss = loss if loss.dtype == self._state.batch.dtype else loss.float()
         # Two ways of adding up the gold score round differently, and must not leave a loss.
         return loss.masked_fill(self._codec.tensor(same_trees(rival.entries, given.entries)), 0).relu()
 

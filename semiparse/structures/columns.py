@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from semiparse.arrays import Array, Flags, positions
+from semiparse.arrays import Array, Flags
 from semiparse.entries import Entries, to_column
 from semiparse.structures import inputs
 from semiparse.structures.codec import Codec
@@ -103,6 +103,7 @@ class ColumnCodec(Codec):
         return self.tensor(array.reshape(*shape, array.shape[1]))
 
     def _is_word(self) -> Flags:
-        first = self.first_word
-        number = positions(self.state.batch.size - 1 + first) - first
-        return (number >= 0) & (number < self.state.batch.lengths[:, None])
+        batch, first = self.state.batch, self.first_word
+        is_word = np.arange(-first, batch.size - 1) < batch.lengths[:, None]
+        is_word[:, :first] = False
+        return is_word

@@ -47,6 +47,12 @@ def _with_labelled_arcs(cls: Any) -> type | None:
     return type(cls)(f"Labelled{cls.__name__}", (cls,), members, exhaustive=cls._exhaustive)
 
 
+@per_class
+def _codec_of(owner: type) -> type[Heads]:
+    arc = parts_of(owner).get("arc")
+    return HeadsAndLabels if arc and arc.label_axes else Heads
+
+
 class DependencyStructure(WordByWord):
     """A `Structure` over projective dependency trees.
 
@@ -76,10 +82,7 @@ class DependencyStructure(WordByWord):
 
     @property
     def _codec(self) -> Heads:
-        arc = parts_of(self._state.owner).get("arc")
-        return (HeadsAndLabels if arc and arc.label_axes else Heads)(
-            self._state, type(self), self._exhaustive
-        )
+        return _codec_of(self._state.owner)(self._state, type(self), self._exhaustive)
 
     def _restricted(self, masks: tuple[Known, ...]) -> Self:
         return self._arc_level()._changed(masks=(*self._state.masks, *masks))

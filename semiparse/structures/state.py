@@ -76,7 +76,7 @@ class State(NamedTuple):
 
     def shape(self, part: str) -> tuple[int, ...]:
         """For one sentence."""
-        return self.program.shape(self.program.parts[part], self.batch.size)
+        return _shape(self.program, part, self.batch.size)
 
     @property
     def solver(self) -> Solver:
@@ -121,9 +121,14 @@ class State(NamedTuple):
         return shaped
 
 
+@lru_cache(maxsize=4096)
+def _shape(program: Program, part: str, size: int) -> tuple[int, ...]:
+    return program.shape(program.parts[part], size)
+
+
 @lru_cache(maxsize=256)
 def _zeros(program: Program, part: str, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """For a part that was left out. Only its last axis takes memory."""
-    shape = program.shape(program.parts[part], size)
+    shape = _shape(program, part, size)
     with torch.inference_mode(False):
         return torch.zeros(shape[-1], dtype=dtype, device=device).expand(1, *shape)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.layout import Chart, Layout
@@ -11,7 +12,7 @@ from semiparse.backends.compiled.place import Place
 from semiparse.backends.compiled.products import MatrixProduct, matrix_products
 from semiparse.deduction.language import Atom, Part, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.kernels import I64, Builder, Kernel, Variables, smaller
+from semiparse.kernels import I64, Array, Builder, Kernel, Value, Variables, smaller
 from semiparse.semirings.algebra import Algebra, Element
 
 _VECTOR_BYTES = 32
@@ -43,17 +44,19 @@ def chart_kernel(program: Program, algebra: Algebra) -> Kernel:
     return b.finish()
 
 
+@cache
+def input_names(number: int, part: str) -> tuple[str, str]:
+    """Of the array for one of the algebra's inputs, (B, ...) or (1, ...), and of its number of rows."""
+    return f"input{number}:{part}", f"rows{number}:{part}"
+
+
 def ends_in_labels(part: Symbol) -> bool:
     """If so, a kernel takes that axis to have no gaps."""
     return part.rank - 1 in part.label_axes
 
 
 class Inside:
-    """A kernel so far as to have filled the chart.
-
-    It reads `lengths`, and for each part `input0:name`, `input1:name`, ..., each (B, ...) or
-    (1, ...), as `rows0:name`, `rows1:name`, ... tell.
-    """
+    """A kernel so far as to have filled the chart. It reads `lengths`, and each part's `input_names`."""
 
     def __init__(
         self, name: str, program: Program, algebra: Algebra, charged: bool = False, zeroed: bool = False
@@ -67,16 +70,7 @@ class Inside:
         self.chart = Chart(b, "chart", self.layout, algebra.dtypes)
         self.vectors_at_once = max(1, _SUMS_AT_ONCE // len(algebra.dtypes) ** 2)
         self.matrix_products = matrix_products(program, algebra, self.loops, self.chart)
-        self._inputs = {
-            part: [
-                (
-                    b.array(f"input{i}:{name}", dtype, part.rank + 1, packed=ends_in_labels(part)),
-                    smaller(b.task, b.integer(f"rows{i}:{name}") - 1),
-                )
-                for i, dtype in enumerate(algebra.inputs)
-            ]
-            for name, part in program.parts.items()
-        }
+        self._inputs = {part: list(self._declare(part)) for part in program.parts.values()}
         self._costs = Costs(b, program, n, self.size, algebra.inputs[0]) if charged else None
         if zeroed or program.reads_underived:
             self.chart.fill(algebra.zero)
@@ -97,6 +91,13 @@ class Inside:
     def write_total(self) -> None:
         for number, value in enumerate(self.algebra.lower(self.chart.goal)):
             self.b.array(f"total{number}", value.dtype, rank=1)[self.b.task] = value
+
+    def _declare(self, part: Part) -> Iterator[tuple[Array, Value]]:
+        """Each of its arrays, with this sentence's row."""
+        for number, dtype in enumerate(self.algebra.inputs):
+            own, rows = input_names(number, part.name)
+            array = self.b.array(own, dtype, part.rank + 1, packed=ends_in_labels(part))
+            yield array, smaller(self.b.task, self.b.integer(rows) - 1)
 
     def _derive(self, step: Step, cell: Place, vectors: int | None = None) -> None:
         for block in self.loops.labels(step, cell, vectors or (self.vectors_at_once if step.inner else 1)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ from semiparse.arrays import absent
 from semiparse.backends.compiled.best import best_kernel
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.drawn import drawn_kernel
-from semiparse.backends.compiled.inside import chart_kernel, ends_in_labels, total_kernel
+from semiparse.backends.compiled.inside import chart_kernel, ends_in_labels, input_names, total_kernel
 from semiparse.backends.compiled.layout import chart_size
 from semiparse.backends.compiled.outside import gradient_kernel
 from semiparse.backends.compiled.ranked import ranked_kernel
@@ -30,7 +30,7 @@ from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
 
 # A processor does several units of work in a nanosecond.
-_WORK_PER_THREAD = 3 * 10**6  # Less is done before a thread has woken.
+_WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
 _LONG_WORK = 3 * 10**8  # More keeps the caller's thread free for Ctrl-C.
 _SHARES_PER_THREAD = 4
 _PER_WALK = 4  # A walk visits about one cell in n, but has no lanes.
@@ -115,7 +115,8 @@ def _named(program: Program, inputs: Inputs) -> dict[str, Any]:
             array = part.numpy(force=True)
             if array.strides[-1] != array.itemsize and ends_in_labels(program.parts[name]):
                 array = np.ascontiguousarray(array)
-            arguments[f"input{number}:{name}"], arguments[f"rows{number}:{name}"] = array, len(array)
+            own, rows = input_names(number, name)
+            arguments[own], arguments[rows] = array, len(array)
     return arguments
 
 
@@ -165,7 +166,7 @@ def _run(
     }
     scratch_bytes = function.scratch_bytes(arguments)
     require_bytes(scratch_bytes, problem.max_bytes, longest)
-    most_work = len(lengths) * _work(function, longest, walks)
+    most_work = len(lengths) * _work_for_one(function, longest, walks)
     if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
         Call(function, arguments).run(0, len(lengths))
         return
@@ -184,3 +185,6 @@ def _run(
 def _work(function: Function, n: Any, walks: int) -> Any:
     inside = sum([count * n**depth / math.factorial(depth) for depth, count in function.effort.items()])
     return inside + _PER_WALK * walks * inside / n
+
+
+_work_for_one = lru_cache(maxsize=4096)(_work)
