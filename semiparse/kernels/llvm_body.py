@@ -13,6 +13,7 @@ from itertools import count
 
 from semiparse.kernels.ir import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
 
+_LOOP_ALIGNMENT = 32
 _NAMES = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
 _INTEGER = {
     Op.ADD: "add",
@@ -170,7 +171,11 @@ class Body:
         self.add(f"br label %{top}", f"{top}:")
         self.add(f"br i1 {test()}, label %{body}, label %{after}", f"{body}:")
         turn()
-        self.add(f"br label %{top}", f"{after}:")
+        # A short loop runs a tenth slower if it happens to straddle two of the processor's fetches.
+        loop = f"!{next(self.numbers)}"
+        hint = f'!{{!"llvm.loop.align", i32 {_LOOP_ALIGNMENT}}}'
+        self.declarations.add(f"{loop} = distinct !{{{loop}, {hint}}}")
+        self.add(f"br label %{top}, !llvm.loop {loop}", f"{after}:")
 
     # Memory
 

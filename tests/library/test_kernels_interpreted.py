@@ -32,7 +32,7 @@ LENGTHS = [6, 1, 3]  # A float64 kernel has four lanes.
 SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5, "preterminal": 2}
 
 
-@dataclass
+@dataclass(eq=False)
 class Interpreted:
     kernel: Kernel
 
