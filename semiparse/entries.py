@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from semiparse.arrays import Array, Flags, absent, positions
 from semiparse.kernels import I64, Builder
-from semiparse.kernels.native import Call, Function
+from semiparse.kernels.native import Function
 
 Entries = dict[str, Array]
 
@@ -40,10 +40,8 @@ def indices_of(flat: Any, shape: Sequence[Any]) -> list[Any]:
 
 def flatten(indices: Sequence[Array], shape: Sequence[int]) -> Array:
     """One array for each axis to flat positions. A -1 on any axis marks an absent entry."""
-    flat = least = np.asarray(indices[0], np.int64)
-    for axis in range(1, len(shape)):
-        flat, least = flat * shape[axis] + indices[axis], np.minimum(least, indices[axis])
-    return np.where(least < 0, -1, flat)
+    flat = flat_index([np.asarray(indices[0], np.int64), *indices[1:]], shape)
+    return np.where(reduce(np.minimum, indices) < 0, -1, flat)
 
 
 def total_score(scores: Mapping[str, Tensor], entries: Entries, dtype: torch.dtype | None = None) -> Tensor:
@@ -73,14 +71,10 @@ def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Ten
 def to_column(flat: Array, shape: tuple[int, ...], axis: int, word_axis: int) -> Array:
     """(trees, words) the index on `axis` of each word's entry, and -1 for a word that has none."""
     column = absent(len(flat), shape[word_axis])
-    arguments = {"entries": flat, "slots": flat.shape[1], "column": column, **_extents(shape)}
-    Call(_column_kernel(len(shape), axis, word_axis), arguments).run(0, len(flat))
+    extents = {f"extent{number}": extent for number, extent in enumerate(shape)}
+    kernel = _column_kernel(len(shape), axis, word_axis)
+    kernel(len(flat), entries=flat, slots=flat.shape[1], column=column, **extents)
     return column
-
-
-@lru_cache(maxsize=1024)
-def _extents(shape: tuple[int, ...]) -> dict[str, int]:
-    return {f"extent{axis}": extent for axis, extent in enumerate(shape)}
 
 
 @cache
@@ -88,7 +82,7 @@ def _column_kernel(rank: int, axis: int, word_axis: int) -> Function:
     b = Builder("to_column")
     entries, column = b.array("entries", I64, rank=2), b.array("column", I64, rank=2)
     with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
-        indices = indices_of(entries[b.task, slot], [*map(b.integer, _extents((0,) * rank))])
+        indices = indices_of(entries[b.task, slot], [b.integer(f"extent{number}") for number in range(rank)])
         column[b.task, indices[word_axis]] = indices[axis]
     return Function(b.finish())
 

@@ -19,11 +19,11 @@ def gradient(problem: Problem, value_of: Callable[[Problem], Tensor]) -> tuple[T
     """A value and its gradient by the scores. Both keep their graphs if the scores have one."""
     keep_graph = problem.needs_gradient
     with tracked(list(problem.scores.values()), keep_graph) as parts:
-        value = value_of(problem._replace(scores=dict(zip(problem.scores, parts, strict=True))))
+        value = value_of(problem._replace(scores=problem.named(parts)))
         if not value.requires_grad:
             raise ValueError("the semiring's value has no gradient with respect to the scores")
         gradients = torch.autograd.grad(value.sum(), parts, create_graph=keep_graph, materialize_grads=True)
-    return value if keep_graph else value.detach(), dict(zip(problem.scores, gradients, strict=True))
+    return value if keep_graph else value.detach(), problem.named(gradients)
 
 
 def pulled_back(

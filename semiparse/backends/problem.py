@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import torch
@@ -46,6 +46,10 @@ class Problem(NamedTuple):
     @property
     def needs_gradient(self) -> bool:
         return needs_gradient(self.scores.values())
+
+    def named(self, tensors: Iterable[Tensor]) -> ByPart:
+        """From one tensor for each part, in the order of `scores`."""
+        return dict(zip(self.scores, tensors, strict=True))
 
     def with_scores(self, scores: ByPart) -> Problem:
         return Problem(scores, self.lengths, self.longest, self.size, self.max_bytes)

@@ -18,9 +18,8 @@ from semiparse.deduction.program import Program
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
 from semiparse.tensors import for_each, scaled_by_sentence
 
-_SHARED_FLOW_BYTES = (
-    2**26
-)  # A shared part has flows for each sentence. More are not kept for a backward pass.
+# A shared part has flows for each sentence. More than this are not kept for a backward pass.
+_SHARED_FLOW_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class InsideOutside:
         if not problem.needs_gradient:
             return self.flows(problem)
         value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
-        return value, dict(zip(problem.scores, parts, strict=True))
+        return value, problem.named(parts)
 
     def entropy(self, problem: Problem) -> Tensor:
         """log Z less the mean score: one pass over dual numbers, with the scores as their own direction."""
@@ -82,18 +81,15 @@ class InsideOutside:
         count, problem = len(directions), problem.with_scores(problem.by_sentence())
         directions = [for_each(len(problem.lengths), each) for each in directions]
 
-        def named(tensors: Sequence[Tensor]) -> ByPart:
-            return dict(zip(problem.scores, tensors, strict=True))
-
         def marginals(*scores: Tensor) -> list[Tensor]:
-            return list(self.pytorch.marginals(problem.with_scores(named(scores)))[1].values())
+            return list(self.pytorch.marginals(problem.with_scores(problem.named(scores)))[1].values())
 
         def slow(*both: Tensor) -> Sequence[Tensor]:
             return pulled_back(marginals, both[:count], both[count:])
 
         def fast(*both: Tensor) -> Sequence[Tensor]:
             for wide in _widening(problem):
-                inputs = [wide.scores, _like(wide.like, named(directions))]
+                inputs = [wide.scores, _like(wide.like, problem.named(directions))]
                 (value, _), parts = launch.gradients(
                     self.program, wide, ScaledDual(launch.dtype_of(wide)), inputs
                 )
@@ -112,13 +108,9 @@ class InsideOutside:
 
     def _without_keeping_flows(self, problem: Problem) -> Tensor:
         """log Z, whose backward pass parses again."""
-
-        def with_these(scores: Sequence[Tensor]) -> Problem:
-            return problem.with_scores(dict(zip(problem.scores, scores, strict=True)))
-
         return with_gradient_of(
-            lambda *scores: self.marginals(with_these(scores))[:1],
-            lambda *scores: [self._total(with_these(scores))],
+            lambda *scores: self.marginals(problem.with_scores(problem.named(scores)))[:1],
+            lambda *scores: [self._total(problem.with_scores(problem.named(scores)))],
             list(problem.scores.values()),
         )[0]
 
