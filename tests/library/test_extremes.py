@@ -12,10 +12,9 @@ from torch.testing import assert_close
 
 from semiparse import UNKNOWN, Eisner, HeadSplitEisner2O
 from semiparse.semirings import KBestSemiring, LogSemiring
+from tests.library.common import on_both_back_ends
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import AtFourTemperatures, Euclidean, PlainLog, Viterbi
-
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
 
 def no_head_for_word_3(arc, mask):

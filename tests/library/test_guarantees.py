@@ -14,9 +14,8 @@ from torch.autograd import gradgradcheck
 from torch.testing import assert_close
 
 from semiparse import UNKNOWN, Eisner, EisnerSatta, HeadSplitEisner2O, Scores
+from tests.library.common import on_both_back_ends
 from tests.library.oracle import random_scores
-
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
 
 def answers(dist):

@@ -23,9 +23,8 @@ from semiparse.deduction.labelling import with_labels
 from semiparse.parts import labelled_arc
 from semiparse.structures.eisner import done_r, link_l, open_l
 from semiparse.testing import check_structure
+from tests.library.common import on_both_back_ends
 from tests.manual import documented_class
-
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
 
 @on_both_back_ends

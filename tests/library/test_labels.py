@@ -18,12 +18,8 @@ from semiparse import (
     labelled,
 )
 from semiparse.semirings import LogSemiring, Semiring
+from tests.library.common import CHAIN, EMISSION, TRANSITION, on_both_back_ends
 from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
-
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
-
-EMISSION, TRANSITION = torch.zeros(2, 4, 3), torch.zeros(3, 3)
-CHAIN = {"emission": EMISSION, "transition": TRANSITION}
 
 
 def forward_backward(emission, transition):

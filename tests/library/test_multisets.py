@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from itertools import product
 
-import pytest
 import torch
 
 from semiparse import Structure
 from semiparse.deduction import GOAL, Item, Part, Rule, rule
 from semiparse.deduction.derivations import all_derivations
 from semiparse.deduction.schedule import program_of
+from tests.library.common import on_both_back_ends
 
 word, prefix = Part("word", "j"), Item("prefix", "i j")
 
@@ -37,7 +37,7 @@ class OnceOrThrice(Structure):
         return Rule(GOAL, prefix[0, n])
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@on_both_back_ends
 def test_exactly_the_derived_multisets_are_trees(backend):
     uses = (
         Counter(entry.indices[0] for entry in each.parts())
@@ -54,7 +54,7 @@ def test_exactly_the_derived_multisets_are_trees(backend):
     assert OnceOrThrice(scores, backend=backend).score(every[:, None])[:, 0].tolist() == expected
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@on_both_back_ends
 def test_the_best_tree_has_the_best_score(backend):
     dist = OnceOrThrice(torch.randn(6, 41) - 1, [40, 1, 2, 9, 25, 40], backend=backend)
     torch.testing.assert_close(dist.score(dist.argmax), dist.max)

@@ -7,11 +7,11 @@ import torchcrf
 from torch.testing import assert_close
 
 from semiparse import CKY, PCFG, Eisner, HeadSplitEisner2O, LinearChain, SemiMarkov, interop
+from tests.library.common import on_both_back_ends
 from tests.library.families import Grammar, Segments, Tags
 from tests.library.oracle import random_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*arg_constraints")
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
 
 
 @pytest.mark.parametrize("multiroot", [False, True])

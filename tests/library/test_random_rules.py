@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from semiparse import Eisner
 from semiparse.semirings import MaxSemiring
+from tests.library.common import on_both_back_ends
 from tests.library.random_rules import interpreter
 from tests.library.random_rules.description import GOAL, SIZES, parts_of, tables_of
 from tests.library.random_rules.generator import LONGEST, random_system
@@ -86,7 +87,7 @@ def assert_agree(actual, expected):
     assert_close(actual, expected, rtol=1e-8, atol=1e-8)
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@on_both_back_ends
 @pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize("seed", SEEDS)
 class TestAgainstTheInterpreter:
@@ -131,7 +132,7 @@ class TestAgainstTheInterpreter:
         assert_agree(dict(zip(scores, gradients, strict=True)), case.curvature)
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@on_both_back_ends
 def test_the_max_plus_gradient_is_zero_without_a_derivation(backend):
     forbidden = torch.full((1, 4, 4), -math.inf, dtype=torch.double)
     assert not Eisner(forbidden, backend=backend).gradient(MaxSemiring).arc.any()

@@ -15,6 +15,7 @@ from semiparse.parts import arc
 from semiparse.structures.eisner import done_l, done_r, link_l, link_r, open_l, open_r
 from semiparse.structures.eisner_satta import hook, open_
 from semiparse.testing import check_structure
+from tests.library.common import on_both_back_ends
 from tests.library.oracle import all_trees
 from tests.manual import documented_class
 
@@ -194,7 +195,7 @@ def test_the_corners_of_the_language():
     check_structure(Segments, segmentations, max_words=10, multiroot=False)
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@on_both_back_ends
 def test_a_generic_structure_has_indicators_for_trees(backend):
     dist = documented_class("Bracketing")(torch.randn(2, 5, 5).double(), [4, 3], backend=backend)
     trees, scores = dist.topk(6), dist.kmax(6)

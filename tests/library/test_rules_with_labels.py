@@ -19,13 +19,9 @@ from semiparse.drawing import draw_derivation
 from semiparse.structures.chains import emission, prefix, segment, start
 from semiparse.structures.pcfg import binary, root, terminal
 from semiparse.testing import check_structure
+from tests.library.common import CHAIN, EMISSION, on_both_back_ends
 from tests.library.families import Grammar, Segments, Tags
 from tests.manual import documented_class
-
-on_both_back_ends = pytest.mark.parametrize("backend", ["compiled", "torch"])
-
-EMISSION, TRANSITION = torch.zeros(2, 4, 3), torch.zeros(3, 3)
-CHAIN = {"emission": EMISSION, "transition": TRANSITION}
 
 
 def test_tags_are_read_from_emissions():
