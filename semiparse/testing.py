@@ -14,7 +14,7 @@ from semiparse.deduction import Part
 from semiparse.deduction.derivations import Derivation, all_derivations
 from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
-from semiparse.deduction.reading import kinds_of, parts_of, rules_of
+from semiparse.deduction.reading import kinds_of, parts_of, require_rules, rules_of
 from semiparse.deduction.schedule import as_written
 from semiparse.projective import analyse
 from semiparse.structures import DependencyStructure, LinearChain, Structure
@@ -52,6 +52,7 @@ def check_structure(
     Raises:
         AssertionError: With the smallest tree that is missing, wrong or derived twice.
     """
+    require_rules(cls)
     kinds, given = kinds_of(cls), dict(sizes or {})
     if unknown := given.keys() - set(kinds):
         raise ValueError(f"{cls.__name__} has no kind of label {min(unknown)!r}: it has {list(kinds)}")

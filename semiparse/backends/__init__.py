@@ -1,4 +1,4 @@
-"""Two ways to solve a program's problems. Neither names a structure."""
+"""Two ways to solve a program's problems, and `spanning` for trees without rules. None names a structure."""
 
 from __future__ import annotations
 

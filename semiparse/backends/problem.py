@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -16,6 +16,7 @@ from semiparse.semirings.max_plus import charged
 from semiparse.tensors import for_each, needs_gradient
 
 ByPart = dict[str, Tensor]
+Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each part, with B rows or one.
 
 
 class Hamming(NamedTuple):
@@ -119,6 +120,10 @@ class Solver(Protocol):
 
     log Z may come in a wider dtype than the scores, so that it can be subtracted from without loss.
     """
+
+    @property
+    def keeps_small_marginals(self) -> bool:
+        """Otherwise rounding may turn a tiny one into 0, and 0 into a tiny one."""
 
     def chart_entries(self, longest: int, batch_size: int) -> int: ...
     def best_scores(self, problem: Problem, k: int) -> Tensor: ...

@@ -9,14 +9,19 @@ import math
 
 from torch import Tensor
 
-from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.problem import ByPart, Problem, Solver
 
 
 def surprise(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor, q: Problem) -> Tensor:
-    value, impossible = log_partition_q, log_partition_q == -math.inf
+    """It leaves out the entries that q forbids."""
+    value = log_partition_q
     for name, scores in q.scores.items():
-        used, forbidden = marginals[name] != 0, scores == -math.inf
-        value = value - (marginals[name] * scores.where(used & ~forbidden, 0)).flatten(1).sum(dim=1)
-        impossible = impossible | (used & forbidden).flatten(1).any(dim=1)
-    impossible = impossible & ~log_partition_p.isnan()
-    return value.masked_fill(impossible, math.inf).masked_fill(log_partition_p == -math.inf, 0)
+        counted = (marginals[name] != 0) & (scores != -math.inf)
+        value = value - (marginals[name] * scores.where(counted, 0)).flatten(1).sum(dim=1)
+    return value.masked_fill(log_partition_p == -math.inf, 0)
+
+
+def entropy_from_marginals(solver: Solver, problem: Problem) -> Tensor:
+    problem = problem.with_costs_added()
+    log_partition, marginals = solver.marginals(problem)
+    return surprise(log_partition, marginals, log_partition, problem)

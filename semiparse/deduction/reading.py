@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from semiparse.deduction.indices import Parameter, take_unfinished_chain
 from semiparse.deduction.kinds import is_fixed
@@ -28,6 +28,22 @@ def per_class(function: Function) -> Function:
 
 def rule_error(owner: type, name: str, problem: str) -> RuleError:
     return RuleError(f"rule {name} of {owner.__name__}: {problem}")
+
+
+class WithoutRules(NamedTuple):
+    """A class that has one as `_without_rules` brings its own solver."""
+
+    parts: tuple[Part, ...]
+    reason: str
+
+
+def without_rules(owner: type) -> WithoutRules | None:
+    return getattr(owner, "_without_rules", None)
+
+
+def require_rules(owner: type) -> None:
+    if declared := without_rules(owner):
+        raise ValueError(f"{owner.__name__} has no rules: {declared.reason}")
 
 
 class Rules(dict[str, Rule]):
@@ -61,6 +77,10 @@ def rules_of(owner: type, multiroot: bool) -> Rules:
 @per_class
 def parts_of(owner: type) -> dict[str, Part]:
     """The parts that the rules of either root mode read."""
+    if declared := without_rules(owner):
+        for name, _ in _symbols(owner):
+            raise rule_error(owner, name, f"the class can have none, as {declared.reason}")
+        return {part.name: part for part in declared.parts}
     symbols: dict[str, Symbol] = {GOAL.symbol.name: GOAL.symbol}
     for name, symbol in _symbols(owner):
         if symbols.setdefault(symbol.name, symbol) is not symbol:

@@ -14,7 +14,7 @@ from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality, equal
 from semiparse.deduction.kinds import WORD, Kind, Label, Sizes, count_labels, spelt
 from semiparse.deduction.language import GOAL, Atom, Item, Product, Rule, RuleError, Symbol
 from semiparse.deduction.program import Entries, Program, Regions, Step
-from semiparse.deduction.reading import kinds_of, parts_of, per_class, rule_error, rules_of
+from semiparse.deduction.reading import kinds_of, parts_of, per_class, rule_error, rules_of, without_rules
 from semiparse.deduction.sizing import sized
 from semiparse.deduction.variables import label_kinds
 from semiparse.deduction.zones import Zone
@@ -44,6 +44,8 @@ def _program(owner: type, multiroot: bool, sizes: Sizes) -> Program:
 def scheduled(owner: type, multiroot: bool) -> Program:
     """All that is known before the scores are. It checks the rules, and is not yet fit to run."""
     parts, rules = parts_of(owner), rules_of(owner, multiroot)
+    if without_rules(owner):
+        return Program(rules, parts, sizes={}, regions={}, usable=(), steps=(), goal_steps=())
     if not any(rule.conclusion == GOAL for rule in rules.values()):
         raise RuleError(
             f"{owner.__name__} has no rule that concludes GOAL with multiroot={multiroot}: "

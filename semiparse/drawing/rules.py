@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from semiparse.deduction import Rule
 from semiparse.deduction.complexity import complexity_of
-from semiparse.deduction.reading import rules_of
+from semiparse.deduction.reading import require_rules, rules_of
 from semiparse.deduction.schedule import program_of
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
@@ -29,6 +29,7 @@ def draw_rules(
     """
     cls = structure if isinstance(structure, type) else type(structure)
     mode = getattr(structure, "multiroot", False) if multiroot is None else multiroot
+    require_rules(cls)
     program = program_of(cls, mode)
     parent = against or next((base for base in reversed(cls.__bases__) if rules_of(base, mode)), cls)
     before = rules_of(parent, mode)

@@ -40,10 +40,14 @@ class Builder:
         self._kernel.body[:0] = strides
         return Array(self, node, [*(Value(self, stride) for stride in strides), *[1] * packed])
 
-    def scratch(self, name: str, dtype: DType, size: str | int) -> Array:
-        """`size` is the number of entries, or names the integer in which the caller gives it."""
+    def scratch(self, name: str, dtype: DType, size: str | int, width: Value | None = None) -> Array:
+        """`size` is the number of entries, or names the integer in which the caller gives it.
+
+        With a `width`, it is a matrix whose rows are that long.
+        """
         entries = self.node(self.integer(size) if isinstance(size, str) else size, INDEX)
-        return Array(self, self._parameter(Op.SCRATCH, name, dtype, entries), [1])
+        node = self._parameter(Op.SCRATCH, name, dtype, entries)
+        return Array(self, node, [1] if width is None else [width, 1])
 
     # Values
 

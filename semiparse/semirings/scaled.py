@@ -97,6 +97,10 @@ class Scaled(Algebra):
         value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
         return (value.where(exponent < self._limits.nan_from, math.nan),)
 
+    def with_marks(self, total: Element, peak: Value) -> Element:
+        """Division can cancel a mark. This puts it back, from the highest exponent that was lifted."""
+        return total[0].where(peak < self._limits.too_high_mark, peak), *total[1:]
+
     # In a matrix product, weights are ordinary numbers, relative to a power of two.
 
     def exponent(self, a: Element) -> Value:

@@ -9,6 +9,7 @@ from semiparse.structures.eisner import Eisner, Eisner2O, HeadSplitEisner, HeadS
 from semiparse.structures.eisner_satta import EisnerSatta
 from semiparse.structures.grandparent import Grandparent, GrandSibling
 from semiparse.structures.headed_span import HeadedSpan
+from semiparse.structures.non_projective import NonProjective
 from semiparse.structures.pcfg import PCFG
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "HeadSplitEisner2O",
     "HeadedSpan",
     "LinearChain",
+    "NonProjective",
     "SemiMarkov",
     "Structure",
     "labelled",

@@ -15,7 +15,7 @@ from torch import Tensor
 from semiparse.backends.gradients import gradient
 from semiparse.backends.problem import Hamming, Problem
 from semiparse.deduction import Rule
-from semiparse.deduction.reading import Rules, parts_of, rules_of
+from semiparse.deduction.reading import Rules, parts_of, require_rules, rules_of
 from semiparse.deduction.schedule import scheduled
 from semiparse.entries import indices_of, same_trees, total_score
 from semiparse.scores import Scores
@@ -58,6 +58,7 @@ class Structure:
     backend: str
     max_bytes: int
     _state: State
+    _state_type: ClassVar[type[State]] = State
     _exhaustive: ClassVar[bool] = False
 
     def __init_subclass__(cls, exhaustive: bool = False) -> None:
@@ -80,7 +81,7 @@ class Structure:
         batch = inputs.batch_of(owner, given, lengths)
         if backend == "compiled" and batch.device != CPU:
             raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
-        state = State(owner, given, batch, multiroot, backend, max_bytes, {})
+        state = self._state_type(owner, given, batch, multiroot, backend, max_bytes, {})
         vars(self).update(_state=state, multiroot=multiroot, backend=backend, max_bytes=max_bytes)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -92,6 +93,7 @@ class Structure:
     @classmethod
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
         """The rules in force, by name."""
+        require_rules(cls)
         return Rules(rules_of(cls, multiroot))
 
     @property

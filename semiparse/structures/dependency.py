@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from torch import Tensor
 
 from semiparse.deduction.labelling import with_labels
-from semiparse.deduction.reading import parts_of, per_class, rules_of
+from semiparse.deduction.reading import parts_of, per_class, rules_of, without_rules
 from semiparse.parts import labelled_arc
 from semiparse.structures.attributes import OfTheClass, lazy
 from semiparse.structures.heads import Heads, HeadsAndLabels
@@ -21,6 +21,11 @@ def labelled(cls: type[Dependency]) -> type[Dependency]:
     """A subclass whose `arc` is (B, N, N, L), with a label on each arc. Its trees are `LabelledTrees`."""
     if not (isinstance(cls, type) and issubclass(cls, DependencyStructure)):
         raise TypeError(f"labelled takes a class of dependency structure, such as Eisner, not {cls!r}")
+    if without_rules(cls):
+        raise ValueError(
+            f"{cls.__name__} cannot be labelled, as it has no rules to rewrite: give it arc.logsumexp(3) or, "
+            "for the best tree, arc.amax(3), and then choose the label of each arc"
+        )
     if cls._labelled is None:
         fault = (
             "has labels on its arcs already"
@@ -54,7 +59,7 @@ def _codec_of(owner: type) -> type[Heads]:
 
 
 class DependencyStructure(WordByWord):
-    """A `Structure` over projective dependency trees.
+    """A `Structure` over dependency trees. Those that rules derive are projective.
 
     A tree is `heads`, int64 (B, N), where `heads[b, d]` is the head of word d. It holds -1 at the
     root and in padding, and all -1 means "no tree". If arcs have labels, a tree is `LabelledTrees`.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from semiparse.arrays import positions
 from semiparse.entries import Entries, flatten
 from semiparse.projective import analyse, heads_from_spans
 from semiparse.structures.codec import GivenTrees
@@ -43,6 +44,22 @@ class Heads(ColumnCodec):
             name: flatten(part.entries_in(view), state.shape(name))
             for name, part in state.program.parts.items()
         }
+        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
+
+
+class CrossingHeads(Heads):
+    hint = ": is it free of cycles, and right in its number of roots?"
+
+    def _decode(self, trees: Any) -> GivenTrees:
+        state, given = self.state, self.read_columns(trees)
+        (heads,), size = given.arrays, state.batch.size
+        above = heads.clip(0, size - 1)
+        for _ in range(size.bit_length()):  # Each turn looks twice as far up.
+            above = np.take_along_axis(above, above, axis=1)
+        valid = ~(self.out_of_range(_HEAD, heads) | (above > 0)).any(axis=1)
+        if not state.multiroot:
+            valid &= (heads == 0).sum(axis=1) == 1
+        entries = {"arc": flatten([heads, positions(size)], state.shape("arc"))}
         return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
 
 

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from semiparse.backends.problem import ByPart, Problem, Solver
 from semiparse.backends.surprise import surprise
 from semiparse.structures.state import State
 
@@ -20,12 +21,24 @@ def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
     dtype = torch.promote_types(own.batch.dtype, other.batch.dtype)
     p, q = own.problem().in_float64(), other.problem().in_float64()
     log_partition, marginals = own.solver.marginals(p)
-    value = surprise(log_partition, marginals, own.solver.log_partition(q), q)
+    log_partition_q = own.solver.log_partition(q)
+    value = surprise(log_partition, marginals, log_partition_q, q)
     if relative:
-        value = (value - surprise(log_partition, marginals, log_partition, p)).where(
-            value != math.inf, math.inf
-        )
-    return at_least_zero(value).to(dtype)
+        value = value - surprise(log_partition, marginals, log_partition, p)
+    impossible = (log_partition_q == -math.inf) | _forbids_a_tree(own.solver, q, p, marginals)
+    return at_least_zero(value.masked_fill(impossible & (log_partition > -math.inf), math.inf)).to(dtype)
+
+
+def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -> Tensor:
+    """(B) whether q forbids an entry of some tree of p's."""
+    forbidden = {name: part == -math.inf for name, part in q.scores.items()}
+    if solver.keeps_small_marginals:
+        used = [((marginals[name] != 0) & each).flatten(1).any(dim=1) for name, each in forbidden.items()]
+        return torch.stack(used).any(dim=0)
+    hits = {
+        name: forbidden[name].to(part).where(part != -math.inf, -math.inf) for name, part in p.scores.items()
+    }
+    return solver.best_scores(p.with_scores(hits), 1)[0] > 0
 
 
 def at_least_zero(value: Tensor) -> Tensor:

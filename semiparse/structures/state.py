@@ -79,8 +79,12 @@ class State(NamedTuple):
         return _shape(self.program, part, self.batch.size)
 
     @property
+    def backend_here(self) -> str:
+        return self.backend if self.batch.device == CPU else "torch"
+
+    @property
     def solver(self) -> Solver:
-        return solver_for(self.program, self.backend if self.batch.device == CPU else "torch")
+        return solver_for(self.program, self.backend_here)
 
     def problem(self, parsing: bool = True) -> Problem:
         """If it is for `parsing`, charts that cannot fit are refused before any score is copied."""

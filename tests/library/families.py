@@ -22,6 +22,7 @@ class Family:
     shareable = ()
     optional = ()
     no_tree = 0
+    has_rules = True
     sampled_words = 3  # Few enough that every pair of trees is drawn.
     long_lengths = (40, 21)
 
@@ -105,6 +106,17 @@ class Dependencies(Family):
 
     def decided_by_risk(self):
         return ["arc"]
+
+
+class Spanning(Dependencies):
+    has_rules = False
+
+    def listed(self, n, multiroot):
+        trees = oracle.spanning_trees(n, multiroot)
+        return [{"arc": [(heads[d], d) for d in range(1, n + 1)]} for heads in trees]
+
+    def count(self, n, multiroot):
+        return (n + multiroot) ** (n - 1)
 
 
 class Labelled(Dependencies):

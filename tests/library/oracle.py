@@ -26,17 +26,25 @@ def subtrees(heads):
     return below
 
 
+def is_spanning_tree(heads, multiroot):
+    return (multiroot or heads.count(0) == 1) and subtrees(heads) is not None
+
+
 def is_tree(heads, multiroot):
-    if not multiroot and heads.count(0) != 1:
-        return False
-    below = subtrees(heads)
-    return below is not None and all(max(words) - min(words) + 1 == len(words) for words in below.values())
+    return is_spanning_tree(heads, multiroot) and all(
+        max(words) - min(words) + 1 == len(words) for words in subtrees(heads).values()
+    )
+
+
+@cache
+def spanning_trees(n, multiroot):
+    choices = [[h for h in range(n + 1) if h != d] for d in range(1, n + 1)]
+    return [heads for heads in product([-1], *choices) if is_spanning_tree(heads, multiroot)]
 
 
 @cache
 def all_trees(n, multiroot):
-    choices = [[h for h in range(n + 1) if h != d] for d in range(1, n + 1)]
-    return [heads for heads in product([-1], *choices) if is_tree(heads, multiroot)]
+    return [heads for heads in spanning_trees(n, multiroot) if is_tree(heads, multiroot)]
 
 
 @cache

@@ -156,8 +156,9 @@ class StructureSuite:
         assert_close(case.dist.log_count, counts.log())
         assert_close(case.dist.entropy, entropy)
         assert all(part.isfinite().all() for part in case.gradient(case.dist.entropy).values())
-        with torch.no_grad():  # So that it is traced.
-            assert_close(case.dist.evaluate(EntropySemiring), entropy)
+        if self.family.has_rules:
+            with torch.no_grad():  # So that it is traced.
+                assert_close(case.dist.evaluate(EntropySemiring), entropy)
 
     @pytest.mark.parametrize("other_kind", ["shared", "forbidden"])
     def test_divergences(self, case, multiroot, backend, other_kind):

@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import UNKNOWN, Eisner, HeadSplitEisner2O
+from semiparse import UNKNOWN, Eisner, HeadSplitEisner2O, NonProjective
 from semiparse.semirings import KBestSemiring, LogSemiring
-from tests.library.common import on_both_back_ends
+from tests.library.common import on_both_back_ends, on_both_solvers
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import AtFourTemperatures, Euclidean, PlainLog, Viterbi
 
@@ -49,22 +49,24 @@ def test_a_mask_that_every_tree_pays_is_like_a_milder_one(backend, edit, mask):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("size", [1e3, 1e7, 1e15, 1e30, "most"])
 @pytest.mark.parametrize("sign", [-1, 1, "both"])
-def test_marginals_sum_to_one_for_any_finite_scores(backend, dtype, size, sign):
+@on_both_solvers
+def test_marginals_sum_to_one_for_any_finite_scores(structure, backend, dtype, size, sign):
     arc = torch.randn(3, 10, 10, dtype=dtype)
     signs = torch.randn(2, 10, 4).sign() if sign == "both" else torch.tensor(sign)
     arc[1:, :, 2:6] = signs.to(dtype) * (torch.finfo(dtype).max if size == "most" else size)
-    marginals = Eisner(arc, backend=backend).marginals.arc
+    marginals = structure(arc, backend=backend).marginals.arc
     assert_close(marginals.sum(dim=1)[:, 1:], torch.ones(3, 9, dtype=dtype), atol=1e-3, rtol=0)
-    assert_close(marginals[:1], Eisner(arc[:1]).marginals.arc)
+    assert_close(marginals[:1], structure(arc[:1]).marginals.arc)
 
 
 @on_both_back_ends
-def test_the_margin_loss_survives_a_mask_that_every_tree_pays(backend):
+@on_both_solvers
+def test_the_margin_loss_survives_a_mask_that_every_tree_pays(structure, backend):
     arc, gold = torch.randn(1, 6, 6), torch.tensor([[-1, 0, 1, 2, 3, 4]])
     arc[:, 0] = 0
-    mild = Eisner(arc, backend=backend).margin_loss(gold, cost=64)
+    mild = structure(arc, backend=backend).margin_loss(gold, cost=64)
     arc[:, 0] = -1e9
-    assert_close(Eisner(arc, backend=backend).margin_loss(gold, cost=64), mild)
+    assert_close(structure(arc, backend=backend).margin_loss(gold, cost=64), mild)
 
 
 @on_both_back_ends
@@ -79,12 +81,11 @@ def test_a_mask_that_no_tree_need_pay_is_like_minus_infinity(backend):
 
 @on_both_back_ends
 @pytest.mark.parametrize("scale", [30, 300, 1e4, 1e8])
-def test_no_probability_is_above_one_and_no_information_below_zero(backend, scale):
-    scores = {
-        name: part * scale for name, part in random_scores(HeadSplitEisner2O, 32, 16, torch.float32).items()
-    }
-    dist = HeadSplitEisner2O(scores, backend=backend)
-    best, precise = dist.argmax, HeadSplitEisner2O({name: part.double() for name, part in scores.items()})
+@pytest.mark.parametrize("structure", [HeadSplitEisner2O, NonProjective])
+def test_no_probability_is_above_one_and_no_information_below_zero(structure, backend, scale):
+    scores = {name: part * scale for name, part in random_scores(structure, 32, 16, torch.float32).items()}
+    dist = structure(scores, backend=backend)
+    best, precise = dist.argmax, structure({name: part.double() for name, part in scores.items()})
     for heads in (best, best.where(torch.arange(16) > 3, UNKNOWN)):
         assert (dist.log_prob(heads) <= 0).all()
         assert_close(dist.log_prob(heads), precise.log_prob(heads).float(), atol=5e-3, rtol=0)
@@ -141,8 +142,9 @@ def test_a_large_k_lists_every_tree_once_and_in_order(backend, tied):
 
 @on_both_back_ends
 @pytest.mark.parametrize("count", [10**10, 10**30])
-def test_an_absurd_number_of_trees_is_refused(backend, count):
-    dist = Eisner(torch.zeros(2, 9, 9), backend=backend)
+@on_both_solvers
+def test_an_absurd_number_of_trees_is_refused(structure, backend, count):
+    dist = structure(torch.zeros(2, 9, 9), backend=backend)
     for query in (dist.topk, dist.kmax):
         with pytest.raises(MemoryError, match=f"{count:,} trees of 8 words .* fewer trees"):
             query(count)
@@ -156,10 +158,11 @@ INTERRUPTED = """
 import os, signal, sys, threading, torch, semiparse
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background inherits SIG_IGN.
 torch.set_num_threads(int(sys.argv[1]))
-semiparse.Eisner(torch.zeros(1, 3, 3)).log_partition
+structure = getattr(semiparse, sys.argv[2])
+structure(torch.zeros(1, 3, 3)).log_partition
 threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
 try:
-    semiparse.Eisner(torch.zeros(()).expand(10_000, 2001, 2001)).log_partition
+    structure(torch.zeros(2001).expand(10_000, 2001, 2001)).log_partition
 except KeyboardInterrupt:
     print(semiparse.Eisner(torch.zeros(1, 5, 5)).count.item())
 """
@@ -167,7 +170,7 @@ except KeyboardInterrupt:
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it sends a POSIX signal")
 @pytest.mark.parametrize("threads", ["1", "2"])
-def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(threads):
-    assert (
-        subprocess.check_output([sys.executable, "-c", INTERRUPTED, threads], timeout=120).strip() == b"30.0"
-    )
+@on_both_solvers
+def test_ctrl_c_stops_a_kernel_that_would_run_for_hours(structure, threads):
+    command = [sys.executable, "-c", INTERRUPTED, threads, structure.__name__]
+    assert subprocess.check_output(command, timeout=120).strip() == b"30.0"

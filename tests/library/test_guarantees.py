@@ -13,9 +13,11 @@ import torch
 from torch.autograd import gradgradcheck
 from torch.testing import assert_close
 
-from semiparse import UNKNOWN, Eisner, EisnerSatta, HeadSplitEisner2O, Scores
-from tests.library.common import on_both_back_ends
+from semiparse import UNKNOWN, Eisner, EisnerSatta, HeadSplitEisner2O, NonProjective, Scores
+from tests.library.common import on_both_back_ends, on_both_solvers
 from tests.library.oracle import random_scores
+
+with_many_parts_or_no_rules = pytest.mark.parametrize("structure", [HeadSplitEisner2O, NonProjective])
 
 
 def answers(dist):
@@ -30,23 +32,23 @@ def answers(dist):
 
 @on_both_back_ends
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_queries_work_without_autograd(backend, mode):
-    scores = random_scores(HeadSplitEisner2O, 3, 10)
+@with_many_parts_or_no_rules
+def test_queries_work_without_autograd(structure, backend, mode):
+    scores = random_scores(structure, 3, 10)
     with mode():
         inside = answers(
-            HeadSplitEisner2O(
-                {name: part.clone() for name, part in scores.items()}, [9, 2, 5], backend=backend
-            )
+            structure({name: part.clone() for name, part in scores.items()}, [9, 2, 5], backend=backend)
         )
-    assert_close(inside, answers(HeadSplitEisner2O(scores, [9, 2, 5], backend=backend)))
+    assert_close(inside, answers(structure(scores, [9, 2, 5], backend=backend)))
 
 
 @on_both_back_ends
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_what_was_made_without_autograd_does_not_lose_the_gradient(backend, mode):
+@on_both_solvers
+def test_what_was_made_without_autograd_does_not_lose_the_gradient(structure, backend, mode):
     arc = torch.randn(2, 5, 5, dtype=torch.float16, requires_grad=True)
     with mode():
-        dist = Eisner(arc, backend=backend)
+        dist = structure(arc, backend=backend)
         dist = dist.loss_augmented(dist.argmax).condition(torch.full((2, 5), UNKNOWN))
         assert not any(value.requires_grad for value in (dist.max, dist.log_partition, dist.marginals.arc))
     assert dist.max.requires_grad
@@ -56,9 +58,10 @@ def test_what_was_made_without_autograd_does_not_lose_the_gradient(backend, mode
 
 
 @on_both_back_ends
-def test_each_query_can_be_differentiated_in_turn(backend):
+@on_both_solvers
+def test_each_query_can_be_differentiated_in_turn(structure, backend):
     arc = torch.randn(2, 5, 5, requires_grad=True)
-    dist = Eisner(arc, backend=backend)
+    dist = structure(arc, backend=backend)
     dist.log_partition.sum().backward()
     for _ in range(2):
         dist.log_prob(dist.argmax).sum().backward()
@@ -66,10 +69,13 @@ def test_each_query_can_be_differentiated_in_turn(backend):
 
 
 @on_both_back_ends
-def test_third_derivatives(backend):
+@on_both_solvers
+def test_third_derivatives(structure, backend):
     arc = torch.randn(2, 5, 5, dtype=torch.float64, requires_grad=True)
-    assert gradgradcheck(lambda arc: Eisner(arc, [4, 3], backend=backend).marginals.arc, arc, fast_mode=True)
-    assert gradgradcheck(lambda arc: Eisner(arc, [4, 3], backend=backend).entropy, arc, fast_mode=True)
+    assert gradgradcheck(
+        lambda arc: structure(arc, [4, 3], backend=backend).marginals.arc, arc, fast_mode=True
+    )
+    assert gradgradcheck(lambda arc: structure(arc, [4, 3], backend=backend).entropy, arc, fast_mode=True)
 
 
 @on_both_back_ends
@@ -81,27 +87,25 @@ def test_one_tensor_may_serve_as_two_parts(backend):
 
 
 @on_both_back_ends
-def test_inputs_are_left_alone_and_may_be_strided(backend):
-    strided = {
-        name: part[::2].transpose(1, -1) for name, part in random_scores(HeadSplitEisner2O, 6, 12).items()
-    }
-    strided["left"] = strided["left"][:1].expand(3, -1, -1)
+@with_many_parts_or_no_rules
+def test_inputs_are_left_alone_and_may_be_strided(structure, backend):
+    strided = {name: part[::2].transpose(1, -1) for name, part in random_scores(structure, 6, 12).items()}
+    last = structure.part_names[-1]
+    strided[last] = strided[last][:1].expand_as(strided[last])
     copies = {name: part.contiguous() for name, part in strided.items()}
-    expected = answers(
-        HeadSplitEisner2O({name: part.clone() for name, part in copies.items()}, backend=backend)
-    )
-    assert_close(answers(HeadSplitEisner2O(strided, backend=backend)), expected)
+    expected = answers(structure({name: part.clone() for name, part in copies.items()}, backend=backend))
+    assert_close(answers(structure(strided, backend=backend)), expected)
     assert_close(strided, copies, rtol=0, atol=0)
     assert not any(part.requires_grad for part in strided.values())
 
 
 @on_both_back_ends
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
-def test_lower_precisions_are_computed_in_float32(backend, dtype):
-    scores = random_scores(HeadSplitEisner2O, 2, 31, dtype)
+@with_many_parts_or_no_rules
+def test_lower_precisions_are_computed_in_float32(structure, backend, dtype):
+    scores = random_scores(structure, 2, 31, dtype)
     dist, precise = (
-        HeadSplitEisner2O(each, backend=backend)
-        for each in (scores, {k: v.double() for k, v in scores.items()})
+        structure(each, backend=backend) for each in (scores, {k: v.double() for k, v in scores.items()})
     )
     with torch.autocast("cpu"):
         for query in ("max", "log_partition", "arc_marginals", "entropy"):
@@ -109,19 +113,21 @@ def test_lower_precisions_are_computed_in_float32(backend, dtype):
 
 
 @on_both_back_ends
-def test_huge_scores_stay_exact(backend):
+@on_both_solvers
+def test_huge_scores_stay_exact(structure, backend):
     arc = torch.randn(3, 12, 12) * 1e12
-    dist = Eisner(arc, backend=backend)
+    dist = structure(arc, backend=backend)
     assert_close(dist.log_partition, dist.max)
     assert_close(dist.marginals.arc, dist.parts(dist.argmax).arc)
 
 
 @on_both_back_ends
-def test_a_gold_tree_that_wins_by_the_margin_has_no_loss_at_all(backend):
-    scores = random_scores(HeadSplitEisner2O, 16, 30, torch.float32)
-    gold = HeadSplitEisner2O(scores).sample()
-    scores["arc"] += 100 * Eisner(scores["arc"]).parts(gold).arc
-    assert not HeadSplitEisner2O(scores, backend=backend).margin_loss(gold).any()
+@with_many_parts_or_no_rules
+def test_a_gold_tree_that_wins_by_the_margin_has_no_loss_at_all(structure, backend):
+    scores = random_scores(structure, 16, 30, torch.float32)
+    gold = structure(scores).sample()
+    scores["arc"] += 100 * structure(scores).parts(gold).arc
+    assert not structure(scores, backend=backend).margin_loss(gold).any()
 
 
 def test_a_count_past_float64_is_infinite_and_its_logarithm_is_not():
@@ -137,11 +143,12 @@ def test_a_count_past_float64_is_infinite_and_its_logarithm_is_not():
     assert dist.log_count.item() == pytest.approx(math.log(trees_with[0] - trees_with[1]), abs=1e-9)
 
 
-def test_threads_give_the_serial_answers():
-    scores = random_scores(HeadSplitEisner2O, 24, 45, torch.float32)
+@with_many_parts_or_no_rules
+def test_threads_give_the_serial_answers(structure):
+    scores = random_scores(structure, 24, 45, torch.float32)
 
     def ask(_=None):
-        dist = HeadSplitEisner2O(scores, range(21, 45))
+        dist = structure(scores, range(21, 45))
         samples = dist.sample(generator=torch.Generator().manual_seed(0))
         return [each.tolist() for each in (dist.argmax, dist.arc_marginals[:, 0], samples)]
 
@@ -175,12 +182,15 @@ def test_charts_over_the_limit_are_refused_at_once(backend):
     for query in ("argmax", "marginals", "entropy", "count", "log_count", "mbr"):
         with pytest.raises(MemoryError, match=r"3000 words would need at least [\d,]+ bytes .* max_bytes"):
             getattr(EisnerSatta(huge, backend=backend), query)
+        with pytest.raises(MemoryError, match="100000 words would need"):
+            getattr(NonProjective(torch.zeros(()).expand(1, 100_001, 100_001), backend=backend), query)
     with pytest.raises(MemoryError, match="limit of 100:"):
         _ = Eisner(torch.zeros(1, 9, 9), backend=backend, max_bytes=100).max
 
 
-def test_scores_and_structures_can_be_pickled():
-    dist = Eisner(Scores(arc=torch.randn(2, 5, 5)))
+@on_both_solvers
+def test_scores_and_structures_can_be_pickled(structure):
+    dist = structure(Scores(arc=torch.randn(2, 5, 5)))
     dist = dist.condition(dist.argmax)
     assert_close(pickle.loads(pickle.dumps(dist)).max, dist.max)
     assert_close(pickle.loads(pickle.dumps(dist.marginals)).arc, dist.marginals.arc)

@@ -15,9 +15,10 @@ from semiparse import (
     HeadedSpan,
     HeadSplitEisner2O,
     LinearChain,
+    NonProjective,
     SemiMarkov,
 )
-from semiparse.backends.compiled import launch
+from semiparse.backends import running
 from semiparse.deduction.reading import kinds_of
 from semiparse.deduction.schedule import program_of
 from semiparse.kernels import Kernel
@@ -58,8 +59,8 @@ def answers(structure, scores, multiroot):
     (curvature, *_) = torch.autograd.grad(dist.entropy.sum(), list(scores.values()))
     with torch.no_grad():
         sample = dist.sample(2, torch.Generator().manual_seed(0))
-        queries = dist.argmax, dist.loss_augmented(dist.argmax).kmax(3), dist.marginals, dist.count
-        return curvature, sample, *queries, dist.chart(MaxSemiring)
+        queries = dist.argmax, dist.loss_augmented(dist.argmax).kmax(6), dist.marginals, dist.count
+        return curvature, sample, *queries, {} if structure is NonProjective else dist.chart(MaxSemiring)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,8 @@ def answers(structure, scores, multiroot):
             for each in (Eisner, HeadedSpan, EisnerSatta, DMV, LinearChain, SemiMarkov, CKY, PCFG)
         ),
         (HeadSplitEisner2O, True),
+        (NonProjective, False),
+        (NonProjective, True),
         *((structure_of(random_system(seed)), False) for seed in range(6)),
         *((structure_of(system_with_labels(seed)), False) for seed in range(3)),
     ],
@@ -81,6 +84,6 @@ def test_the_interpreter_finds_no_fault_and_agrees_with_the_machine_code(structu
         for name, part in program.parts.items()
     }
     native = answers(structure, scores, multiroot)
-    monkeypatch.setattr(launch, "_function", lambda build, *settings: Interpreted(build(*settings)))
-    monkeypatch.setattr(launch, "Call", InterpretedCall)
+    monkeypatch.setattr(running, "compiled", lambda build, *settings: Interpreted(build(*settings)))
+    monkeypatch.setattr(running, "Call", InterpretedCall)
     assert_close(answers(structure, scores, multiroot), native)

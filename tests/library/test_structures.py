@@ -1,6 +1,6 @@
 import semiparse
 from semiparse import labelled
-from tests.library.families import Brackets, Dependencies, Grammar, Labelled, Segments, Tags
+from tests.library.families import Brackets, Dependencies, Grammar, Labelled, Segments, Spanning, Tags
 from tests.library.suite import DependencySuite, OptionalPartsSuite, StructureSuite, WordByWordSuite
 from tests.manual import documented_class
 
@@ -53,6 +53,11 @@ class TestLabelledEisner2O(DependencySuite):
 
 class TestLabelledEisnerSatta(DependencySuite):
     family = Labelled(labelled(semiparse.EisnerSatta), labels=5, lengths=(3, 1, 2, 3))
+
+
+class TestNonProjective(DependencySuite):
+    family = Spanning(semiparse.NonProjective)
+    test_the_derivations_are_the_trees = None  # It has no rules.
 
 
 class TestLinearChain(WordByWordSuite, OptionalPartsSuite):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from semiparse.backends.compiled import any_semiring, launch
-from semiparse.backends.compiled.inside_outside import InsideOutside
 from semiparse.backends.compiled.layout import chart_size, layout_of
+from semiparse.backends.inside_outside import InsideOutside, SumKernels
 from semiparse.backends.problem import ByPart, Parses, Problem, rounding_misleads
 from semiparse.backends.pytorch import TorchSolver
+from semiparse.backends.running import dtype_of
 from semiparse.deduction.program import Program
 from semiparse.deduction.rewrites import with_staged_parts
 from semiparse.semirings import (
@@ -28,20 +30,24 @@ from semiparse.semirings.tracing import NoKernel
 
 
 class CompiledSolver:
+    keeps_small_marginals = True
     _patient = True  # It compiles a traced semiring however long that takes.
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self._pytorch = TorchSolver(program)
         self._with_every_item, self._fastest = with_staged_parts(program), layout_of(program)
-        self._sums = InsideOutside(self._fastest, self._pytorch)
+        sums = (
+            partial(each, self._fastest) for each in (launch.totals, launch.gradients, launch.drawn_trees)
+        )
+        self._sums = InsideOutside(SumKernels(*sums), self._pytorch)
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         """One chart will do, whatever the batch."""
         return chart_size(self._fastest, longest)
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        parses = launch.best_trees(self._fastest, problem, MaxPlus(launch.dtype_of(problem)), k)
+        parses = launch.best_trees(self._fastest, problem, MaxPlus(dtype_of(problem)), k)
         if rounding_misleads(parses.scores, problem):
             return self.best_trees(problem.in_float64(), k)
         return parses
@@ -53,7 +59,7 @@ class CompiledSolver:
         return self._sums.sample(problem.with_costs_added(), count, generator)
 
     def count(self, problem: Problem) -> Tensor:
-        return launch.totals(self._fastest, problem, Counting(launch.dtype_of(problem)), [problem.scores])[0]
+        return launch.totals(self._fastest, problem, Counting(dtype_of(problem)), [problem.scores])[0]
 
     def log_partition(self, problem: Problem) -> Tensor:
         return self._sums.log_partition(problem.with_costs_added())

@@ -21,7 +21,7 @@ def drawn_kernel(program: Program, algebra: Scaled) -> Kernel:
     inside = Inside("drawn", program, algebra)
     b, walk = inside.b, Walk(inside)
     (log_partition,) = algebra.lower(inside.chart.goal)
-    scores, chooser = b.array("scores", F64, rank=2), _Drawn(b, algebra)
+    scores, chooser = b.array("scores", F64, rank=2), Drawn(b, algebra)
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
         scores[tree, b.task] = log_partition
         with b.when(abs(log_partition) < math.inf):
@@ -29,7 +29,9 @@ def drawn_kernel(program: Program, algebra: Scaled) -> Kernel:
     return b.finish()
 
 
-class _Drawn:
+class Drawn:
+    """Of the terms that it is shown after it arrives at their total, the last that it takes is the draw."""
+
     def __init__(self, b: Builder, algebra: Scaled) -> None:
         self._b, self._algebra = b, algebra
         self._state = b.variable("state", b.array("seeds", I64, rank=1)[b.task])

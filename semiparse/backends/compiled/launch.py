@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,7 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import absent
+from semiparse.backends import running
 from semiparse.backends.compiled.best import best_kernel
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.drawn import drawn_kernel
@@ -21,35 +19,25 @@ from semiparse.backends.compiled.layout import chart_size
 from semiparse.backends.compiled.outside import gradient_kernel
 from semiparse.backends.compiled.ranked import ranked_kernel
 from semiparse.backends.compiled.walk import agenda_size
-from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, require_bytes
 from semiparse.deduction.program import Program
-from semiparse.kernels import F32, F64, I64, DType, Kernel, threads
-from semiparse.kernels.native import Call, Function
+from semiparse.kernels import F64, I64, DType
+from semiparse.kernels.native import Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.scaled import Scaled
-
-# A processor does several units of work in a nanosecond.
-_WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
-_LONG_WORK = 3 * 10**8  # More keeps the caller's thread free for Ctrl-C.
-_SHARES_PER_THREAD = 4
-_PER_WALK = 4  # A walk visits about one cell in n, but has no lanes.
 
 # A tree with more entries of a part than there is room for is parsed again, and the next call leaves more.
 _entries_for_a_word: dict[Program, int] = {}
 _MOST_FOR_A_WORD = 4
 
-Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each part, with B rows or one.
-
-
-def dtype_of(problem: Problem) -> DType:
-    return F64 if problem.like.dtype == torch.float64 else F32
-
 
 def totals(program: Program, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
     """(B) for each of the algebra's results."""
-    results, outputs = _room_for_totals(problem, algebra)
-    _run(_function(total_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
+    results, outputs = running.room_for_totals(problem, algebra)
+    _run(
+        running.compiled(total_kernel, program, algebra), program, problem, _named(program, inputs) | outputs
+    )
     return results
 
 
@@ -68,7 +56,9 @@ def charts(
         for item, table in zip(program.items, tables, strict=True)
         for number, index in enumerate(np.ndindex(components))
     }
-    _run(_function(chart_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
+    _run(
+        running.compiled(chart_kernel, program, algebra), program, problem, _named(program, inputs) | outputs
+    )
     return [torch.from_numpy(table) for table in tables]
 
 
@@ -76,15 +66,14 @@ def gradients(
     program: Program, problem: Problem, algebra: Scaled, inputs: Inputs
 ) -> tuple[list[Tensor], ByPart]:
     """The totals, and the flow to each part in each sentence."""
-    results, outputs = _room_for_totals(problem, algebra)
-    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
-    batch_size = len(problem.lengths)
-    flows = {
-        name: np.empty((batch_size, *part.shape[1:]), algebra.dtype) for name, part in problem.scores.items()
-    }
-    outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
-    _run(_function(gradient_kernel, program, algebra), program, problem, _named(program, inputs) | outputs)
-    return results, {name: torch.from_numpy(flow) for name, flow in flows.items()}
+    results, outputs = running.room_for_gradients(problem, algebra)
+    _run(
+        running.compiled(gradient_kernel, program, algebra),
+        program,
+        problem,
+        _named(program, inputs) | outputs,
+    )
+    return results
 
 
 def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
@@ -93,19 +82,16 @@ def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> 
     arguments = _named(program, [problem.scores])
     for hamming in problem.costs:
         arguments |= Costs.arguments(program, hamming, problem.longest, algebra.dtype)
-    function = _function(best_kernel if k == 1 else ranked_kernel, program, algebra, bool(problem.costs))
+    function = running.compiled(
+        best_kernel if k == 1 else ranked_kernel, program, algebra, bool(problem.costs)
+    )
     return _walked(function, program, problem, arguments, k, algebra.dtype)
 
 
 def drawn_trees(program: Program, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
     """Their scores are log Z."""
     arguments = _named(program, [problem.scores]) | {"seeds": seeds.numpy()}
-    return _walked(_function(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
-
-
-@cache
-def _function(build: Callable[..., Kernel], program: Program, *settings: Any) -> Function:
-    return Function(build(program, *settings))
+    return _walked(running.compiled(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
 
 
 def _named(program: Program, inputs: Inputs) -> dict[str, Any]:
@@ -118,11 +104,6 @@ def _named(program: Program, inputs: Inputs) -> dict[str, Any]:
             own, rows = input_names(number, name)
             arguments[own], arguments[rows] = array, len(array)
     return arguments
-
-
-def _room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
-    outputs = {f"total{k}": np.empty(len(problem.lengths), dtype) for k, dtype in enumerate(algebra.results)}
-    return [torch.from_numpy(each) for each in outputs.values()], outputs
 
 
 def _walked(
@@ -158,33 +139,5 @@ def _walked(
 def _run(
     function: Function, program: Program, problem: Problem, arguments: dict[str, Any], walks: int = 0
 ) -> None:
-    lengths, longest = problem.lengths, problem.longest
-    arguments |= {
-        "lengths": lengths,
-        "size": problem.size,
-        "chart_size": chart_size(program, longest),
-    }
-    scratch_bytes = function.scratch_bytes(arguments)
-    require_bytes(scratch_bytes, problem.max_bytes, longest)
-    most_work = len(lengths) * _work_for_one(function, longest, walks)
-    if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
-        Call(function, arguments).run(0, len(lengths))
-        return
-    done = _work(function, lengths.astype(F64), walks).cumsum()
-    limits = (
-        torch.get_num_threads(),
-        len(lengths),
-        problem.max_bytes // scratch_bytes,
-        done[-1] // _WORK_PER_THREAD,
-    )
-    calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]
-    cuts = done.searchsorted(np.linspace(0, done[-1], _SHARES_PER_THREAD * len(calls) + 1), side="right")
-    threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)
-
-
-def _work(function: Function, n: Any, walks: int) -> Any:
-    inside = sum([count * n**depth / math.factorial(depth) for depth, count in function.effort.items()])
-    return inside + _PER_WALK * walks * inside / n
-
-
-_work_for_one = lru_cache(maxsize=4096)(_work)
+    arguments["chart_size"] = chart_size(program, problem.longest)
+    running.run(function, problem, arguments, walks)

@@ -14,7 +14,7 @@ from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes, r
 from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.backends.pytorch.ranked import ranked_trees
 from semiparse.backends.pytorch.trace import Best, Drawn, trace
-from semiparse.backends.surprise import surprise
+from semiparse.backends.surprise import entropy_from_marginals
 from semiparse.deduction.program import Program
 from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
@@ -28,6 +28,8 @@ _SHRINK = 2.0**-64
 @dataclass(frozen=True)
 class TorchSolver:
     program: Program
+
+    keeps_small_marginals = True
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return chart_entries(self.program, longest, batch_size)
@@ -93,9 +95,7 @@ class TorchSolver:
         return gradient(problem.with_scores(problem.by_sentence()), self.log_partition)
 
     def entropy(self, problem: Problem) -> Tensor:
-        problem = problem.with_costs_added()
-        log_partition, marginals = self.marginals(problem)
-        return surprise(log_partition, marginals, log_partition, problem)
+        return entropy_from_marginals(self, problem)
 
 
 def _too_coarse(log_partition: Tensor) -> bool:

@@ -36,9 +36,12 @@ class Drawn(Best):
     generator: torch.Generator | None
 
     def choose(self, terms: Tensor) -> tuple[Tensor, Tensor]:
-        noise = torch.empty_like(terms).exponential_(generator=self.generator)
-        gumbel = -noise.clamp(min=torch.finfo(noise.dtype).tiny).log()
-        return logsumexp(terms), super().choose(terms + gumbel)[1]
+        return logsumexp(terms), super().choose(terms + gumbel_like(terms, self.generator))[1]
+
+
+def gumbel_like(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    noise = torch.empty_like(like).exponential_(generator=generator)
+    return -noise.clamp(min=torch.finfo(noise.dtype).tiny).log()
 
 
 class _Pointers(Chart):

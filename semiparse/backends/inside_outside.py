@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from semiparse.backends.compiled import launch
 from semiparse.backends.gradients import pulled_back, with_gradient_of
-from semiparse.backends.problem import ByPart, Parses, Problem
-from semiparse.backends.pytorch import TorchSolver
-from semiparse.deduction.program import Program
+from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, Solver
+from semiparse.backends.running import dtype_of
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
 from semiparse.tensors import for_each, scaled_by_sentence
 
@@ -22,12 +20,20 @@ from semiparse.tensors import for_each, scaled_by_sentence
 _SHARED_FLOW_BYTES = 2**26
 
 
+class SumKernels(NamedTuple):
+    """What is differentiated here. Their own results have no gradient."""
+
+    totals: Callable[[Problem, Scaled, Inputs], list[Tensor]]  # (B) for each of the algebra's results.
+    gradients: Callable[[Problem, Scaled, Inputs], tuple[list[Tensor], ByPart]]  # Those, and the flows.
+    drawn_trees: Callable[[Problem, Scaled, int, Tensor], Parses]  # So many, from seeds. They score log Z.
+
+
 @dataclass(frozen=True)
 class InsideOutside:
     """Its problems have no costs. Scores too vast even for float64 kernels go to PyTorch."""
 
-    program: Program
-    pytorch: TorchSolver
+    kernels: SumKernels
+    pytorch: Solver
 
     def log_partition(self, problem: Problem) -> Tensor:
         if not problem.needs_gradient:
@@ -46,11 +52,11 @@ class InsideOutside:
 
     def entropy(self, problem: Problem) -> Tensor:
         """log Z less the mean score: one pass over dual numbers, with the scores as their own direction."""
-        algebra, inputs = ScaledDual(launch.dtype_of(problem)), [problem.scores, _finite(problem.scores)]
+        algebra, inputs = ScaledDual(dtype_of(problem)), [problem.scores, _finite(problem.scores)]
         if problem.needs_gradient:
-            (log_partition, mean), slopes = launch.gradients(self.program, problem, algebra, inputs)
+            (log_partition, mean), slopes = self.kernels.gradients(problem, algebra, inputs)
         else:
-            (log_partition, mean), slopes = launch.totals(self.program, problem, algebra, inputs), {}
+            (log_partition, mean), slopes = self.kernels.totals(problem, algebra, inputs), {}
         if not _in_range(log_partition):
             return self.pytorch.entropy(problem)
         value = (log_partition - mean).masked_fill_(log_partition == -math.inf, 0)
@@ -59,7 +65,7 @@ class InsideOutside:
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
         seeds = torch.randint(2**62, (len(problem.lengths),), generator=generator, device="cpu")
         for wide in _widening(problem):
-            parses = launch.drawn_trees(self.program, wide, Scaled(launch.dtype_of(wide)), count, seeds)
+            parses = self.kernels.drawn_trees(wide, Scaled(dtype_of(wide)), count, seeds)
             if _in_range(parses.scores[0]):
                 return parses
         return self.pytorch.sample(wide, count, generator)
@@ -67,9 +73,7 @@ class InsideOutside:
     def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """`marginals`, where they need no gradient."""
         for wide in _widening(problem):
-            (value,), parts = launch.gradients(
-                self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores]
-            )
+            (value,), parts = self.kernels.gradients(wide, Scaled(dtype_of(wide)), [wide.scores])
             if _in_range(value):
                 break
         else:
@@ -90,9 +94,7 @@ class InsideOutside:
         def fast(*both: Tensor) -> Sequence[Tensor]:
             for wide in _widening(problem):
                 inputs = [wide.scores, _like(wide.like, problem.named(directions))]
-                (value, _), parts = launch.gradients(
-                    self.program, wide, ScaledDual(launch.dtype_of(wide)), inputs
-                )
+                (value, _), parts = self.kernels.gradients(wide, ScaledDual(dtype_of(wide)), inputs)
                 if _in_range(value):
                     return list(_like(problem.like, parts).values())
             return slow(*both)
@@ -101,7 +103,7 @@ class InsideOutside:
 
     def _total(self, problem: Problem) -> Tensor:
         for wide in _widening(problem):
-            (value,) = launch.totals(self.program, wide, Scaled(launch.dtype_of(wide)), [wide.scores])
+            (value,) = self.kernels.totals(wide, Scaled(dtype_of(wide)), [wide.scores])
             if _in_range(value):
                 return value
         return self.pytorch.log_partition(wide)
@@ -151,7 +153,7 @@ class _Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, sums: InsideOutside, problem: Problem, *scores: Tensor) -> tuple[Tensor, ...]:
         value, parts = sums.flows(problem)
-        ctx.sums, ctx.problem = sums, problem.with_scores({})
+        ctx.sums, ctx.problem, ctx.names = sums, problem.with_scores({}), tuple(problem.scores)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*scores, *parts.values())
         return value, *parts.values()
@@ -162,7 +164,7 @@ class _Marginals(torch.autograd.Function):
         scores, marginals = saved[: len(of_parts)], saved[len(of_parts) :]
         gradients: Sequence[Any] = [None] * len(scores)
         if any(each is not None for each in of_parts):
-            problem = ctx.problem.with_scores(dict(zip(ctx.sums.program.parts, scores, strict=True)))
+            problem = ctx.problem.with_scores(dict(zip(ctx.names, scores, strict=True)))
             directions = [
                 part.new_zeros(()).expand_as(part) if each is None else each
                 for each, part in zip(of_parts, marginals, strict=True)
@@ -184,14 +186,14 @@ class _Entropy(torch.autograd.Function):
     def forward(
         ctx: Any, sums: InsideOutside, problem: Problem, value: Tensor, slopes: ByPart, *scores: Tensor
     ) -> Tensor:
-        ctx.sums, ctx.problem = sums, problem.with_scores({})
+        ctx.sums, ctx.problem, ctx.names = sums, problem.with_scores({}), tuple(problem.scores)
         ctx.save_for_backward(*scores, *slopes.values())
         return value.clone()
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
-        names, saved = ctx.sums.program.parts, ctx.saved_tensors
-        scores, slopes = dict(zip(names, saved, strict=False)), saved[len(names) :]
+        saved = ctx.saved_tensors
+        scores, slopes = dict(zip(ctx.names, saved, strict=False)), saved[len(ctx.names) :]
         if torch.is_grad_enabled():  # They will be differentiated in turn.
             slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
         weights = -incoming[0].to(slopes[0].dtype)

@@ -1,0 +1,84 @@
+"""Running a kernel with a task for each sentence, on as many threads as the work repays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.backends.problem import ByPart, Problem, require_bytes
+from semiparse.kernels import F32, F64, DType, Kernel, threads
+from semiparse.kernels.native import Call, Function
+from semiparse.semirings.algebra import Algebra
+from semiparse.semirings.scaled import Scaled
+
+# A processor does several units of work in a nanosecond.
+_WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
+_LONG_WORK = 3 * 10**8  # More keeps the caller's thread free for Ctrl-C.
+_SHARES_PER_THREAD = 4
+_PER_WALK = 4  # A walk visits about one cell in n, but has no lanes.
+
+
+def dtype_of(problem: Problem) -> DType:
+    return F64 if problem.like.dtype == torch.float64 else F32
+
+
+@cache
+def compiled(build: Callable[..., Kernel], *settings: Any) -> Function:
+    return Function(build(*settings))
+
+
+def room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
+    """(B) for each of the algebra's results: as tensors, and as the arguments `total0`, `total1`, ..."""
+    outputs = {f"total{k}": np.empty(len(problem.lengths), dtype) for k, dtype in enumerate(algebra.results)}
+    return [torch.from_numpy(each) for each in outputs.values()], outputs
+
+
+def room_for_gradients(
+    problem: Problem, algebra: Scaled
+) -> tuple[tuple[list[Tensor], ByPart], dict[str, Any]]:
+    """The same with the flow to each part in each sentence, as the argument `gradient:name`."""
+    totals, outputs = room_for_totals(problem, algebra)
+    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
+    batch_size = len(problem.lengths)
+    flows = {
+        name: np.empty((batch_size, *part.shape[1:]), algebra.dtype) for name, part in problem.scores.items()
+    }
+    outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
+    return (totals, {name: torch.from_numpy(flow) for name, flow in flows.items()}), outputs
+
+
+def run(function: Function, problem: Problem, arguments: dict[str, Any], walks: int = 0) -> None:
+    """It adds the arguments `lengths` and `size`. `walks` is how many trees are read off each chart."""
+    lengths, longest = problem.lengths, problem.longest
+    arguments["lengths"], arguments["size"] = lengths, problem.size
+    scratch_bytes = function.scratch_bytes(arguments)
+    require_bytes(scratch_bytes, problem.max_bytes, longest)
+    most_work = len(lengths) * _work_for_one(function, longest, walks)
+    if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
+        Call(function, arguments).run(0, len(lengths))
+        return
+    done = _work(function, lengths.astype(F64), walks).cumsum()
+    limits = (
+        torch.get_num_threads(),
+        len(lengths),
+        problem.max_bytes // scratch_bytes,
+        done[-1] // _WORK_PER_THREAD,
+    )
+    calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]
+    cuts = done.searchsorted(np.linspace(0, done[-1], _SHARES_PER_THREAD * len(calls) + 1), side="right")
+    threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)
+
+
+def _work(function: Function, n: Any, walks: int) -> Any:
+    inside = sum([count * n**depth / math.factorial(depth) for depth, count in function.effort.items()])
+    return inside + _PER_WALK * walks * inside / n
+
+
+_work_for_one = lru_cache(maxsize=4096)(_work)

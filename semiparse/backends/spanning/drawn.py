@@ -1,0 +1,89 @@
+"""Exact samples of spanning trees: a tree over the nodes before k becomes a tree with k.
+
+Each arc of the smaller tree is direct or passes through k, by its shares. Those that pass now hang
+from k, and k's own head is drawn from the nodes that are not then below it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from semiparse.backends.compiled.drawn import Drawn
+from semiparse.backends.spanning.elimination import Elimination, select
+from semiparse.kernels import BOOL, F64, I64, Kernel, Value, Variables, larger, where
+from semiparse.semirings.scaled import Scaled
+
+_NO_NODE = -1
+
+
+def drawn_kernel(algebra: Scaled) -> Kernel:
+    """From `seeds`, (B), it writes log Z to `scores`, (trees, B), and the `entries` if that is finite."""
+    graph = Elimination("spanning_drawn", algebra)
+    b, first, growing = graph.b, graph.first, _Growing(graph)
+    (log_partition,) = algebra.lower(graph.total)
+    scores, entries = b.array("scores", F64, rank=2), b.array("entries", I64, rank=3)
+    with b.loop("tree", 0, b.integer("trees") - 1) as tree:
+        scores[tree, b.task] = log_partition
+        with b.when(abs(log_partition) < math.inf):
+            growing.draw()
+            with b.loop("d", 1, graph.last + first) as d:  # With one root, `_NO_NODE` is position 0.
+                entries[tree, b.task, d - 1] = (growing.heads[d - first] + first) * b.integer("size") + d
+    return b.finish()
+
+
+class _Growing:
+    def __init__(self, graph: Elimination) -> None:
+        b = self._b = graph.b
+        self._graph, self._algebra, self._chooser = graph, graph.algebra, Drawn(b, graph.algebra)
+        self.heads, self._top = b.scratch("heads", I64, "width"), b.variable("top", 0)
+        self._via = b.scratch("via", I64, "width")  # The next node that each node's arc passes through.
+        self._may_head = b.scratch("may_head", BOOL, "width")
+
+    def draw(self) -> None:
+        b, heads, top = self._b, self.heads, self._top
+        heads[0], self._via[0], top.value = _NO_NODE, _NO_NODE, 0
+        with b.loop("k", 1, self._graph.last) as k:
+            b.checkpoint()
+            heads[k] = self._via[k] = _NO_NODE
+            with b.when(self._takes_the_top(k)):
+                self._via[top.value], top.value = k, k
+            with b.loop("d", 0, k - 1) as d, b.when(self._via[d] == k):
+                self._attach(k, d)
+            with b.when(top.value != k):
+                self._attach(self._head_of(k), k)
+
+    def _takes_the_top(self, k: Value) -> Value:
+        graph, top = self._graph, self._top.value
+        self._chooser.arrive(graph.tops[k - 1, top])
+        _, moves = map(self._chooser.takes, graph.ways_to_the_top(k, top, graph.pivots[k]))
+        return moves
+
+    def _attach(self, h: Value, d: Value) -> None:
+        """Draw at once which later node, if any, is the first that this arc passes through."""
+        b, graph, algebra, chooser = self._b, self._graph, self._algebra, self._chooser
+        later, earlier = larger(h, d), h + d - larger(h, d)
+        incoming = algebra.times(graph.into[later, earlier], graph.pivots[later])
+        chooser.arrive(select(h > d, graph.out_of[later, earlier], incoming))
+        chooser.takes(graph.arcs[h, d])
+        self.heads[d], self._via[d] = h, _NO_NODE
+        with b.loop("j", later + 1, graph.last) as j:
+            self._via[d] = where(
+                chooser.takes(algebra.times(graph.into[j, h], graph.out_of[j, d])), j, self._via[d]
+            )
+
+    def _head_of(self, k: Value) -> Value:
+        b, algebra, into = self._b, self._algebra, self._graph.into
+        total, head = (
+            Variables(b, "total", algebra.constant(b, algebra.zero)),
+            b.variable("head", self._top.value),
+        )
+        with b.loop("h", 0, k - 1) as h:
+            above = b.variable("above", h)
+            with b.repeat_while(lambda: self.heads[above.value] != _NO_NODE):
+                above.value = self.heads[above.value]
+            self._may_head[h] = may_head = above.value != k
+            total.values = algebra.plus(total.values, select(may_head, into[k, h], algebra.zero))
+        self._chooser.arrive(total.values)
+        with b.loop("h", 0, k - 1) as h, b.when(self._may_head[h]):
+            head.value = where(self._chooser.takes(into[k, h]), h, head.value)
+        return head.value
