@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
 from measure import interleaved, peak_megabytes, print_table, rounded
+from spanning import PEER, spanning_calls
 from with_labels import OURS, contests, pcfg
 
 import semiparse
@@ -98,6 +99,18 @@ def labels() -> None:
     rows = [[f"`{c.name}`", c.size, *map(against_the_fastest, (c.best, c.sums))] for c in contests()]
     header = ["times as fast (ms), and as what", "size", "`argmax`", "log Z with backward, or `marginals`"]
     print_table("Structures with labels, 1 thread", header, rows)
+
+
+def non_projective() -> None:
+    torch.set_num_threads(1)
+    rows = []
+    for batch in (Batch.full(32, 40), Batch.full(16, 100), Batch.full(1, 25)):
+        for multiroot in (False, True):
+            timings = [interleaved(calls, rounds=11) for calls in spanning_calls(batch, multiroot)]
+            cells = (ratio(seconds[PEER], seconds[OURS]) for seconds in timings)
+            rows.append([batch.name, "several" if multiroot else "one", *cells])
+    header = ["times as fast (ms)", "roots", "`argmax`, against ufal", "`marginals`, against torch-struct"]
+    print_table("`NonProjective`, 1 thread", header, rows)
 
 
 def native_code() -> None:
@@ -242,6 +255,7 @@ if __name__ == "__main__":
             headline,
             other_batches,
             labels,
+            non_projective,
             native_code,
             other_semirings,
             margin_and_threads,

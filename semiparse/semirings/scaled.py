@@ -97,9 +97,8 @@ class Scaled(Algebra):
         value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
         return (value.where(exponent < self._limits.nan_from, math.nan),)
 
-    def with_marks(self, total: Element, peak: Value) -> Element:
-        """Division can cancel a mark. This puts it back, from the highest exponent that was lifted."""
-        return total[0].where(peak < self._limits.too_high_mark, peak), *total[1:]
+    def is_zero(self, a: Element) -> Value:
+        return a[0] == -math.inf
 
     # In a matrix product, weights are ordinary numbers, relative to a power of two.
 
@@ -111,7 +110,7 @@ class Scaled(Algebra):
 
     def is_sure(self, total: Element) -> Value:
         """Whether a sum of such weights lies far above those that underflowed, or has none but zeros."""
-        return (total[1] >= 2.0**-_SURE_BITS) | (total[0] == -math.inf)
+        return (total[1] >= 2.0**-_SURE_BITS) | self.is_zero(total)
 
     def relative_ratio(self, ratio: Element, peak: Value) -> tuple[Value, Value]:
         """What turns such a weight into its share of a flow, and whether its sum was sure."""

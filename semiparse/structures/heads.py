@@ -56,7 +56,7 @@ class CrossingHeads(Heads):
         above = heads.clip(0, size - 1)
         for _ in range(size.bit_length()):  # Each turn looks twice as far up.
             above = np.take_along_axis(above, above, axis=1)
-        valid = ~(self.out_of_range(_HEAD, heads) | (above > 0)).any(axis=1)
+        valid = np.count_nonzero(self.out_of_range(_HEAD, heads) | (above > 0), axis=1) == 0
         if not state.multiroot:
             valid &= (heads == 0).sum(axis=1) == 1
         entries = {"arc": flatten([heads, positions(size)], state.shape("arc"))}

@@ -37,10 +37,12 @@ class CompiledSolver:
         self.program = program
         self._pytorch = TorchSolver(program)
         self._with_every_item, self._fastest = with_staged_parts(program), layout_of(program)
-        sums = (
-            partial(each, self._fastest) for each in (launch.totals, launch.gradients, launch.drawn_trees)
+        kernels = SumKernels(
+            partial(launch.totals, self._fastest),
+            partial(launch.gradients, self._fastest),
+            partial(launch.drawn_trees, self._fastest),
         )
-        self._sums = InsideOutside(SumKernels(*sums), self._pytorch)
+        self._sums = InsideOutside(kernels, self._pytorch)
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         """One chart will do, whatever the batch."""

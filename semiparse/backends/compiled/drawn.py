@@ -10,6 +10,7 @@ from semiparse.deduction.program import Program
 from semiparse.kernels import F64, I64, Builder, Kernel, Value, Variables
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.scaled import Scaled
+from semiparse.semirings.unscaled import Unscaled
 
 # SplitMix64 (Steele, Lea and Flood, 2014), with its constants as signed numbers.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -32,14 +33,14 @@ def drawn_kernel(program: Program, algebra: Scaled) -> Kernel:
 class Drawn:
     """Of the terms that it is shown after it arrives at their total, the last that it takes is the draw."""
 
-    def __init__(self, b: Builder, algebra: Scaled) -> None:
+    def __init__(self, b: Builder, algebra: Scaled | Unscaled) -> None:
         self._b, self._algebra = b, algebra
         self._state = b.variable("state", b.array("seeds", I64, rank=1)[b.task])
         self._ratio = Variables(b, "ratio", algebra.constant(b, algebra.zero))
         self._left = b.variable("left", 0.0, F64)  # A uniform number, less the shares so far.
 
     def arrive(self, total: Element) -> None:
-        certain = (self._b.constant(1.0, self._algebra.dtype),)
+        certain = (self._b.constant(1.0, self._algebra.flows[0]),)
         self._ratio.values = self._algebra.ratio(certain, total)
         self._state.value = bits = self._state.value + _INCREMENT
         for shift, factor in _ROUNDS:

@@ -15,7 +15,7 @@ from semiparse.deduction.program import Program, Step
 from semiparse.kernels import I64, Array, Builder, Kernel, Value, Variables, smaller
 from semiparse.semirings.algebra import Algebra, Element
 
-VECTOR_BYTES = 32
+_VECTOR_BYTES = 32
 _SUMS_AT_ONCE = 8  # Of single numbers: enough that none waits for its last term, and all stay in registers.
 
 
@@ -62,7 +62,7 @@ class Inside:
         self, name: str, program: Program, algebra: Algebra, charged: bool = False, zeroed: bool = False
     ) -> None:
         widest = max(dtype.itemsize for dtype in algebra.dtypes)
-        b = self.b = Builder(name, lanes=VECTOR_BYTES // widest)
+        b = self.b = Builder(name, lanes=_VECTOR_BYTES // widest)
         self.program, self.algebra = program, algebra
         self.size = b.integer("size")  # N
         n = b.array("lengths", I64, rank=1)[b.task].named("n")

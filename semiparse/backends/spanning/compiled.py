@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,14 +15,15 @@ from semiparse.arrays import absent
 from semiparse.backends import running
 from semiparse.backends.inside_outside import InsideOutside, SumKernels
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, require_bytes
-from semiparse.backends.spanning import elimination, ranked
+from semiparse.backends.spanning import graph, ranked
 from semiparse.backends.spanning.drawn import drawn_kernel
+from semiparse.backends.spanning.elimination import total_kernel
 from semiparse.backends.spanning.flows import gradient_kernel
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.backends.spanning.solver import SpanningSolver
-from semiparse.kernels import F64, I64
-from semiparse.kernels.native import Function
-from semiparse.semirings.scaled import Scaled
+from semiparse.kernels import F64, I64, DType, Kernel
+from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled
+from semiparse.semirings.unscaled import Unscaled
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class CompiledSpanningSolver(SpanningSolver):
         return 2 * longest**2
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
+        parses, outputs = _room_for_trees(problem, k)
         function = running.compiled(ranked.ranked_kernel, running.dtype_of(problem))
         arguments = self._arguments([problem.with_costs_added().scores]) | ranked.room(problem.longest, k)
         # Each further tree takes two contractions, and each of those as long as n/4 walks.
-        return _trees(function, problem, arguments, k, walks=(k - 1) * problem.longest // 2)
+        running.run(function, problem, arguments | outputs, walks=(k - 1) * problem.longest // 2)
+        return parses
 
     def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
         return self._sums.sample(problem.with_costs_added(), count, generator)
@@ -51,21 +55,36 @@ class CompiledSpanningSolver(SpanningSolver):
 
     def _totals(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> list[Tensor]:
         results, outputs = running.room_for_totals(problem, algebra)
-        arguments = self._arguments(inputs) | elimination.room(problem.longest) | outputs
-        running.run(running.compiled(elimination.total_kernel, algebra), problem, arguments)
+        self._sum(total_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
         return results
 
     def _gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
-        results, outputs = running.room_for_gradients(problem, algebra)
-        arguments = self._arguments(inputs) | elimination.room(problem.longest) | outputs
-        running.run(running.compiled(gradient_kernel, algebra), problem, arguments)
-        return results
+        (results, flows), outputs = running.room_for_gradients(problem, algebra)
+        self._sum(gradient_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
+        return results, flows
 
     def _drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
-        arguments = (
-            self._arguments([problem.scores]) | elimination.room(problem.longest) | {"seeds": seeds.numpy()}
-        )
-        return _trees(running.compiled(drawn_kernel, algebra), problem, arguments, count, walks=count)
+        parses, outputs = _room_for_trees(problem, count)
+        arguments = self._arguments([problem.scores]) | outputs | {"seeds": seeds.numpy()}
+        self._sum(drawn_kernel, problem, algebra, arguments, parses.scores[0], walks=count)
+        return parses
+
+    def _sum(
+        self,
+        build: Callable[[graph.Weights, DType], Kernel],
+        problem: Problem,
+        algebra: Scaled,
+        arguments: dict[str, Any],
+        log_partition: Tensor,
+        walks: int = 0,
+    ) -> None:
+        """Without slopes, ordinary numbers are tried first. The kernel fills `log_partition`."""
+        arguments |= graph.room(problem.longest + self.multiroot)
+        if type(algebra) is Scaled:
+            running.run(running.compiled(build, Unscaled(), algebra.dtype), problem, arguments, walks)
+            if OUT_OF_RANGE not in log_partition.tolist():
+                return
+        running.run(running.compiled(build, type(algebra)(F64), algebra.dtype), problem, arguments, walks)
 
     def _arguments(self, inputs: Inputs) -> dict[str, Any]:
         arguments: dict[str, Any] = {"first": 0 if self.multiroot else 1}
@@ -76,9 +95,10 @@ class CompiledSpanningSolver(SpanningSolver):
         return arguments
 
 
-def _trees(function: Function, problem: Problem, arguments: dict[str, Any], trees: int, walks: int) -> Parses:
+def _room_for_trees(problem: Problem, trees: int) -> tuple[Parses, dict[str, Any]]:
+    """As they are returned, and as a kernel's arguments."""
     batch_size, longest = len(problem.lengths), problem.longest
     require_bytes(trees * batch_size * (longest + 1) * I64.itemsize, problem.max_bytes, longest, trees)
     scores, entries = np.empty((trees, batch_size), F64), absent(trees, batch_size, longest)
-    running.run(function, problem, arguments | {"scores": scores, "entries": entries, "trees": trees}, walks)
-    return Parses(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
+    parses = Parses(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
+    return parses, {"scores": scores, "entries": entries, "trees": trees}

@@ -9,18 +9,18 @@ from __future__ import annotations
 import math
 
 from semiparse.backends.compiled.drawn import Drawn
-from semiparse.backends.spanning.elimination import Elimination, select
-from semiparse.kernels import BOOL, F64, I64, Kernel, Value, Variables, larger, where
-from semiparse.semirings.scaled import Scaled
+from semiparse.backends.spanning.elimination import Elimination
+from semiparse.backends.spanning.graph import Weights, select
+from semiparse.kernels import BOOL, F64, I64, DType, Kernel, Value, Variables, larger, where
 
 _NO_NODE = -1
 
 
-def drawn_kernel(algebra: Scaled) -> Kernel:
+def drawn_kernel(algebra: Weights, dtype: DType) -> Kernel:
     """From `seeds`, (B), it writes log Z to `scores`, (trees, B), and the `entries` if that is finite."""
-    graph = Elimination("spanning_drawn", algebra)
+    graph = Elimination("spanning_drawn", algebra, dtype)
     b, first, growing = graph.b, graph.first, _Growing(graph)
-    (log_partition,) = algebra.lower(graph.total)
+    (log_partition,) = graph.results(graph.total)
     scores, entries = b.array("scores", F64, rank=2), b.array("entries", I64, rank=3)
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
         scores[tree, b.task] = log_partition
@@ -74,7 +74,7 @@ class _Growing:
     def _head_of(self, k: Value) -> Value:
         b, algebra, into = self._b, self._algebra, self._graph.into
         total, head = (
-            Variables(b, "total", algebra.constant(b, algebra.zero)),
+            Variables(b, "total", self._graph.zero),
             b.variable("head", self._top.value),
         )
         with b.loop("h", 0, k - 1) as h:
