@@ -6,12 +6,13 @@ from html import escape
 from typing import Literal
 
 from semiparse.drawing.picture import COLOURS, Picture
-from semiparse.drawing.text import ems
+from semiparse.drawing.text import ems, runs_leftward
 
 MARGIN = 14
 SIZE, SMALL = 14, 11  # Font sizes.
 
 Anchor = Literal["start", "middle", "end"]
+_OPPOSITE = {"start": "end", "middle": "middle", "end": "start"}
 
 
 def width_of(text: str, size: float = SIZE) -> float:
@@ -19,9 +20,13 @@ def width_of(text: str, size: float = SIZE) -> float:
 
 
 class Canvas:
-    """Coordinates may be negative, and y grows downward. Colours are roles in `COLOURS`."""
+    """Coordinates may be negative, and y grows downward. Colours are roles in `COLOURS`.
 
-    def __init__(self) -> None:
+    A text runs the way of its first letter. One with no letter, such as a bracket, runs `leftward` or not.
+    """
+
+    def __init__(self, leftward: bool = False) -> None:
+        self._leftward = leftward
         self._elements: list[str] = []
         self._xs, self._ys = [0.0], [0.0]
 
@@ -79,7 +84,11 @@ class Canvas:
         return Picture(as_text, elements, max(self._xs) + MARGIN - left, max(self._ys) + MARGIN - top)
 
     def _text(self, x: float, y: float, text: str, colour: str, size: float, anchor: Anchor) -> str:
-        place = f'x="{x:.1f}" y="{y + size * 0.35:.1f}" font-size="{size}" text-anchor="{anchor}"'
+        place = f'x="{x:.1f}" y="{y + size * 0.35:.1f}" font-size="{size}"'
+        if self._leftward if (own := runs_leftward(text)) is None else own:
+            place += f' text-anchor="{_OPPOSITE[anchor]}" direction="rtl" unicode-bidi="embed"'
+        else:
+            place += f' text-anchor="{anchor}"'
         return f"<text {place} {_paint('fill', colour)}>{escape(text)}</text>"
 
     def _stroke(self, path: str, colour: str, *corners: float) -> None:

@@ -56,7 +56,7 @@ class Picture:
         width, height = math.ceil(self._width), math.ceil(self._height)
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" class="semiparse" width="{width}" height="{height}" '
-            f'viewBox="0 0 {width} {height}" font-family="{FONTS}">\n'
+            f'viewBox="0 0 {width} {height}" font-family="{FONTS}" direction="ltr">\n'
             f"<style>{STYLE}</style>\n"
             f'<rect width="100%" height="100%" rx="6" class="fill-paper" fill="{COLOURS["paper"][0]}"/>\n'
             f"{self._elements}\n</svg>\n"

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from wcwidth import wcswidth, wcwidth
 
 JOINERS = "\u200c\u200d"  # Invisible, but Persian, Indic scripts and emoji need them.
+ISOLATE, END_OF_ISOLATE = "\u2068", "\u2069"  # The direction of what lies between stays between.
+RIGHT_TO_LEFT = ("R", "AL")
 
 
 def visible(text: str) -> str:
@@ -29,6 +31,17 @@ def words_of(words: Sequence[str] | None, n: int, what: str = "words") -> list[s
     return [visible(str(word)) for word in (range(1, n + 1) if words is None else words)]
 
 
+def has_right_to_left(text: str) -> bool:
+    """Arabic digits count, as they too would change the order of their neighbours."""
+    return not text.isascii() and not {*RIGHT_TO_LEFT, "AN"}.isdisjoint(map(unicodedata.bidirectional, text))
+
+
+def runs_leftward(text: str) -> bool | None:
+    """By the first letter of its first word, and None if that has none."""
+    classes = map(unicodedata.bidirectional, text.partition(" ")[0])
+    return next((each != "L" for each in classes if each in ("L", *RIGHT_TO_LEFT)), None)
+
+
 def ems(text: str) -> float:
     """A safe width in a monospace font. Past Cyrillic, letters come from other fonts and run wider."""
 
@@ -46,6 +59,7 @@ def aligned(rows: Sequence[Sequence[str]], right: bool = False) -> str:
 
     def padded(cell: str, width: int) -> str:
         padding = " " * (width - wcswidth(cell))
+        cell = f"{ISOLATE}{cell}{END_OF_ISOLATE}" if has_right_to_left(cell) else cell
         return padding + cell if right else cell + padding
 
     return "\n".join("  ".join(map(padded, row, widths)).rstrip() for row in rows)

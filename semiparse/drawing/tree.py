@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
-from semiparse.drawing.text import aligned, words_of
+from semiparse.drawing.text import runs_leftward, words_of
+from semiparse.drawing.tree_text import tree_as_text
 from semiparse.projective import analyse
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 GAP, ARC_STEP, SPAN_STEP, ARC_BASE = 18, 20, 11, -13
-UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
-BOX_DRAWING = " ╵╷│╴┘┐┤╶└┌├─┴┬┼"  # By the sum of the directions that meet in a cell.
 
 
 def draw_tree(
@@ -28,6 +28,8 @@ def draw_tree(
     spans: bool = True,
 ) -> Picture:
     """One sentence's tree. Arcs may cross, and a word whose head is negative has no arc.
+
+    If most words are written from right to left, so is the sentence.
 
     Args:
         heads: (N) one row of `argmax`: position 0 is the root, and any padding is ignored.
@@ -50,20 +52,15 @@ def draw_tree(
     word = dict(enumerate(words_of(words, n), start=1))
     label = dict(enumerate(words_of([""] * n if labels is None else labels, n, "labels"), start=1))
     levels = _levels(head)
-    x = _positions(head, word, label, levels)
+    stretches = _clear_stretches(head, levels)
+    directions = [runs_leftward(each) for each in word.values()]
+    leftward = directions.count(True) > directions.count(False)
+    x = {d: -at if leftward else at for d, at in _positions(word, label, stretches).items()}
 
-    canvas, top = Canvas(), ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
-    summits = {}
-    for d, h in head.items():
+    canvas = Canvas(leftward)
+    for d in word:
         canvas.text(x[d], 0, word[d], anchor="middle")
-        if d in levels:
-            start, height = x[h] + (7 if d > h else -7), ARC_BASE - ARC_STEP * levels[d]
-            canvas.bridge(start, x[d], ARC_BASE, height, "muted")
-            summits[d] = (start + x[d]) / 2, height
-        elif h == 0:
-            canvas.line(x[d], top, x[d], ARC_BASE - 4, "muted")
-            summits[d] = x[d], top
-    for d, (middle, height) in summits.items():
+    for d, (middle, height) in _draw_arcs(canvas, head, levels, stretches, x).items():
         canvas.arrowhead(x[d], ARC_BASE, "muted")
         if label[d]:
             width = width_of(label[d], SMALL) + 4
@@ -71,7 +68,7 @@ def draw_tree(
             canvas.text(middle, height, label[d], "blue", SMALL, "middle")
     if spans and n:
         _draw_spans(canvas, array[: n + 1], word, x)
-    return canvas.finish(_as_text(head, word, label, levels))
+    return canvas.finish(tree_as_text(head, word, label, levels))
 
 
 def _levels(head: dict[int, int]) -> dict[int, int]:
@@ -84,16 +81,56 @@ def _levels(head: dict[int, int]) -> dict[int, int]:
     return levels
 
 
+def _clear_stretches(head: dict[int, int], levels: dict[int, int]) -> dict[int, tuple[int, int]]:
+    """For each arc, the two words furthest apart between which no other arc cuts through it."""
+    tallest = {d: len(head) if h == 0 else 0 for d, h in head.items()}  # Of the arcs that end at each word.
+    for d, level in levels.items():
+        for end in (d, head[d]):
+            tallest[end] = max(tallest[end], level)
+    stretches = {}
+    for d, level in levels.items():
+        first, last = sorted((d, head[d]))
+        cuts = [first, *(each for each in range(first + 1, last) if tallest[each] > level), last]
+        stretches[d] = max(pairwise(cuts), key=lambda ends: ends[1] - ends[0])
+    return stretches
+
+
 def _positions(
-    head: dict[int, int], word: dict[int, str], label: dict[int, str], levels: dict[int, int]
+    word: dict[int, str], label: dict[int, str], stretches: dict[int, tuple[int, int]]
 ) -> dict[int, float]:
     """The middle of each word, with room for the words and for the labels between them."""
     gaps = [(width_of(word[d]) + width_of(word[d + 1])) / 2 + GAP for d in range(1, len(word))]
-    for d in levels:
-        first, last = sorted((d - 1, head[d] - 1))
-        shortfall = width_of(label[d], SMALL) + 32 - sum(gaps[first:last])
-        gaps[first:last] = [gap + max(shortfall, 0) / (last - first) for gap in gaps[first:last]]
+    for d, (first, last) in stretches.items():
+        under = slice(first - 1, last - 1)
+        shortfall = width_of(label[d], SMALL) + 32 - sum(gaps[under])
+        gaps[under] = [gap + max(shortfall, 0) / (last - first) for gap in gaps[under]]
     return dict(enumerate(accumulate(gaps, initial=0.0), start=1))
+
+
+def _draw_arcs(
+    canvas: Canvas,
+    head: dict[int, int],
+    levels: dict[int, int],
+    stretches: dict[int, tuple[int, int]],
+    x: dict[int, float],
+) -> dict[int, tuple[float, float]]:
+    """It gives the place of each arc's label."""
+    places: dict[int, tuple[float, float]] = {}
+    crossed, top = [], ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
+    for d, h in head.items():
+        if d in levels:
+            aside, height = math.copysign(7, x[d] - x[h]), ARC_BASE - ARC_STEP * levels[d]
+            canvas.bridge(x[h] + aside, x[d], ARC_BASE, height, "muted")
+            places[d] = (sum(x[end] for end in stretches[d]) + aside) / 2, height
+            if set(stretches[d]) != {d, h}:
+                crossed.append((*sorted((x[h] + 2 * aside, x[d] - aside)), height))
+        elif h == 0:
+            canvas.line(x[d], top, x[d], ARC_BASE - 4, "muted")
+            places[d] = x[d], top
+    for left, right, height in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
+        canvas.box(left, height - 3, right - left, 6, "paper", radius=0)
+        canvas.line(left, height, right, height, "muted")
+    return places
 
 
 def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict[int, float]) -> None:
@@ -102,31 +139,8 @@ def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict
     left, right, level = tree.left[0].tolist(), tree.right[0].tolist(), dict.fromkeys(range(len(heads)), 0)
     for h in sorted(word if valid[0] else [], key=lambda h: right[h] - left[h]):
         level[heads[h]] = max(level[heads[h]], level[h] + 1)
-        start, end = (
-            x[left[h]] - width_of(word[left[h]]) / 2 - 3,
-            x[right[h]] + width_of(word[right[h]]) / 2 + 3,
-        )
+        first, last = sorted((left[h], right[h]), key=x.__getitem__)
+        start, end = x[first] - width_of(word[first]) / 2 - 3, x[last] + width_of(word[last]) / 2 + 3
         y = 16 + SPAN_STEP * level[h]
         canvas.box(start, y, end - start, 7, "blue", opacity=0.22, radius=3.5)
         canvas.box(x[h] - 3.5, y, 7, 7, "blue", radius=3.5)
-
-
-def _as_text(
-    head: dict[int, int], word: dict[int, str], label: dict[int, str], levels: dict[int, int]
-) -> str:
-    """On each line the arcs, then a word's position, form, head and label."""
-    width = 2 * max(levels.values(), default=0) + 1
-    grid = np.zeros((len(head) + 1, width), dtype=int)
-    for d, level in levels.items():
-        (first, last), column = sorted((d, head[d])), width - 2 * level
-        grid[first:last, column] |= DOWN
-        grid[first + 1 : last + 1, column] |= UP
-        grid[[first, last], column:] |= RIGHT
-        grid[[first, last], column + 1 :] |= LEFT
-    roots = [d for d, h in head.items() if h == 0]
-    grid[roots] |= LEFT | RIGHT
-    arcs = {d: "".join(BOX_DRAWING[cell] for cell in grid[d]) for d in head}
-    tips = {d: ">" if d in levels or d in roots else "─" if grid[d, -1] else " " for d in head}
-    return aligned(
-        [[arcs[d] + tips[d], str(d), word[d], str(h) if h >= 0 else "_", label[d]] for d, h in head.items()]
-    )

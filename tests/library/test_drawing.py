@@ -1,11 +1,12 @@
 import math
+import re
 from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
 import torch
 
-from semiparse import PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
+from semiparse import PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain, NonProjective
 from semiparse.drawing import Picture, draw_chart, draw_derivation, draw_marginals, draw_rules, draw_tree
 from semiparse.semirings import CountingSemiring, KBestSemiring
 from tests.library.oracle import random_scores
@@ -57,6 +58,49 @@ def test_wide_words_get_their_room():
 def test_crossing_arcs_cycles_and_missing_heads_can_be_drawn():
     for heads in ([-1, 0, 4, 1, 1], [-1, 2, 1, 3, -1]):
         assert [each.text for each in texts(draw_tree(heads, list("abcd")))] == list("abcd")
+
+
+def test_in_the_terminal_a_crossing_does_not_look_like_a_fork():
+    assert str(draw_tree([-1, 3, 4, 0, 3], list("abcd"))).splitlines() == [
+        "   ┌─>  1  a  3",
+        " ┌─│─>  2  b  4",
+        "─│─┼─>  3  c  0",
+        " └─┴─>  4  d  3",
+    ]
+
+
+@pytest.mark.parametrize("words", [list("abcdefghi"), list("אבגדהוזחט")])
+@pytest.mark.parametrize("seed", range(10))
+def test_no_label_hides_an_arc_that_crosses_its_own(words, seed):
+    (heads,) = NonProjective(torch.zeros(1, 10, 10)).sample(generator=torch.Generator().manual_seed(seed))
+    svg = draw_tree(heads, words, ["advmod:emph"] * 9).svg
+    legs = []  # Each with its x and its top.
+    for start, top, end, bend in re.findall(r'd="M(\S+) \S+V(\S+)q[^H]+H(\S+)q(\S+) ', svg):
+        legs += [(float(start), float(top)), (float(end) + float(bend), float(top))]
+    legs += [(float(x), float(top)) for x, top in re.findall(r'd="M(\S+) (\S+)L\1 ', svg)]
+    boxes = re.findall(r'<rect x="(\S+)" y="(\S+)" width="(\S+)" height="14.0"', svg)
+    assert (len(legs), len(boxes)) == (17, 9)
+    for left, y, width in (map(float, box) for box in boxes):
+        assert not [x for x, top in legs if left < x < left + width and top < y]
+
+
+def test_a_sentence_in_hebrew_runs_leftward_with_its_brackets_and_its_english():
+    words = ["החתול", "(", "Tom", ")", "ישב"]
+    drawn = texts(draw_tree([-1, 5, 3, 1, 3, 0], words))
+    assert [each.text for each in sorted(drawn, key=lambda each: -float(each.get("x")))] == words
+    assert [each.get("direction") for each in drawn] == ["rtl", "rtl", None, "rtl", "rtl"]
+    quoted = texts(draw_tree([-1, 2, 0, 2], ["he", "said", "שלום!"]))
+    assert float(quoted[0].get("x")) < float(quoted[2].get("x"))
+    assert [each.get("direction") for each in quoted] == [None, None, "rtl"]
+
+
+def test_words_that_run_leftward_cannot_reorder_a_terminals_columns():
+    assert str(draw_tree([-1, 0, 1], ["ذهب", "2024"], ["root", "obl"])).splitlines() == [
+        "─┬─>  1  0  root  \u2068ذهب\u2069",
+        " └─>  2  1  obl   2024",
+    ]
+    header = str(draw_marginals(Eisner(torch.zeros(1, 3, 3)), ["על", "٣"])).splitlines()[1]
+    assert header.split() == ["\u2068על\u2069", "\u2068٣\u2069"]
 
 
 def test_the_rules_that_a_subclass_changes_are_highlighted():
