@@ -1,4 +1,4 @@
-"""Train the six systems with `tiny` under one budget, three seeds each, and tabulate their test scores.
+"""Train the six systems and `biaffine-mst` under one budget, three seeds each, and tabulate test scores.
 
     python experiments/six_systems.py TREEBANK_FOLDER OUTPUT_FOLDER
 

@@ -3,15 +3,16 @@
 import logging
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from semiparse_models.errors import InputError
 from semiparse_models.treebank.columns import BLANK, HEAD, UPOS, XPOS
-from semiparse_models.treebank.heads import read_heads, read_tree
+from semiparse_models.treebank.heads import nonprojective_words, read_heads, read_tree
 from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,31 @@ CONVENTIONS = {
 }
 
 
+@dataclass
+class Crossing:
+    """The scored words whose arc crosses in each file, and how many of them have the right head."""
+
+    gold: int = 0
+    gold_right: int = 0
+    predicted: int = 0
+    predicted_right: int = 0
+
+    def add(self, tree: Sequence[int], guess: Sequence[int], scored: Sequence[int]) -> None:
+        gold, predicted = ({*nonprojective_words(heads)} & {*scored} for heads in (tree, guess))
+        self.gold += len(gold)
+        self.gold_right += sum(tree[word] == guess[word] for word in gold)
+        self.predicted += len(predicted)
+        self.predicted_right += sum(tree[word] == guess[word] for word in predicted)
+
+    def summary(self) -> dict[str, float | None]:
+        return {
+            "gold": self.gold,
+            "predicted": self.predicted,
+            "precision": 100 * self.predicted_right / self.predicted if self.predicted else None,
+            "recall": 100 * self.gold_right / self.gold if self.gold else None,
+        }
+
+
 @dataclass(frozen=True)
 class Evaluation:
     convention: str
@@ -55,16 +81,18 @@ class Evaluation:
     """For each sentence, the number of words scored."""
     correct: dict[str, NDArray[np.int64]]
     """For each metric and sentence, the number of words that are right."""
+    crossing: Crossing = field(default_factory=Crossing)
 
     def percent(self, metric: str) -> float:
         return 100 * int(self.correct[metric].sum()) / int(self.words.sum())
 
-    def summary(self) -> dict[str, str | int | float]:
+    def summary(self) -> dict[str, Any]:
         counts = {"sentences": len(self.words), "words": int(self.words.sum())}
         return {
             "convention": self.convention,
             **counts,
             **{name: self.percent(name) for name in self.correct},
+            "crossing": self.crossing.summary(),
         }
 
 
@@ -88,9 +116,10 @@ def evaluate(
     trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
     _check_same_words(gold, predicted)
     rules, guesses = CONVENTIONS[convention], _predicted_heads(predicted, trees)
-    counts = np.zeros((len(gold), 4), dtype=np.int64)
+    counts, crossing = np.zeros((len(gold), 4), dtype=np.int64), Crossing()
     for row, truth, tree, guess, guessed_tree in zip(counts, gold, trees, predicted, guesses, strict=True):
-        for word in rules.scored_words(truth):
+        crossing.add(tree, guessed_tree, scored := rules.scored_words(truth))
+        for word in scored:
             label, guessed_label = truth.labels[word - 1], guess.labels[word - 1]
             attached = tree[word] == guessed_tree[word]
             same_type = label.split(":")[0] == guessed_label.split(":")[0]
@@ -102,7 +131,7 @@ def evaluate(
         "las_with_subtypes": with_subtypes,
         "las_without_subtypes": without_subtypes,
     }
-    return Evaluation(convention, words, correct)
+    return Evaluation(convention, words, correct, crossing)
 
 
 def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict[str, float]:

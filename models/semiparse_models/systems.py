@@ -1,6 +1,6 @@
-"""The paper's six systems: their names on the command line, and their structures' in `semiparse`."""
+"""The systems: their names on the command line, and their structures' in `semiparse`."""
 
-SYSTEMS = {
+PROJECTIVE_SYSTEMS = {  # The paper's six.
     "biaffine": "Eisner",
     "biaffine-2o": "Eisner2O",
     "span": "HeadedSpan",
@@ -8,3 +8,4 @@ SYSTEMS = {
     "1o-span-headsplit": "HeadSplitEisner",
     "2o-span-headsplit": "HeadSplitEisner2O",
 }
+SYSTEMS = PROJECTIVE_SYSTEMS | {"biaffine-mst": "NonProjective"}

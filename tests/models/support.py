@@ -89,7 +89,7 @@ def random_model(*changes, recipe="tiny", base=SMALL):
     examples, _ = make_examples(read(toy_treebank(12)), chosen)
     torch.manual_seed(0)
     model = untrained_model(chosen, make_vocabulary(examples))
-    for scorer in [*model.scorers.values(), model.labeller]:
+    for scorer in filter(None, [*model.scorers.values(), model.labeller, model.pointer]):
         torch.nn.init.normal_(scorer.weight)
     return model.eval(), examples
 

@@ -30,11 +30,7 @@ from tests.models.support import (
 )
 
 WORDS = ["the", "dog", "sees", "a"]
-PROJECTIVE = [
-    heads
-    for heads in ([-1, *rest] for rest in product(range(5), repeat=4))
-    if is_tree(heads) and is_projective(heads)
-]
+TREES = [heads for heads in ([-1, *rest] for rest in product(range(5), repeat=4)) if is_tree(heads)]
 
 
 def heads_of(tokens):
@@ -48,27 +44,28 @@ def never_lowering(system):
     return Parser(model)
 
 
-def enumerated(parser):
-    """The probability of each tree over `WORDS`, from the scores of all of them."""
-    scores = parser.distribution([WORDS]).score(torch.tensor(PROJECTIVE)[:, None])[:, 0]
-    return dict(zip(map(tuple, PROJECTIVE), scores.softmax(0).tolist(), strict=True))
+def enumerated(parser, system):
+    """The probability of each of the system's trees over `WORDS`, from the scores of all of them."""
+    allowed = [heads for heads in TREES if system == "biaffine-mst" or is_projective(heads)]
+    scores = parser.distribution([WORDS]).score(torch.tensor(allowed)[:, None])[:, 0]
+    return dict(zip(map(tuple, allowed), scores.softmax(0).tolist(), strict=True))
 
 
 def marginal(probabilities, word, head):
     return sum(probability for heads, probability in probabilities.items() if heads[word] == head)
 
 
-@pytest.fixture(scope="module", params=["span", "2o-span-headsplit"])
+@pytest.fixture(scope="module", params=["span", "2o-span-headsplit", "biaffine-mst"])
 def untrained(request):
-    """A parser that lowers arcs at random."""
+    """A parser that lowers arcs, or makes them cross, at random."""
     return Parser(random_model(f"system={request.param}")[0])
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_confidence_kbest_and_mbr_equal_brute_force(system):
     parser = never_lowering(system)
-    probabilities = enumerated(parser)
-    (ranked,) = parser.kbest([WORDS], 40, confidence=True)
+    probabilities = enumerated(parser, system)
+    (ranked,) = parser.kbest([WORDS], 70, confidence=True)
     assert [tuple(heads_of(tree)) for tree in ranked] == sorted(probabilities, key=probabilities.get)[::-1]
     for tree in ranked:
         assert float(tree.metadata["tree_prob"]) == pytest.approx(
@@ -78,14 +75,16 @@ def test_confidence_kbest_and_mbr_equal_brute_force(system):
             expected = marginal(probabilities, token["id"], token["head"])
             assert float(token["misc"]["HeadProb"]) == pytest.approx(expected, abs=1e-4)
             assert 0 < float(token["misc"]["LabelProb"]) <= 1
-    best = max(PROJECTIVE, key=lambda heads: sum(marginal(probabilities, *arc) for arc in enumerate(heads)))
-    assert heads_of(parser.parse([WORDS], mbr=True)[0]) == best
+    best = max(
+        probabilities, key=lambda heads: sum(marginal(probabilities, *arc) for arc in enumerate(heads))
+    )
+    assert heads_of(parser.parse([WORDS], mbr=True)[0]) == list(best)
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_kept_heads_condition_the_rest(system):
     parser = never_lowering(system)
-    probabilities = {heads: p for heads, p in enumerated(parser).items() if heads[2] == 4}
+    probabilities = {heads: p for heads, p in enumerated(parser, system).items() if heads[2] == 4}
     (parsed,) = parser.parse(conllu.parse(with_heads(["_", 4, "_", "_"])), keep_heads=True, confidence=True)
     best = max(probabilities, key=probabilities.get)
     assert tuple(heads_of(parsed)) == best

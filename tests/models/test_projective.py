@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from semiparse import UNKNOWN
 from semiparse_models.treebank.conll import read_treebank
-from semiparse_models.treebank.heads import read_tree
-from semiparse_models.treebank.projective import lift, lower, nonprojective_words, projective_subset
+from semiparse_models.treebank.heads import nonprojective_words, read_tree
+from semiparse_models.treebank.projective import lift, lower, lower_by_gains, projective_subset
 from tests.models.support import (
     CASES,
     TREEBANKS,
@@ -35,6 +35,13 @@ def test_the_shortest_arc_is_lifted_first():
 def test_lowering_is_breadth_first_and_avoids_the_words_own_subtree():
     assert lower([-1, 2, 4, 4, 0, 4], ["x", "a", "x", "root", "b"], {5: "x"})[5] == 3
     assert lower([-1, 0, 1, 2], ["root", "a", "x"], {2: "x"}) == [-1, 0, 1, 2]
+
+
+def test_a_word_is_lowered_to_the_head_in_reach_that_gains_most():
+    heads = [-1, 2, 0, 2, 5, 3, 3, 6]
+    out_of_reach = {1: 9.0, 7: 9.0, 0: 9.0}  # Not below its head, or below the word itself.
+    assert lower_by_gains(heads, {6: {5: 1.0, 4: 2.0} | out_of_reach})[6] == 4
+    assert lower_by_gains(heads, {6: out_of_reach, 2: {1: 1.0}}) == heads
 
 
 @seeded

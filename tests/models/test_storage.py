@@ -62,6 +62,11 @@ def test_the_embedded_model_is_small_and_of_format_version_1():
     assert [token["deprel"] for token in parsed] == ["det", "nsubj", "root", "case", "det", "obl", "punct"]
 
 
+def test_only_new_models_lower_by_a_pointer(toy_model):
+    assert load_model(toy_model).pointer is not None
+    assert load_model(DEFAULT_MODEL).pointer is None
+
+
 def test_only_new_models_undo_backslashes(toy_model):
     for folder, undone in [(toy_model, True), (DEFAULT_MODEL, False)]:
         embedder = load_model(folder).encoder.embedder

@@ -15,7 +15,7 @@ from semiparse_models.console import console
 from semiparse_models.errors import InputError, is_out_of_memory
 
 app = typer.Typer(
-    help="Train, run and score projective dependency parsers.",
+    help="Train, run and score dependency parsers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

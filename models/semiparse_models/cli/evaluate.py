@@ -59,6 +59,12 @@ def _describe(report: dict[str, Any]) -> str:
     ]
     if convention == "ud-nopunct":
         lines.append(f"LAS {report[f'las_{other}_subtypes']:6.2f}  ({convention}, {other} subtypes)")
+    crossing = report["crossing"]
+    for metric, file in [("precision", "predicted"), ("recall", "gold")]:
+        if crossing[file]:
+            lines.append(
+                f"crossing {metric} {crossing[metric]:6.2f}  ({convention}, {crossing[file]} {file} arcs)"
+            )
     for metric, test in report.get("against", {}).items():
         lines.append(
             f"{metric.upper()} {test['difference']:+6.2f}  against {test['other']:.2f} ({convention}, paired "

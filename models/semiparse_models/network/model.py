@@ -10,14 +10,14 @@ import semiparse
 from semiparse import DependencyStructure
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.encoder import Encoder, Encoding
-from semiparse_models.network.scorers import LabelBiaffine, PartScores, part_scorer
+from semiparse_models.network.scorers import DistanceBiaffine, LabelBiaffine, PartScores, part_scorer
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.systems import SYSTEMS
 
 
 class Model(nn.Module):
-    """An encoder, a scorer for each part that the recipe's system has, and one for labels."""
+    """An encoder, and scorers: for each part that the recipe's system has, for labels, and for lowering."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -26,9 +26,11 @@ class Model(nn.Module):
         self.encoder = Encoder(embedder, recipe, vocabulary)
         size, settings = self.encoder.size, recipe.network
         parts = sorted(self.structure.part_names)
-        self.scorers = nn.ModuleDict({part: part_scorer(part, size, settings) for part in parts})
+        self.scorers = nn.ModuleDict({part: part_scorer(part, size, recipe) for part in parts})
         self._classes = [len(vocabulary.labels), len(vocabulary.marks) + 1, len(vocabulary.other_root_labels)]
         self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self._classes))
+        lowers = vocabulary.marks and vocabulary.lowering == "pointer"
+        self.pointer = DistanceBiaffine(size, settings.label_size, settings.dropout) if lowers else None
 
     @property
     def device(self) -> torch.device:
@@ -44,6 +46,14 @@ class Model(nn.Module):
     def distribution(self, scores: Mapping[str, PartScores], lengths: Tensor) -> DependencyStructure:
         return self.structure({part: factors.dense() for part, factors in scores.items()}, lengths)
 
+    def pointer_scores(self, encoding: Encoding) -> Tensor | None:
+        """B, N, N: the scores of true heads, crossing or not. The encoder learns nothing from them."""
+        if self.pointer is None:
+            return None
+        return among_heads(
+            self.pointer(encoding._replace(words=encoding.words.detach())).dense(), encoding.lengths
+        )
+
     def label_scores(self, encoding: Encoding, arcs: Tensor) -> tuple[Tensor, Tensor]:
         """For arcs given as rows `[b, h, d]`, the scores of the vocabulary's `classes` and of each mark."""
         labels, marks, roots = self.labeller(encoding, arcs).split(self._classes, dim=1)
@@ -51,6 +61,12 @@ class Model(nn.Module):
         is_root = arcs[:, 1:2] == 0
         sides = labels.masked_fill(is_root, -math.inf), roots.masked_fill(~is_root, -math.inf)
         return torch.cat(sides, dim=1), marks
+
+
+def among_heads(arcs: Tensor, lengths: Tensor) -> Tensor:
+    """Scores [b, h, d], with -inf where h is d or lies in the padding."""
+    heads = torch.arange(arcs.shape[1], device=arcs.device)[:, None]
+    return arcs.masked_fill((heads == heads.T) | (heads > lengths[:, None, None]), -math.inf)
 
 
 def known_arcs(heads: Tensor) -> Tensor:

@@ -14,7 +14,10 @@ from torch import Tensor, nn
 
 from semiparse_models.network.encoder import Encoding
 from semiparse_models.network.layers import MLP, activate, append_one
-from semiparse_models.recipes.schema import NetworkSettings
+from semiparse_models.recipes.schema import Recipe
+
+_LENGTH_LIMITS = (1, 2, 3, 4, 5, 7, 10, 15, 25)
+_DISTANCES = 1 + 2 * (len(_LENGTH_LIMITS) + 1)
 
 
 class PartScores(Protocol):
@@ -35,6 +38,17 @@ class PairScores:
 
     def at(self, entries: Tensor) -> Tensor:
         return self.dense()[entries.unbind(1)]
+
+
+@dataclass
+class MatrixScores:
+    scores: Tensor  # B, N, N
+
+    def dense(self) -> Tensor:
+        return self.scores
+
+    def at(self, entries: Tensor) -> Tensor:
+        return self.scores[entries.unbind(1)]
 
 
 @dataclass
@@ -96,6 +110,34 @@ class Biaffine(Scorer):
         return PairScores(heads, append_one(self.other(self.pick(encoding))))
 
 
+class DistanceBiaffine(Scorer):
+    """Scores an arc, with each end's liking for its direction and length.
+
+    A projective tree favours short arcs by its shape. Where any word may head any other, that must be learnt.
+    """
+
+    def __init__(self, input_size: int, size: int, dropout: float) -> None:
+        self._rows = [size + 1, _DISTANCES, _DISTANCES]
+        super().__init__(input_size, size, dropout, (sum(self._rows), size + 1))
+
+    def forward(self, encoding: Encoding) -> MatrixScores:
+        heads, dependents = append_one(self.head(encoding.words)), append_one(self.other(encoding.words))
+        of_pairs, of_dependents, of_heads = self.weight.split(self._rows)
+        distances = _distances(heads.shape[1], heads.device).expand(len(heads), -1, -1)
+        return MatrixScores(
+            heads @ of_pairs @ dependents.mT
+            + (of_dependents @ dependents.mT).gather(1, distances)
+            + (heads @ of_heads.T).gather(2, distances)
+        )
+
+
+def _distances(size: int, device: torch.device) -> Tensor:
+    """N, N: the class of each arc [h, d]. Class 0 is for those from the root."""
+    heads = torch.arange(size, device=device)[:, None]
+    by_length = torch.bucketize((heads - heads.T).abs(), torch.tensor(_LENGTH_LIMITS, device=device))
+    return (1 + by_length + (len(_LENGTH_LIMITS) + 1) * (heads > heads.T)) * (heads > 0)
+
+
 class SpanBiaffine(Scorer):
     def __init__(self, input_size: int, size: int, dropout: float) -> None:
         super().__init__(input_size, size, dropout, (size + 1, size + 1))
@@ -134,8 +176,11 @@ class LabelBiaffine(Scorer):
         return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
 
 
-def part_scorer(part: str, input_size: int, settings: NetworkSettings) -> Scorer:
+def part_scorer(part: str, input_size: int, recipe: Recipe) -> Scorer:
+    settings = recipe.network
     match part:
+        case "arc" if not recipe.is_projective:
+            return DistanceBiaffine(input_size, settings.arc_size, settings.dropout)
         case "arc":
             return Biaffine(input_size, settings.arc_size, settings.dropout, _words)
         case "left":

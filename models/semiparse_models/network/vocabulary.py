@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Literal
 
 from pydantic import Field
 
@@ -22,6 +23,8 @@ class Vocabulary(Table):
     """The labels of all other words. One label may be of both kinds."""
     marks: list[str]
     """The labels that lifted words' true heads had. Class 0 is "not lifted", so these count from 1."""
+    lowering: Literal["marks", "pointer"] = "marks"
+    """What finds a lifted word's true head: its mark alone, or a scorer of its own."""
     tags: list[str]
     """Class 0 is an unseen tag, so these count from 1."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from semiparse import UNKNOWN, DependencyStructure
+from semiparse import UNKNOWN, DependencyStructure, NonProjective
 from semiparse_models.network.batching import pad
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.treebank.columns import BLANK
@@ -40,12 +40,13 @@ class Kept:
 
 
 def conditions(kept: Sequence[Kept], free: DependencyStructure) -> list[list[int]]:
-    """For each sentence, the kept heads that a projective tree can hold.
+    """For each sentence, the kept heads that one of the structure's trees can hold.
 
     A word whose kept head is left out, or which has a dependent's label and no head, must not become the
     root. Where one could, the root is settled first: it is the likeliest of the words that may be.
     """
-    result = [projective_subset(sentence.heads) for sentence in kept]
+    subset = _all_of if isinstance(free, NonProjective) else projective_subset
+    result = [subset(sentence.heads) for sentence in kept]
     unsettled = [
         b
         for b, heads in enumerate(result)
@@ -56,8 +57,12 @@ def conditions(kept: Sequence[Kept], free: DependencyStructure) -> list[list[int
         for b in unsettled:
             heads = list(kept[b].heads)
             heads[max(kept[b].possible_roots(), key=as_root[b].__getitem__)] = 0
-            result[b] = projective_subset(heads)
+            result[b] = subset(heads)
     return result
+
+
+def _all_of(heads: Sequence[int]) -> list[int]:
+    return list(heads)
 
 
 def restore(predicted: Sequence[int], kept: Kept) -> list[int]:

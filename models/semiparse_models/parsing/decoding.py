@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +13,10 @@ from semiparse_models.network.batching import pad
 from semiparse_models.network.encoder import Encoding
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.constraints import Kept, conditions, restore
+from semiparse_models.parsing.labelling import best_labels
 from semiparse_models.parsing.options import Options
-from semiparse_models.treebank.projective import lower
+from semiparse_models.treebank.projective import lower, lower_by_gains
 from semiparse_models.treebank.sentence import Sentence
-
-_ARCS_AT_ONCE = 4096
 
 
 @dataclass
@@ -27,15 +25,10 @@ class Tree:
     labels: list[str]
     label_probabilities: list[float]
     marks: dict[int, str]
+    gains: dict[int, dict[int, float]]
     score: float | None = None
     probability: float | None = None
     head_probabilities: list[float] | None = None
-
-
-class _Label(NamedTuple):
-    name: str
-    probability: float
-    mark: str | None
 
 
 @torch.inference_mode()
@@ -49,13 +42,13 @@ def decode(model: Model, sentences: Sequence[Sentence], options: Options) -> lis
         distribution = free.condition(pad(conditions(kept, free), model.device))
     wanted, searched = options.kbest or 1, 0
     results: list[dict[tuple[int, ...], Tree]] = [{} for _ in sentences]
-    for count in _depths(distribution, wanted):
+    for count in _depths(distribution, wanted, lowers=model.recipe.is_projective):
         finished = [b for b, found in enumerate(results) if len(found) >= wanted]
         if len(finished) == len(results):
             break
-        projective = _candidates(distribution, options, count)[searched:].clone()
-        projective[:, finished], searched = -1, count
-        for b, tree in _finish(model, encoding, distribution, projective, kept, options):
+        candidates = _candidates(distribution, options, count)[searched:].clone()
+        candidates[:, finished], searched = -1, count
+        for b, tree in _finish(model, encoding, distribution, candidates, kept, options):
             results[b].setdefault(tuple(tree.heads), tree)
     for sentence, found in zip(sentences, results, strict=True):
         if not found:
@@ -63,16 +56,16 @@ def decode(model: Model, sentences: Sequence[Sentence], options: Options) -> lis
     return [list(found.values())[:wanted] for found in results]
 
 
-def _depths(distribution: DependencyStructure, wanted: int) -> list[int]:
-    """How many projective trees to ask for, in turn. Two may become the same tree once lowered."""
+def _depths(distribution: DependencyStructure, wanted: int, lowers: bool) -> list[int]:
+    """How many of the structure's trees to ask for, in turn. Two may become the same tree once lowered."""
     if wanted == 1:
         return [1]
     existing = max(distribution.count.max().item(), 1)
-    return sorted({int(min(factor * wanted, existing)) for factor in (1, 2, 8)})
+    return sorted({int(min(factor * wanted, existing)) for factor in ((1, 2, 8) if lowers else (1,))})
 
 
 def _candidates(distribution: DependencyStructure, options: Options, count: int) -> Tensor:
-    """Projective trees: count, B, N."""
+    """Trees of the structure: count, B, N."""
     if count > 1:
         return distribution.topk(count)
     return (distribution.mbr if options.mbr else distribution.argmax)[None]
@@ -82,19 +75,19 @@ def _finish(
     model: Model,
     encoding: Encoding,
     distribution: DependencyStructure,
-    projective: Tensor,
+    candidates: Tensor,
     kept: Sequence[Kept],
     options: Options,
 ) -> Iterator[tuple[int, Tree]]:
-    """From the projective trees that exist to those that are written out, each with its sentence."""
-    exists, lengths = projective[:, :, 1] >= 0, encoding.lengths.tolist()
+    """From the candidates that exist to those that are written out, each with its sentence."""
+    exists, lengths = candidates[:, :, 1] >= 0, encoding.lengths.tolist()
     owners = exists.nonzero()[:, 1].tolist()
-    rows = [row[: lengths[b] + 1] for b, row in zip(owners, projective[exists].tolist(), strict=True)]
+    rows = [row[: lengths[b] + 1] for b, row in zip(owners, candidates[exists].tolist(), strict=True)]
     if kept:
         rows = [restore(row, kept[b]) for b, row in zip(owners, rows, strict=True)]
     trees = _labelled(model, encoding, owners, rows)
     if options.kbest or options.confidence:
-        scores = distribution.score(projective)
+        scores = distribution.score(candidates)
         for tree, score in zip(trees, scores[exists].tolist(), strict=True):
             tree.score = score
     if options.confidence:
@@ -106,7 +99,10 @@ def _finish(
     for b, tree in zip(owners, trees, strict=True):
         if kept:
             _keep(tree, kept[b])
-        tree.heads = lower(tree.heads, tree.labels, tree.marks)
+        if model.pointer is None:
+            tree.heads = lower(tree.heads, tree.labels, tree.marks)
+        else:
+            tree.heads = lower_by_gains(tree.heads, tree.gains)
         yield b, tree
 
 
@@ -118,26 +114,15 @@ def _labelled(
     ]
     # A sentence's trees share most of their arcs.
     distinct = list(dict.fromkeys(arc for tree in arcs for arc in tree))
-    best = dict(zip(distinct, _best_labels(model, encoding, distinct), strict=True))
+    best = dict(zip(distinct, best_labels(model, encoding, distinct), strict=True))
     trees = []
     for heads, tree in zip(rows, arcs, strict=True):
         labels = [best[arc] for arc in tree]
         marks = {word: label.mark for word, label in enumerate(labels, 1) if label.mark}
-        trees.append(
-            Tree(heads, [label.name for label in labels], [label.probability for label in labels], marks)
-        )
+        gains = {word: label.gains for word, label in enumerate(labels, 1) if label.gains}
+        names, probabilities = [label.name for label in labels], [label.probability for label in labels]
+        trees.append(Tree(heads, names, probabilities, marks, gains))
     return trees
-
-
-def _best_labels(model: Model, encoding: Encoding, arcs: Sequence[tuple[int, int, int]]) -> Iterator[_Label]:
-    names, marks = model.vocabulary.classes, [None, *model.vocabulary.marks]
-    for start in range(0, len(arcs), _ARCS_AT_ONCE):
-        some = torch.tensor(arcs[start : start + _ARCS_AT_ONCE], device=model.device)
-        label_scores, mark_scores = model.label_scores(encoding, some)
-        probabilities, labels = label_scores.softmax(1).max(1)
-        choices = labels.tolist(), probabilities.tolist(), mark_scores.argmax(1).tolist()
-        for label, probability, mark in zip(*choices, strict=True):
-            yield _Label(names[label], probability, marks[mark])
 
 
 def _keep(tree: Tree, kept: Kept) -> None:
@@ -147,5 +132,6 @@ def _keep(tree: Tree, kept: Kept) -> None:
     for word, head in enumerate(kept.heads):
         if head >= 0:
             tree.marks.pop(word, None)
+            tree.gains.pop(word, None)
             if tree.head_probabilities:
                 tree.head_probabilities[word - 1] = 1.0

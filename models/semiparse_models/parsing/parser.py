@@ -83,7 +83,7 @@ class Parser:
     def distribution(self, sentences: Iterable[SentenceLike]) -> DependencyStructure:
         """The model's structure with its scores for these sentences, as one padded batch.
 
-        It ranges over projective trees, so a non-projective arc appears in its lifted form.
+        If the system is projective, a crossing arc appears in its lifted form.
         """
         model = self._model
         batch = [as_sentence(tokens, number) for number, tokens in enumerate(_token_lists(sentences), 1)]

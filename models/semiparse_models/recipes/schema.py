@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from semiparse_models.systems import SYSTEMS
+from semiparse_models.systems import PROJECTIVE_SYSTEMS, SYSTEMS
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
@@ -78,6 +78,10 @@ class Recipe(Table):
     transformer: TransformerSettings | None = None
     network: NetworkSettings
     training: TrainingSettings
+
+    @property
+    def is_projective(self) -> bool:
+        return self.system in PROJECTIVE_SYSTEMS
 
     @field_validator("system")
     @classmethod

@@ -1,4 +1,4 @@
-"""From a treebank to projective training examples, and from those to an epoch's updates."""
+"""From a treebank to training examples, and from those to an epoch's updates."""
 
 import logging
 from collections import Counter
@@ -19,23 +19,27 @@ from semiparse_models.treebank.sentence import Sentence
 logger = logging.getLogger(__name__)
 
 _COUNTED = ("sentences", "words", "lifted_arcs", "dropped_arcs", "long_sentences", "multi_root_sentences")
+_MANY_CROSSING = 0.02
 
 
 @dataclass(frozen=True)
 class Example:
     sentence: Sentence
     heads: list[int]
-    """Projective, and perhaps partly `UNKNOWN`."""
+    """Projective if the system is, and perhaps partly `UNKNOWN`."""
     marks: dict[int, str]
+    true_heads: list[int]
 
 
-def make_example(sentence: Sentence) -> Example:
+def make_example(sentence: Sentence, projective: bool = True) -> Example:
     heads = read_tree(sentence, partial=True, multiroot=True)
     if heads.count(0) > 1:
-        return make_example(_with_one_root(sentence, heads))
+        return make_example(_with_one_root(sentence, heads), projective)
+    if not projective:
+        return Example(sentence, heads, {}, heads)
     if UNKNOWN in heads:
-        return Example(sentence, projective_subset(heads), {})
-    return Example(sentence, *lift(heads, sentence.labels))
+        return Example(sentence, projective_subset(heads), {}, heads)
+    return Example(sentence, *lift(heads, sentence.labels), heads)
 
 
 def _with_one_root(sentence: Sentence, heads: Sequence[int]) -> Sentence:
@@ -62,7 +66,7 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
             logger.warning("%s: left out, as it is longer than training.max_words", sentence.place())
             counts["long_sentences"] += 1
             continue
-        examples.append(example := make_example(sentence))
+        examples.append(example := make_example(sentence, recipe.is_projective))
         counts["sentences"] += 1
         counts["words"] += len(sentence)
         counts["multi_root_sentences"] += heads.count(0) > 1
@@ -70,18 +74,29 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         counts["dropped_arcs"] += example.heads.count(UNKNOWN) - heads.count(UNKNOWN)
     if not any(head >= 0 for example in examples for head in example.heads):
         raise InputError(f"{sentences[0].source}: there are no heads to learn from")
-    logger.info(
-        "%(sentences)d sentences, %(words)d words; %(lifted_arcs)d non-projective arcs lifted; "
-        "%(dropped_arcs)d arcs of partial trees treated as unknown, as no projective tree holds them",
-        counts,
-    )
+    _log(counts, recipe)
+    return examples, counts
+
+
+def _log(counts: dict[str, int], recipe: Recipe) -> None:
+    message = "%(sentences)d sentences, %(words)d words"
+    if recipe.is_projective:
+        message += (
+            "; %(lifted_arcs)d non-projective arcs lifted; "
+            "%(dropped_arcs)d arcs of partial trees treated as unknown, as no projective tree holds them"
+        )
+    logger.info(message, counts)
+    share = (counts["lifted_arcs"] + counts["dropped_arcs"]) / counts["words"]
+    if share >= _MANY_CROSSING:
+        logger.warning(
+            "%.1f%% of the words have a crossing arc: --system biaffine-mst is worth trying", 100 * share
+        )
     if count := counts["multi_root_sentences"]:
         logger.warning(
             "%d %s several roots: the one with most words below it is kept, and the rest are attached to it",
             count,
             "sentence has" if count == 1 else "sentences have",
         )
-    return examples, counts
 
 
 def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
@@ -101,6 +116,7 @@ def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
         other_root_labels=others,
         labels=sorted(labels - {BLANK}) or ["dep"],
         marks=sorted(marks - {BLANK}),
+        lowering="pointer",
         tags=sorted(tags - {BLANK}),
     )
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from semiparse_models.network.batching import pad
 from semiparse_models.network.encoder import Encoding
-from semiparse_models.network.model import Model, known_arcs
+from semiparse_models.network.model import Model, among_heads, known_arcs
 from semiparse_models.network.scorers import PartScores
 from semiparse_models.training.examples import Example
 
@@ -33,7 +33,14 @@ class Loss(nn.Module):
                 loss = -model.distribution(scores, encoding.lengths).log_prob(gold).sum()
             else:
                 loss = margin_loss(model, scores, encoding.lengths, gold)
-            return loss + self._label_loss(encoding, examples, gold) + self._tagging_loss(encoding, examples)
+                if (
+                    not model.recipe.is_projective
+                ):  # Among all trees the rival is so poor that it teaches little.
+                    loss = loss + head_loss(among_heads(scores["arc"].dense(), encoding.lengths), gold)
+            loss = loss + self._label_loss(encoding, examples, gold) + self._tagging_loss(encoding, examples)
+            if (pointer := model.pointer_scores(encoding)) is not None:
+                loss = loss + head_loss(pointer, pad([example.true_heads for example in examples]))
+            return loss
 
     def _label_loss(self, encoding: Encoding, examples: Sequence[Example], gold: Tensor) -> Tensor:
         arcs = known_arcs(gold)
@@ -47,6 +54,11 @@ class Loss(nn.Module):
         tags = pad([[-1, *(ids.get(tag, -1) for tag in example.sentence.tags)] for example in examples])
         loss = cross_entropy(self.tagger(encoding.first_layer).flatten(0, 1), tags.flatten())
         return self.model.recipe.training.tagging_weight * loss
+
+
+def head_loss(arcs: Tensor, heads: Tensor) -> Tensor:
+    """Cross-entropy on each known head, as if every word chose its own."""
+    return cross_entropy(arcs, heads.clamp(min=-1))
 
 
 def margin_loss(model: Model, scores: Mapping[str, PartScores], lengths: Tensor, gold: Tensor) -> Tensor:

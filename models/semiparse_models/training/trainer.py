@@ -174,7 +174,9 @@ class Trainer:
     def _finish(self) -> None:
         note = load_weights(self.model, self.folder)
         if self.recipe.loss == "crf" and "tree_temperature" not in note:
-            note |= calibrate(self.model, [make_example(sentence) for sentence in self.dev])
+            note |= calibrate(
+                self.model, [make_example(sentence, self.recipe.is_projective) for sentence in self.dev]
+            )
             save_weights(self.model, self.folder, note)
         self.record("finished", **note)
         (self.folder / CHECKPOINT).unlink()

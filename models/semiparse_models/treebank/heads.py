@@ -79,3 +79,21 @@ def descendants(heads: Sequence[int], top: int, avoiding: int | None = None) -> 
     for word in found:
         found.extend(dependents[word])
     return found
+
+
+def nonprojective_words(heads: Sequence[int]) -> list[int]:
+    """The words with a crossing arc: one over a word that its head does not dominate.
+
+    In what is no whole tree, the words that the root does not reach are passed over.
+    """
+    reached = descendants(heads, 0)
+    dominated = [0] * len(heads)  # A bit set for each word.
+    for word in reversed(reached):
+        dominated[word] |= 1 << word
+        dominated[heads[word]] |= dominated[word]
+
+    def crosses(word: int, head: int) -> bool:
+        under = (1 << max(head, word)) - (1 << min(head, word))
+        return bool(under & dominated[0] & ~dominated[head])
+
+    return sorted(word for word in reached if crosses(word, heads[word]))

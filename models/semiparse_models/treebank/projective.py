@@ -9,20 +9,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from semiparse import UNKNOWN, Eisner
-from semiparse_models.treebank.heads import descendants
-
-
-def nonprojective_words(heads: Sequence[int]) -> list[int]:
-    """The words whose head does not dominate every word under their arc."""
-    dominated = [0] * len(heads)  # A bit set for each word.
-    for word in reversed(descendants(heads, 0)):
-        dominated[word] |= 1 << word
-        dominated[heads[word]] |= dominated[word]
-    return [
-        word
-        for word, head in enumerate(heads)
-        if head > 0 and ((1 << max(head, word)) - (1 << min(head, word))) & ~dominated[head]
-    ]
+from semiparse_models.treebank.heads import descendants, nonprojective_words
 
 
 def lift(heads: Sequence[int], labels: Sequence[str]) -> tuple[list[int], dict[int, str]]:
@@ -37,13 +24,22 @@ def lift(heads: Sequence[int], labels: Sequence[str]) -> tuple[list[int], dict[i
 
 def lower(heads: Sequence[int], labels: Sequence[str], marks: Mapping[int, str]) -> list[int]:
     """Move each marked word to the first word with that label below its head, if there is one."""
+    gains = {
+        word: {head: 1.0 for head, label in enumerate(labels, 1) if label == mark}
+        for word, mark in marks.items()
+    }
+    return lower_by_gains(heads, gains)
+
+
+def lower_by_gains(heads: Sequence[int], gains: Mapping[int, Mapping[int, float]]) -> list[int]:
+    """Move a word to the listed one below its head that gains most. Of equals, the first breadth first."""
     lowered = list(heads)
-    waiting = [word for word in descendants(heads, 0) if word in marks and heads[word] > 0] if marks else []
+    waiting = [word for word in descendants(heads, 0) if word in gains and heads[word] > 0] if gains else []
     # A word's true head may itself be waiting to be lowered into reach, so failures get a second try.
     for word in waiting * 2:
         if lowered[word] == heads[word]:
-            below = descendants(lowered, heads[word], avoiding=word)
-            lowered[word] = next((head for head in below if labels[head - 1] == marks[word]), heads[word])
+            below = (head for head in descendants(lowered, heads[word], avoiding=word) if head in gains[word])
+            lowered[word] = max(below, key=gains[word].__getitem__, default=heads[word])
     return lowered
 
 

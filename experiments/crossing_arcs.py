@@ -1,0 +1,68 @@
+"""Where a projective model loses crossing arcs, by its marks alone and with its pointer.
+
+python experiments/crossing_arcs.py MODEL GOLD.conllu
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from semiparse_models.network.batching import batches
+from semiparse_models.parsing.labelling import Label, best_labels
+from semiparse_models.storage.folder import load_model
+from semiparse_models.treebank.conll import read_treebank
+from semiparse_models.treebank.heads import descendants, nonprojective_words, read_tree
+from semiparse_models.treebank.projective import lower, lower_by_gains
+
+FATES = FOUND, OUT_OF_REACH, LEFT, MISPLACED = (
+    "found",
+    "true head not below the predicted one",
+    "not lowered",
+    "lowered to another word",
+)
+
+
+def lowered(heads: list[int], labels: list[Label]) -> dict[str, list[int]]:
+    marks = {word: label.mark for word, label in enumerate(labels, 1) if label.mark}
+    return {
+        "marks": lower(heads, [label.name for label in labels], marks),
+        "pointer": lower_by_gains(heads, {word: label.gains for word, label in enumerate(labels, 1)}),
+    }
+
+
+def fate(word: int, gold: list[int], projective: list[int], final: list[int]) -> str:
+    if final[word] == gold[word]:
+        return FOUND
+    if gold[word] not in [projective[word], *descendants(projective, projective[word], avoiding=word)]:
+        return OUT_OF_REACH
+    return LEFT if final[word] == projective[word] else MISPLACED
+
+
+@torch.inference_mode()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", type=Path)
+    parser.add_argument("gold", type=Path)
+    arguments = parser.parse_args()
+    model, sentences = load_model(arguments.model), read_treebank(arguments.gold)
+    counts = {"marks": Counter(), "pointer": Counter()}
+    for batch in batches(sentences, model):
+        encoding = model.encoder([sentences[index] for index in batch])
+        best = model.distribution(model.part_scores(encoding), encoding.lengths).argmax.tolist()
+        for b, index in enumerate(batch):
+            gold = read_tree(sentences[index])
+            heads, words = best[b][: len(gold)], range(1, len(gold))
+            labels = list(best_labels(model, encoding, [(b, heads[word], word) for word in words]))
+            for way, final in lowered(heads, labels).items():
+                counts[way].update(fate(word, gold, heads, final) for word in nonprojective_words(gold))
+                counts[way]["attached"] += sum(final[word] == gold[word] for word in words)
+    print(f"| lowered by | {' | '.join(FATES)} | UAS |\n{'| --- ' * (len(FATES) + 2)}|")
+    for way, count in counts.items():
+        uas = 100 * count["attached"] / sum(map(len, sentences))
+        print(f"| {way} | {' | '.join(str(count[each]) for each in FATES)} | {uas:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
