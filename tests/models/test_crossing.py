@@ -11,6 +11,7 @@ from semiparse_models import Parser
 from semiparse_models.network.batching import pad
 from semiparse_models.parsing.labelling import best_labels
 from semiparse_models.storage.folder import load_config
+from semiparse_models.training.calibration import calibrate
 from semiparse_models.training.loss import head_loss
 from semiparse_models.treebank.heads import read_tree
 from tests.models.support import (
@@ -73,6 +74,16 @@ def test_a_gain_is_the_pointers_odds_times_those_of_being_lifted():
         assert label.gains == pytest.approx({h: math.log(x) for h, x in odds.items() if x > 1}, abs=1e-3)
         listed += len(label.gains)
     assert listed
+
+
+def test_calibration_changes_no_lowering():
+    model, examples = random_model("loss=crf")
+    encoding = model.encoder([example.sentence for example in examples])
+    arcs = [(0, 1, d) for d in range(2, len(examples[0].sentence) + 1)]
+    before = [label.gains for label in best_labels(model, encoding, arcs)]
+    assert any(before)
+    assert calibrate(model, examples)["label_temperature"] != 1
+    assert [label.gains for label in best_labels(model, encoding, arcs)] == before
 
 
 def test_a_spanning_tree_model_lifts_nothing_and_keeps_crossing_arcs_of_partial_trees(

@@ -62,6 +62,15 @@ class Model(nn.Module):
         sides = labels.masked_fill(is_root, -math.inf), roots.masked_fill(~is_root, -math.inf)
         return torch.cat(sides, dim=1), marks
 
+    @torch.no_grad()
+    def cool(self, for_trees: float, for_labels: float) -> None:
+        """Divide scores by these temperatures. Marks keep theirs, as they are weighed against the pointer."""
+        for part in self.scorers:
+            self.scorers.get_parameter(f"{part}.weight").div_(for_trees)
+        labels, _, roots = self.labeller.weight.split(self._classes, dim=1)
+        labels.div_(for_labels)
+        roots.div_(for_labels)
+
 
 def among_heads(arcs: Tensor, lengths: Tensor) -> Tensor:
     """Scores [b, h, d], with -inf where h is d or lies in the padding."""

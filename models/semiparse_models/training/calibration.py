@@ -32,7 +32,5 @@ def calibrate(model: Model, examples: Sequence[Example]) -> dict[str, float]:
             loss[0] -= model.structure(cooled, encoding.lengths).log_prob(gold).sum()
             loss[1] += cross_entropy(label_scores / temperature, labels)
     for_trees, for_labels = (_TEMPERATURES[index] for index in losses.argmin(0).tolist())
-    for part in model.scorers:
-        model.scorers.get_parameter(f"{part}.weight").div_(for_trees)
-    model.labeller.weight.div_(for_labels)
+    model.cool(for_trees, for_labels)
     return {"tree_temperature": for_trees, "label_temperature": for_labels}

@@ -33,9 +33,8 @@ class Loss(nn.Module):
                 loss = -model.distribution(scores, encoding.lengths).log_prob(gold).sum()
             else:
                 loss = margin_loss(model, scores, encoding.lengths, gold)
-                if (
-                    not model.recipe.is_projective
-                ):  # Among all trees the rival is so poor that it teaches little.
+                # Among all trees the rival is so poor that it teaches little.
+                if not model.recipe.is_projective:
                     loss = loss + head_loss(among_heads(scores["arc"].dense(), encoding.lengths), gold)
             loss = loss + self._label_loss(encoding, examples, gold) + self._tagging_loss(encoding, examples)
             if (pointer := model.pointer_scores(encoding)) is not None:

@@ -73,10 +73,7 @@ class _Growing:
 
     def _head_of(self, k: Value) -> Value:
         b, algebra, into = self._b, self._algebra, self._graph.into
-        total, head = (
-            Variables(b, "total", self._graph.zero),
-            b.variable("head", self._top.value),
-        )
+        total, head = Variables(b, "total", self._graph.zero), b.variable("head", self._top.value)
         with b.loop("h", 0, k - 1) as h:
             above = b.variable("above", h)
             with b.repeat_while(lambda: self.heads[above.value] != _NO_NODE):
