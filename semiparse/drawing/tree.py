@@ -116,7 +116,8 @@ def _draw_arcs(
 ) -> dict[int, tuple[float, float]]:
     """It gives the place of each arc's label."""
     places: dict[int, tuple[float, float]] = {}
-    crossed, top = [], ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
+    crossed: list[tuple[float, ...]] = []
+    top = ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
     for d, h in head.items():
         if d in levels:
             aside, height = math.copysign(7, x[d] - x[h]), ARC_BASE - ARC_STEP * levels[d]
