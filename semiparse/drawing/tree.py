@@ -116,8 +116,7 @@ def _draw_arcs(
 ) -> dict[int, tuple[float, float]]:
     """It gives the place of each arc's label."""
     places: dict[int, tuple[float, float]] = {}
-    crossed: list[tuple[float, ...]] = []
-    top = ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
+    crossed, top = [], ARC_BASE - ARC_STEP * (max(levels.values(), default=0) + 1)
     for d, h in head.items():
         if d in levels:
             aside, height = math.copysign(7, x[d] - x[h]), ARC_BASE - ARC_STEP * levels[d]
@@ -128,9 +127,9 @@ def _draw_arcs(
         elif h == 0:
             canvas.line(x[d], top, x[d], ARC_BASE - 4, "muted")
             places[d] = x[d], top
-    for left, right, height in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
-        canvas.box(left, height - 3, right - left, 6, "paper", radius=0)
-        canvas.line(left, height, right, height, "muted")
+    for left, right, y in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
+        canvas.box(left, y - 3, right - left, 6, "paper", radius=0)
+        canvas.line(left, y, right, y, "muted")
     return places
 
 
