@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 
 class Scores(Mapping[str, Tensor]):
-    """A read-only mapping from part names to tensors, in which `scores.arc` is `scores["arc"]`."""
+    """A read-only mapping from part names to tensors, in which `scores.arc` is `scores["arc"]`.
+
+    It is a pytree, so `torch.func` and `torch.compile` take and return it.
+    """
 
     def __init__(self, tensors: Mapping[str, Tensor] | None = None, /, **named: Tensor) -> None:
         self._tensors = {**(tensors or {}), **named}
+
+    def to(self, *args: Any, **kwargs: Any) -> Scores:
+        """`Tensor.to`, for each part."""
+        return pytree.tree_map_only(Tensor, lambda part: part.to(*args, **kwargs), Scores(self))
+
+    def detach(self) -> Scores:
+        """The same values, with no gradient."""
+        return pytree.tree_map_only(Tensor, Tensor.detach, Scores(self))
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -36,3 +49,15 @@ class Scores(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         shapes = (f"{name}={tuple(getattr(tensor, 'shape', ()))}" for name, tensor in self.items())
         return f"Scores({', '.join(shapes)})"
+
+
+pytree.register_pytree_node(
+    Scores,
+    lambda scores: (list(scores.values()), list(scores)),
+    lambda tensors, names: Scores(dict(zip(names, tensors, strict=True))),
+    serialized_type_name="semiparse.Scores",
+    flatten_with_keys_fn=lambda scores: (
+        [(pytree.MappingKey(name), part) for name, part in scores.items()],
+        list(scores),
+    ),
+)

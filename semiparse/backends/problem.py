@@ -12,7 +12,7 @@ from torch import Tensor
 from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
-from semiparse.semirings.max_plus import charged
+from semiparse.semirings.costs import Rates, Weight, charged, like
 from semiparse.tensors import for_each, needs_gradient
 
 ByPart = dict[str, Tensor]
@@ -20,14 +20,32 @@ Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each 
 
 
 class Hamming(NamedTuple):
-    """A cost on each entry that the gold tree lacks."""
+    """Δ(y, gold): what `add_to` puts on the entries of y, and a constant, which solvers leave out."""
 
     gold: Entries
-    cost: dict[str, float]
+    cost: dict[str, Weight]  # A tensor has as many axes as the scores, and is broadcast to them.
+    rates: Rates
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all the entries of a part weigh the same."""
+        return not any(isinstance(weight, Tensor) for weight in self.cost.values())
 
     def add_to(self, scores: ByPart) -> ByPart:
-        gold = to_indicators(self.gold, scores)
-        return scores | {name: charged(scores[name], gold[name] != 0, self.cost[name]) for name in gold}
+        return scores | {
+            name: charged(scores[name], gold != 0, *self.rates.times(like(gold, self.cost[name])))
+            for name, gold in to_indicators(self.gold, scores).items()
+        }
+
+    def with_constant(self, totals: Tensor, scores: ByPart) -> Tensor:
+        """(..., B) totals of trees, and the constant that makes gold's own Δ 0."""
+        if not self.rates.in_gold:
+            return totals
+        weights = {}
+        for name, weight in self.cost.items():
+            own = torch.as_tensor(weight, dtype=scores[name].dtype, device=scores[name].device)
+            weights[name] = own.expand(len(self.gold[name]), *scores[name].shape[1:])
+        return totals - self.rates.in_gold * total_score(weights, self.gold, totals.dtype)
 
 
 class Problem(NamedTuple):

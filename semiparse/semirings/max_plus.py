@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from torch import Tensor
 
-from semiparse.kernels import DType, Value, larger, smaller
+from semiparse.kernels import DType, larger, smaller
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
-
-Cost = float | Mapping[str, float]
-Numbers = TypeVar("Numbers", Tensor, Value)
+from semiparse.semirings.costs import Cost, charged, cost_by_part, like
 
 
 class MaxSemiring(Semiring):
@@ -68,12 +65,12 @@ class LossAugmentedMaxSemiring(MaxSemiring):
 
     Args:
         gold: Indicators of the gold parts, as from `Structure.parts`.
-        cost: The cost of a wrong part, or a mapping from part name to cost, in which the default is 1.
+        cost: What each such part costs, as in `Structure.loss_augmented`.
     """
 
     def __init__(self, gold: Mapping[str, Tensor], cost: Cost = 1.0) -> None:
         self.gold = gold
-        self.cost = cost_by_part(cost, gold)
+        self.cost = cost_by_part(cost, {name: part.shape for name, part in gold.items()})
 
     def lift(self, scores: Tensor, part: str) -> Tensor:
         if part not in self.gold:
@@ -81,21 +78,4 @@ class LossAugmentedMaxSemiring(MaxSemiring):
         gold = self.gold[part]
         if gold.shape != scores.shape:
             raise ValueError(f"gold's {part!r} has shape {tuple(gold.shape)}, not {tuple(scores.shape)}")
-        return charged(scores, gold != 0, self.cost[part])
-
-
-def charged(scores: Numbers, in_gold: Numbers, cost: Any) -> Numbers:
-    """The Hamming cost, for tensors and kernels alike."""
-    return scores.where(in_gold, scores + cost)
-
-
-def cost_by_part(cost: Cost, parts: Collection[str]) -> dict[str, float]:
-    given = cost if isinstance(cost, Mapping) else dict.fromkeys(parts, cost)
-    for name, weight in given.items():
-        if name not in parts:
-            raise ValueError(f"cost names the part {name!r}, but the parts are {list(parts)}")
-        if isinstance(weight, Tensor) and weight.requires_grad:
-            raise ValueError(f"the cost of {name!r} must be a constant, but it requires a gradient")
-        if not math.isfinite(weight):
-            raise ValueError(f"the cost of {name!r} must be finite, not {weight}")
-    return {name: float(given.get(name, 1.0)) for name in parts}
+        return charged(scores, gold != 0, 0, like(scores, self.cost[part]))

@@ -21,7 +21,7 @@ from semiparse.entries import indices_of, same_trees, total_score
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
-from semiparse.semirings.max_plus import Cost, cost_by_part
+from semiparse.semirings.costs import Charge, Cost, cost_by_part, rates_of
 from semiparse.structures import information, inputs
 from semiparse.structures.attributes import OfTheClass, lazy
 from semiparse.structures.codec import Codec, GivenTrees
@@ -117,7 +117,7 @@ class Structure:
     @lazy
     def max(self) -> Tensor:
         """(B) the best score. Its gradient is `parts(argmax)`."""
-        return self._state.solver.best_scores(self._state.problem(), 1)[0]
+        return self._state.with_constant(self._state.solver.best_scores(self._state.problem(), 1)[0])
 
     @property
     @lazy
@@ -128,7 +128,7 @@ class Structure:
 
     def kmax(self, k: int) -> Tensor:
         """(k, B) the k best scores in descending order, -inf past the last tree."""
-        return self._state.solver.best_scores(self._state.problem(), _positive(k))
+        return self._state.with_constant(self._state.solver.best_scores(self._state.problem(), _positive(k)))
 
     def topk(self, k: int) -> Any:
         """The k best trees on a leading axis, distinct and best first, then "no tree"."""
@@ -141,7 +141,7 @@ class Structure:
     @lazy
     def log_partition(self) -> Tensor:
         """(B) log Z. Its gradient is `marginals`."""
-        return self._precise_log_partition.to(self._state.batch.dtype)
+        return self._state.with_constant(self._precise_log_partition).to(self._state.batch.dtype)
 
     @property
     def partition(self) -> Tensor:
@@ -205,7 +205,8 @@ class Structure:
 
     def score(self, heads: Any) -> Tensor:
         """(..., B) the score of each tree, and -inf for anything that is no tree of the structure."""
-        return self._score(self._codec.read(heads), self._state.problem(parsing=False))
+        state = self._state
+        return state.with_constant(self._score(self._codec.read(heads), state.problem(parsing=False)))
 
     def log_prob(self, heads: Any) -> Tensor:
         """(..., B) the log-probability of each tree, and -inf for what is no tree of the structure."""
@@ -233,35 +234,39 @@ class Structure:
 
     # Costs
 
-    def loss_augmented(self, gold: Any, cost: Cost = 1.0) -> Self:
-        """The structure with scores s(y) + Δ(y, gold).
+    def loss_augmented(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Self:
+        """The structure with scores s(y) + Δ(y, gold), where Δ counts mismatched parts of every kind.
 
-        Δ counts the parts of y, of every kind, that gold lacks. `cost` weighs them: a number, or
-        a mapping from part name to weight, in which the default is 1.
+        Args:
+            gold: One tree for each sentence.
+            cost: What a mismatch weighs: a number, a tensor shaped like the part, or a mapping from
+                part name to either, in which the default is 1.
+            charge: Which mismatches count. "spurious" are the parts of y that gold lacks, "missed"
+                those of gold that y lacks, and "both" is their sum.
         """
-        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost)
+        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost, charge)
         return self._changed(costs=(*self._state.costs, hamming))
 
-    def margin_loss(self, gold: Any, cost: Cost = 1.0) -> Tensor:
+    def margin_loss(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
         """(B) the max-margin loss: max(0, max over y of s(y) + Δ(y, gold) - s(gold))."""
         given, problem = self._codec.read_valid(gold, samples=False, blanks=False), self._state.problem()
-        charged = problem._replace(costs=(*problem.costs, self._hamming(given, cost)))
-        rival = self._state.solver.best_trees(charged, 1)
+        hamming = self._hamming(given, cost, charge)
+        rival = self._state.solver.best_trees(problem._replace(costs=(*problem.costs, hamming)), 1)
         gold_score = self._score(given, problem, rival.scores.dtype)
         self._codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
-        loss = rival.scores_with_gradient(problem)[0] - gold_score
+        loss = hamming.with_constant(rival.scores_with_gradient(problem)[0] - gold_score, problem.scores)
         loss = loss if loss.dtype == self._state.batch.dtype else loss.float()
         # Two ways of adding up the gold score round differently, and must not leave a loss.
         return loss.masked_fill(self._codec.tensor(same_trees(rival.entries, given.entries)), 0).relu()
 
-    def expected_cost(self, gold: Any, cost: Cost = 1.0) -> Tensor:
+    def expected_cost(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
         """(B) the expectation of Δ(y, gold)."""
-        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost)
-        marginals = self._state.solver.marginals(self._state.problem())[1]
+        hamming = self._hamming(self._codec.read_valid(gold, samples=False, blanks=True), cost, charge)
+        log_partition, marginals = self._state.solver.marginals(self._state.problem())
         costs = hamming.add_to({name: torch.zeros_like(part) for name, part in marginals.items()})
-        return torch.stack(
-            [(costs[name] * part).flatten(1).sum(dim=1) for name, part in marginals.items()]
-        ).sum(dim=0)
+        by_part = [(costs[name] * part).flatten(1).sum(dim=1) for name, part in marginals.items()]
+        expected = hamming.with_constant(torch.stack(by_part).sum(dim=0), marginals)
+        return expected.masked_fill(log_partition == -math.inf, 0)
 
     # Any semiring
 
@@ -313,10 +318,10 @@ class Structure:
             state.solver.best_trees(problem.with_scores(gains), 1).entries, (state.batch_size,)
         )
 
-    def _hamming(self, gold: GivenTrees, cost: Cost) -> Hamming:
-        return Hamming(
-            {name: gold.entries[name] for name in self.part_names}, cost_by_part(cost, self.part_names)
-        )
+    def _hamming(self, gold: GivenTrees, cost: Cost, charge: Charge) -> Hamming:
+        shapes = {name: (*gold.shape, *self._state.shape(name)) for name in self.part_names}
+        entries = {name: gold.entries[name] for name in shapes}
+        return Hamming(entries, cost_by_part(cost, shapes), rates_of(charge))
 
     def _score(self, trees: GivenTrees, problem: Problem, dtype: torch.dtype | None = None) -> Tensor:
         scores = total_score(problem.with_costs_added().scores, trees.entries, dtype)

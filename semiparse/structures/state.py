@@ -114,6 +114,12 @@ class State(NamedTuple):
             )
         return problem
 
+    def with_constant(self, totals: Tensor) -> Tensor:
+        """(..., B) totals from a solver, and the share of the costs that is no entry's."""
+        for cost in self.costs:
+            totals = cost.with_constant(totals, self.problem(parsing=False).scores)
+        return totals
+
     def as_given(self, by_part: ByPart) -> ByPart:
         """From a problem's shapes to the user's: a shared part has no batch axis, and others have B rows."""
         shaped, parts = {}, self.program.parts

@@ -92,13 +92,15 @@ class Sentence:
         ((position,),) = (self.rows == row).all(1).nonzero().tolist()
         return position
 
-    def costs(self, gold, cost):
-        gold = self.index(gold)
-        wrong = {
-            name: (self.parts[name] * (self.parts[name][gold] == 0)).flatten(1).sum(1).double()
-            for name in self.names
-        }
-        return sum(cost.get(name, 1.0) * counts for name, counts in wrong.items())
+    def costs(self, gold, cost, charge="spurious"):
+        total = 0
+        for name in self.names:
+            own = self.parts[name].double()
+            in_gold = own[self.index(gold)]
+            spurious, missed = own * (in_gold == 0), (in_gold - own) * (in_gold > 0)
+            mismatches = {"spurious": spurious, "missed": missed, "both": spurious + missed}[charge]
+            total = total + (cost.get(name, 1.0) * mismatches).flatten(1).sum(1)
+        return total
 
     def agrees_with(self, row):
         return ((self.rows == row) | (row == -2)).all(1)

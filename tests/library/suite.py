@@ -11,6 +11,10 @@ from semiparse import UNKNOWN
 from semiparse.semirings import EntropySemiring
 from semiparse.testing import check_structure
 
+each_charge = pytest.mark.parametrize(
+    ("charge", "weights"), [("spurious", "numbers"), ("missed", "numbers"), ("both", "tensors")]
+)
+
 
 class Case:
     """A batch of mixed lengths with NaN in every unusable entry, and its brute-force twin."""
@@ -55,6 +59,19 @@ class Case:
 
     def trees(self, rows):
         return self.family.trees(rows, self.family.size)
+
+    def cost(self, weights):
+        if weights == "numbers":
+            return {self.dist.part_names[-1]: 1.5}
+        noise = self.family.random_scores(len(self.sentences), self.family.size)
+        return {name: part.abs() for name, part in noise.items()}
+
+    def costs(self, rows, cost, charge):
+        """Δ of each tree of each sentence."""
+        return [
+            s.costs(rows[b], {name: w[b] if torch.is_tensor(w) else w for name, w in cost.items()}, charge)
+            for b, s in enumerate(self.sentences)
+        ]
 
 
 class StructureSuite:
@@ -122,30 +139,32 @@ class StructureSuite:
             repeated = parts[name].nonzero().repeat_interleave(parts[name][parts[name] > 0].long(), dim=0)
             assert sorted(entries[name].tolist()) == repeated.tolist()
 
-    def test_costs(self, case):
-        rows, cost = case.some_rows(), {self.structure.part_names[-1]: 1.5}
-        augmented = case.dist.loss_augmented(case.trees(rows), cost)
-        best = case.each(lambda s, y: (s.scores + s.costs(y, cost)).max(), rows)
-        assert_close(augmented.max, best)
-        assert_close(augmented.score(augmented.argmax), best)
+    @each_charge
+    def test_costs(self, case, charge, weights):
+        rows, cost = case.some_rows(), case.cost(weights)
+        costs, gold = case.costs(rows, cost, charge), case.trees(rows)
+        augmented = case.dist.loss_augmented(gold, cost, charge)
+        best = case.each(lambda s, own: (s.scores + own).max(), costs)
+        assert_close([augmented.max, augmented.kmax(1)[0], augmented.score(augmented.argmax)], [best] * 3)
+        assert_close(augmented.log_partition, case.each(lambda s, own: (s.scores + own).logsumexp(0), costs))
+        assert_close(augmented.score(gold), case.dist.score(gold))
         assert_close(
-            augmented.log_partition, case.each(lambda s, y: (s.scores + s.costs(y, cost)).logsumexp(0), rows)
-        )
-        assert_close(
-            case.dist.expected_cost(case.trees(rows), cost),
-            case.each(lambda s, y: s.probs @ s.costs(y, cost), rows),
+            case.dist.expected_cost(gold, cost, charge), case.each(lambda s, own: s.probs @ own, costs)
         )
 
-    def test_margin_loss(self, case, kind, multiroot, backend):
-        kept, rows = case.each(lambda s: s.allowed.any()), case.some_rows()
+    @each_charge
+    def test_margin_loss(self, case, kind, multiroot, backend, charge, weights):
+        kept, rows, cost = case.each(lambda s: s.allowed.any()), case.some_rows(), case.cost(weights)
         shared = self.family.shareable if kind == "shared" else ()
         scores = {name: part if name in shared else part[kept] for name, part in case.scores.items()}
         dist = self.structure(scores, torch.tensor(self.family.lengths)[kept], multiroot, backend)
-        expected = case.each(lambda s, y: (s.scores + s.costs(y, {})).max() - s.scores[s.index(y)], rows)
+        costs = case.costs(rows, cost, charge)
+        expected = case.each(lambda s, y, own: (s.scores + own).max() - s.scores[s.index(y)], rows, costs)
         gold = case.trees(rows[kept])
-        loss = dist.margin_loss(gold)
+        cost = {name: weight[kept] if weights == "tensors" else weight for name, weight in cost.items()}
+        loss = dist.margin_loss(gold, cost, charge)
         assert_close(loss, expected[kept])
-        rival, own = dist.parts(dist.loss_augmented(gold).argmax), dist.parts(gold)
+        rival, own = dist.parts(dist.loss_augmented(gold, cost, charge).argmax), dist.parts(gold)
         for name, gradient in case.gradient(loss).items():
             difference = (rival[name] - own[name]).index_put((loss == 0,), loss.new_zeros(()))
             assert_close(*(gradient, difference.sum(0)) if name in shared else (gradient[kept], difference))

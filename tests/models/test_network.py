@@ -63,13 +63,14 @@ def test_scores_follow_the_papers_formulas():
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_the_sparse_margin_loss_equals_the_librarys_with_its_gradient(system):
-    model, examples = random_model(f"system={system}")
+@pytest.mark.parametrize("charge", ["spurious", "missed", "both"])
+def test_the_sparse_margin_loss_equals_the_librarys_with_its_gradient(system, charge):
+    model, examples = random_model(f"system={system}", f"training.charge={charge}")
     scores, lengths, gold = score(model.train(), examples)
     cost = {part: 1.5 if part == "span" else 1.0 for part in scores}
     losses = [
         margin_loss(model, scores, lengths, gold),
-        model.distribution(scores, lengths).margin_loss(gold, cost).sum(),
+        model.distribution(scores, lengths).margin_loss(gold, cost, charge).sum(),
     ]
     weights = [*model.scorers.parameters(), *model.encoder.parameters()]
     sparse, dense = ((loss, *torch.autograd.grad(loss, weights, retain_graph=True)) for loss in losses)

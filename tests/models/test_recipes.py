@@ -26,13 +26,13 @@ def test_the_papers_recipes_have_the_authors_settings(name, encoder, tags):
     assert (recipe.transformer.learning_rate, training.learning_rate) == (5e-5, 2.5e-3)
     assert (training.warmup, training.clip, training.update_words) == (0.1, 5, 4000)
     assert (training.epsilon, training.convention) == (1e-6, "ud-nopunct" if name == "ud" else name)
-    assert (recipe.loss, training.cost, training.span_cost) == ("margin", 1, 1.5)
+    assert (recipe.loss, training.cost, training.span_cost, training.charge) == ("margin", 1, 1.5, "missed")
 
 
 @pytest.mark.parametrize("name", ["tiny", "small", "base"])
-def test_the_other_recipes_have_the_default_epsilon_and_convention(name):
+def test_the_other_recipes_have_the_default_epsilon_convention_and_charge(name):
     training = load_recipe(name).training
-    assert (training.epsilon, training.convention) == (1e-8, "conll18")
+    assert (training.epsilon, training.convention, training.charge) == (1e-8, "conll18", "spurious")
 
 
 def test_a_recipe_takes_the_conventions_that_evaluate_does():

@@ -58,6 +58,7 @@ class TrainingSettings(Table):
     update_words: Count
     cost: NonNegativeFloat
     span_cost: NonNegativeFloat
+    charge: Literal["spurious", "missed", "both"] = "spurious"
     tagging_weight: NonNegativeFloat
     convention: Literal["conll18", "ud-nopunct", "ptb", "ctb"] = "conll18"
     batch_words: Count = 2000

@@ -66,14 +66,15 @@ def margin_loss(model: Model, scores: Mapping[str, PartScores], lengths: Tensor,
     cost = {part: settings.span_cost if part == "span" else settings.cost for part in scores}
     with torch.no_grad():
         distribution = model.distribution(scores, lengths)
-        rival = distribution.loss_augmented(gold, cost).argmax
+        rival = distribution.loss_augmented(gold, cost, settings.charge).argmax
     # Scores that are not finite leave no best tree. The loss must then not be finite either.
     failed = rival[:, 1:2] < 0
     loss = torch.where(failed.any(), torch.nan, 0.0)
     rival_entries, gold_entries = distribution.entries(gold.where(failed, rival)), distribution.entries(gold)
     for part, factors in scores.items():
         entries, signs = _difference(rival_entries[part], gold_entries[part], size=gold.shape[1])
-        loss = loss + factors.at(entries) @ signs + cost[part] * (signs > 0).sum()
+        mismatches = {"spurious": signs > 0, "missed": signs < 0, "both": signs != 0}[settings.charge]
+        loss = loss + factors.at(entries) @ signs + cost[part] * mismatches.sum()
     return loss
 
 

@@ -14,7 +14,7 @@ from semiparse.deduction.language import Atom
 from semiparse.deduction.program import Program
 from semiparse.entries import indices_of
 from semiparse.kernels import BOOL, I64, Builder, DType, Operand, Value
-from semiparse.semirings.max_plus import charged
+from semiparse.semirings.costs import charged
 
 
 class Costs:
@@ -22,8 +22,10 @@ class Costs:
 
     def __init__(self, b: Builder, program: Program, n: Value, size: Value, dtype: DType) -> None:
         self._layout, self._in_gold = _layout(program, n), b.scratch("in_gold", BOOL, size="marks")
-        costs = b.array("costs", dtype, rank=1)
-        self._costs = {name: costs[number] for number, name in enumerate(program.parts)}
+        costs = b.array("costs", dtype, rank=2)
+        self._costs = {
+            name: (costs[number, 0], costs[number, 1]) for number, name in enumerate(program.parts)
+        }
         self._in_gold.clear((0,), self._layout.size)
         for name, part in program.parts.items():
             gold = b.array(f"gold:{name}", I64, rank=2)
@@ -37,11 +39,11 @@ class Costs:
 
     def added_to(self, score: Value, atom: Atom, place: Place) -> Value:
         in_gold = self._in_gold[self._layout.position(atom, place)]
-        return charged(score, in_gold, self._costs[atom.symbol.name])
+        return charged(score, in_gold, *self._costs[atom.symbol.name])
 
     @staticmethod
     def arguments(program: Program, hamming: Hamming, longest: int, dtype: DType) -> dict[str, Any]:
-        costs = np.array([hamming.cost.get(name, 0) for name in program.parts], dtype)
+        costs = np.array([hamming.rates.times(hamming.cost.get(name, 0)) for name in program.parts], dtype)
         arguments = {"costs": costs, "marks": _marks(program, longest)}
         for name in program.parts:
             gold = hamming.gold.get(name, np.empty((0, 0), I64))

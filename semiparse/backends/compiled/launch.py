@@ -77,7 +77,7 @@ def gradients(
 
 
 def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
-    if len(problem.costs) > 1:
+    if problem.costs and not (len(problem.costs) == 1 and problem.costs[0].is_uniform):
         problem = problem.with_costs_added()
     arguments = _named(program, [problem.scores])
     for hamming in problem.costs:

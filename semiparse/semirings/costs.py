@@ -1,0 +1,76 @@
+"""The Hamming cost: what each mismatch with a gold tree weighs, and which mismatches count."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from torch import Tensor
+
+from semiparse.kernels import Value
+
+Weight = float | Tensor
+Cost = Weight | Mapping[str, Weight]
+Charge = Literal["spurious", "missed", "both"]
+Numbers = TypeVar("Numbers", Tensor, Value)
+
+
+class Rates(NamedTuple):
+    """What a tree pays to use an entry, as a multiple of its weight.
+
+    The gold entries that a tree misses are all of them, which is a constant, less those that it has.
+    """
+
+    in_gold: int
+    elsewhere: int
+
+    def times(self, weight: Any) -> tuple[Any, Any]:
+        return self.in_gold * weight, self.elsewhere * weight
+
+
+RATES = {"spurious": Rates(0, 1), "missed": Rates(-1, 0), "both": Rates(-1, 1)}
+
+
+def rates_of(charge: str) -> Rates:
+    if charge not in RATES:
+        raise ValueError(f"charge must be 'spurious', 'missed' or 'both', not {charge!r}")
+    return RATES[charge]
+
+
+def charged(scores: Numbers, in_gold: Numbers, if_in_gold: Any, otherwise: Any) -> Numbers:
+    """For tensors and kernels alike."""
+    return (scores + if_in_gold).where(in_gold, scores + otherwise)
+
+
+def like(scores: Tensor, weight: Weight) -> Weight:
+    return weight.to(scores) if isinstance(weight, Tensor) else weight
+
+
+def cost_by_part(cost: Cost, shapes: Mapping[str, Sequence[int]]) -> dict[str, Weight]:
+    """`shapes` are those of the parts, with the batch axis."""
+    given = cost if isinstance(cost, Mapping) else dict.fromkeys(shapes, cost)
+    for name in given:
+        if name not in shapes:
+            raise ValueError(f"cost names the part {name!r}, but the parts are {list(shapes)}")
+    return {name: _checked(name, given.get(name, 1.0), shape) for name, shape in shapes.items()}
+
+
+def _checked(name: str, weight: Weight, shape: Sequence[int]) -> Weight:
+    if isinstance(weight, Tensor) and weight.requires_grad:
+        raise ValueError(f"the cost of {name!r} must be a constant, but it requires a gradient")
+    if not isinstance(weight, Tensor) or weight.numel() == 1:
+        if not math.isfinite(weight):
+            raise ValueError(f"the cost of {name!r} must be finite, not {weight}")
+        return float(weight)
+    rows = weight[None] if weight.ndim == len(shape) - 1 else weight
+    if rows.ndim != len(shape) or any(
+        own not in (1, size) for own, size in zip(rows.shape, shape, strict=True)
+    ):
+        raise ValueError(
+            f"the cost of {name!r} has shape {tuple(weight.shape)}, but must be a number or be shaped like "
+            f"the part, {tuple(shape)}: a mapping from part name to cost gives each part its own"
+        )
+    if not weight.isfinite().all():
+        raise ValueError(f"the cost of {name!r} must be finite everywhere, even in padding")
+    return rows
