@@ -16,6 +16,7 @@ nav:
       - scores.md
       - structures.md
       - labels.md
+      - pytorch.md
       - semirings.md
       - extending.md
       - drawing.md

@@ -99,6 +99,12 @@ def from_indicators(indicators: Tensor) -> Array:
     return entries
 
 
+def rows_of(counts: Tensor) -> Tensor:
+    """The indices of each entry, once for each time that it is counted."""
+    found = counts.nonzero()
+    return found.repeat_interleave(counts[found.unbind(1)].long(), dim=0)
+
+
 def stack(arrays: Sequence[Array]) -> Array:
     """Arrays (trees, E) whose E may differ, one after another."""
     entries = absent(sum(map(len, arrays)), max(array.shape[1] for array in arrays))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from torch import Tensor
@@ -39,6 +39,17 @@ class Scores(Mapping[str, Tensor]):
         if name != "_tensors":
             raise AttributeError(f"Scores is read-only: make a new one with Scores(scores, {name}=...)")
         super().__setattr__(name, value)
+
+    # A dict's own views, as those of `Mapping` do not survive a graph break.
+
+    def keys(self) -> KeysView[str]:
+        return self._tensors.keys()
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._tensors.values()
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._tensors.items()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)

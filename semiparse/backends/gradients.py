@@ -33,9 +33,12 @@ def pulled_back(
     keep_graph = torch.is_grad_enabled()
     with tracked(inputs, keep_graph) as stand_ins:
         pairs = zip(function(*stand_ins), weights, strict=True)
-        live = {output: weight for output, weight in pairs if weight is not None and output.requires_grad}
+        live = [(output, weight) for output, weight in pairs if weight is not None and output.requires_grad]
+        if not live:
+            return [torch.zeros_like(each) for each in stand_ins]
+        outputs, weights = zip(*live, strict=True)
         return torch.autograd.grad(
-            list(live), stand_ins, list(live.values()), create_graph=keep_graph, materialize_grads=True
+            outputs, stand_ins, weights, create_graph=keep_graph, materialize_grads=True
         )
 
 
@@ -44,6 +47,15 @@ def with_gradient_of(slow: Function, fast: Function, inputs: Sequence[Tensor]) -
     if needs_gradient(inputs):
         return _Recomputed.apply(slow, fast, *inputs)
     return fast(*inputs)
+
+
+def linear_in(
+    inputs: Sequence[Tensor],
+    values: Sequence[Tensor],
+    transpose: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+) -> Sequence[Tensor]:
+    """The values, with a gradient by the inputs too. Autograd takes it without running the values' own."""
+    return _Linear.apply(transpose, *values, *inputs) if needs_gradient(inputs) else values
 
 
 @contextmanager
@@ -70,3 +82,16 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *weights: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, None, *pulled_back(ctx.slow, ctx.saved_tensors, weights)
+
+
+class _Linear(torch.autograd.Function):
+    """There are as many inputs as values."""
+
+    @staticmethod
+    def forward(ctx: Any, transpose: Any, *values_and_inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.transpose = transpose
+        return tuple(value.detach() for value in values_and_inputs[: len(values_and_inputs) // 2])
+
+    @staticmethod
+    def backward(ctx: Any, *weights: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *weights, *ctx.transpose(weights)

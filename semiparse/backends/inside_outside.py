@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from semiparse.backends.gradients import pulled_back, with_gradient_of
+from semiparse.backends.gradients import linear_in, pulled_back, with_gradient_of
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, Solver
 from semiparse.backends.running import dtype_of
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
@@ -62,13 +63,12 @@ class InsideOutside:
         value = (log_partition - mean).masked_fill_(log_partition == -math.inf, 0)
         return _Entropy.apply(self, problem, value, slopes, *problem.scores.values()) if slopes else value
 
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
-        seeds = torch.randint(2**62, (len(problem.lengths),), generator=generator, device="cpu")
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
         for wide in _widening(problem):
             parses = self.kernels.drawn_trees(wide, Scaled(dtype_of(wide)), count, seeds)
             if _in_range(parses.scores[0]):
                 return parses
-        return self.pytorch.sample(wide, count, generator)
+        return self.pytorch.sample(wide, count, seeds)
 
     def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """`marginals`, where they need no gradient."""
@@ -82,24 +82,27 @@ class InsideOutside:
 
     def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradient of Σ directions × marginals, with a row for each sentence."""
-        count, problem = len(directions), problem.with_scores(problem.by_sentence())
+        problem = problem.with_scores(problem.by_sentence())
         directions = [for_each(len(problem.lengths), each) for each in directions]
 
         def marginals(*scores: Tensor) -> list[Tensor]:
             return list(self.pytorch.marginals(problem.with_scores(problem.named(scores)))[1].values())
 
-        def slow(*both: Tensor) -> Sequence[Tensor]:
-            return pulled_back(marginals, both[:count], both[count:])
+        def slow(*scores: Tensor) -> Sequence[Tensor]:
+            return pulled_back(marginals, scores, directions)
 
-        def fast(*both: Tensor) -> Sequence[Tensor]:
+        @torch.no_grad()
+        def fast(*scores: Tensor) -> Sequence[Tensor]:
             for wide in _widening(problem):
                 inputs = [wide.scores, _like(wide.like, problem.named(directions))]
                 (value, _), parts = self.kernels.gradients(wide, ScaledDual(dtype_of(wide)), inputs)
                 if _in_range(value):
                     return list(_like(problem.like, parts).values())
-            return slow(*both)
+            return slow(*scores)
 
-        return with_gradient_of(slow, fast, [*problem.scores.values(), *directions])
+        slopes = with_gradient_of(slow, fast, list(problem.scores.values()))
+        # A Hessian is its own transpose, so kernels also give the gradient by the directions.
+        return linear_in(directions, slopes, partial(self.curvature, problem))
 
     def _total(self, problem: Problem) -> Tensor:
         for wide in _widening(problem):

@@ -148,7 +148,7 @@ def _read(owner: type, name: str) -> Rule:
 
 
 def _reads_the_instance(attribute: str | None) -> str:
-    what = "the instance's state" if attribute == "_state" else f"self.{attribute}"
+    what = "the instance's state" if attribute == "_deferred" else f"self.{attribute}"
     return (
         f"it reads {what}, but rules belong to the class, and are read once with no instance: use a class "
         "attribute, and for a parameter make a class for each value, as in "

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
 
+from semiparse.arrays import Array, positions
 from semiparse.semirings.base import Semiring
 
 LARGEST_K = 2**20  # One product of two such lists takes about 15 million sums.
@@ -29,21 +31,21 @@ class KBestSemiring(Semiring):
         self.k = k
         self.zero = [-math.inf] * k
         self.one = [0.0, *self.zero[1:]]
-        # The pair of ranks (a, b) is no better than (a + 1)(b + 1) - 1 others, so few of the k² matter.
-        partners = k // np.arange(1, k + 1, dtype=np.int64)
-        self._pairs = np.stack(
-            [
-                np.repeat(np.arange(k, dtype=np.int64), partners),
-                np.arange(partners.sum(), dtype=np.int64) - np.repeat(partners.cumsum() - partners, partners),
-            ]
-        )
 
     def lift(self, scores: Tensor, part: str) -> Tensor:
         return torch.nn.functional.pad(scores[..., None], (0, self.k - 1), value=-math.inf)
 
     def times(self, a: Tensor, b: Tensor) -> Tensor:
-        of_a, of_b = torch.as_tensor(self._pairs, device=a.device)
+        of_a, of_b = torch.as_tensor(_pairs(self.k), device=a.device)
         return (a[..., of_a] + b[..., of_b]).topk(self.k).values
 
     def sum(self, values: Tensor) -> Tensor:
         return rearrange(values, "term ... rank -> ... (term rank)").topk(self.k).values
+
+
+@lru_cache(maxsize=8)
+def _pairs(k: int) -> Array:
+    """(2, pairs) ranks. The pair (a, b) is no better than (a + 1)(b + 1) - 1 others, so few of k² matter."""
+    partners = k // (positions(k) + 1)
+    starts = np.repeat(partners.cumsum() - partners, partners)
+    return np.stack([np.repeat(positions(k), partners), positions(len(starts)) - starts])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from semiparse.semirings.base import Semiring
+from semiparse.tracers import is_traced, is_watched
 
 _MANY_VALUES = 2**15  # Enough to repay an autograd function written in Python.
 
@@ -24,12 +25,10 @@ class LogSemiring(Semiring):
     one = 0.0
 
     def __init__(self, temperature: float | Tensor = 1.0) -> None:
-        if not 0 < temperature < math.inf:
-            raise ValueError(f"the temperature must be positive and finite, not {temperature}")
-        self.temperature = temperature
+        self.temperature = _checked(temperature)
 
     def lift(self, scores: Tensor, part: str) -> Tensor:
-        return _scaled(scores, 1 / self.temperature)
+        return _scaled(scores, 1 / _checked(self.temperature))
 
     def times(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
@@ -39,6 +38,14 @@ class LogSemiring(Semiring):
 
     def lower(self, values: Tensor) -> Tensor:
         return _scaled(values, self.temperature)
+
+
+def _checked(temperature: float | Tensor) -> float | Tensor:
+    """A tensor that cannot be read yet is checked when scores are lifted."""
+    is_hidden = isinstance(temperature, Tensor) and (is_traced() or is_watched())
+    if not is_hidden and not 0 < temperature < math.inf:
+        raise ValueError(f"the temperature must be positive and finite, not {temperature}")
+    return temperature
 
 
 def _scaled(values: Tensor, factor: float | Tensor) -> Tensor:

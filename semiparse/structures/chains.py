@@ -20,6 +20,8 @@ class LinearChain(WordByWord, exhaustive=True):
     int64 (B, n), with -1 in padding.
     """
 
+    _codec_type = Tags
+
     @rule
     def first(self, y: Index) -> Rule:
         return Rule(prefix[1, y], start[y] * emission[0, y])
@@ -31,10 +33,6 @@ class LinearChain(WordByWord, exhaustive=True):
     @rule
     def goal(self, n: Index, y: Index) -> Rule:
         return Rule(GOAL, prefix[n, y] * end[y])
-
-    @property
-    def _codec(self) -> Tags:
-        return Tags(self._state, type(self), self._exhaustive)
 
 
 class SemiMarkov(Structure):

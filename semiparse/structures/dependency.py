@@ -9,10 +9,10 @@ from torch import Tensor
 from semiparse.deduction.labelling import with_labels
 from semiparse.deduction.reading import parts_of, per_class, rules_of, without_rules
 from semiparse.parts import labelled_arc
-from semiparse.structures.attributes import OfTheClass, lazy
+from semiparse.structures.attributes import OfTheClass, lazy, query
 from semiparse.structures.heads import Heads, HeadsAndLabels
 from semiparse.structures.partial import WordByWord
-from semiparse.structures.state import Known, State
+from semiparse.structures.state import Known
 
 Dependency = TypeVar("Dependency", bound="DependencyStructure")
 
@@ -70,8 +70,10 @@ class DependencyStructure(WordByWord):
 
     _with_arcs: ClassVar[type | None] = None  # For rules without arcs: a class that derives the same trees.
     _labelled = OfTheClass[Any](_with_labelled_arcs)
+    _codec_type: ClassVar[Any] = OfTheClass(_codec_of)
 
     @property
+    @query("arcs")
     @lazy
     def arc_marginals(self) -> Tensor:
         """(B, N, N) the probability that h is the head of d, by any label."""
@@ -80,14 +82,11 @@ class DependencyStructure(WordByWord):
         return arcs.sum(dim=3) if arcs.ndim > 3 else arcs
 
     @property
+    @query("trees")
     @lazy
     def mbr(self) -> Any:
         """The allowed tree with the most expected correct arcs."""
         return self._arc_level()._with_most_expected(["arc"])
-
-    @property
-    def _codec(self) -> Heads:
-        return _codec_of(self._state.owner)(self._state, type(self), self._exhaustive)
 
     def _restricted(self, masks: tuple[Known, ...]) -> Self:
         return self._arc_level()._changed(masks=(*self._state.masks, *masks))
@@ -104,7 +103,3 @@ class DependencyStructure(WordByWord):
                 "with arcs are known to match them: subclass EisnerSatta instead"
             )
         return self._changed(owner=self._with_arcs)
-
-    def _aligned(self, q: Self) -> tuple[State, State]:
-        own, other = super()._aligned(q)
-        return (own, other) if own.owner is other.owner else (self._arc_level()._state, q._arc_level()._state)

@@ -17,11 +17,11 @@ def entropy(state: State) -> Tensor:
 
 
 def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
-    """H(p, q) or, if `relative`, H(p, q) - H(p). Both states have the same rules."""
+    """H(p, q) or, if `relative`, H(p, q) - H(p). The rules of p read all the parts of q."""
     dtype = torch.promote_types(own.batch.dtype, other.batch.dtype)
     p, q = own.problem().in_float64(), other.problem().in_float64()
     log_partition, marginals = own.solver.marginals(p)
-    log_partition_q = own.solver.log_partition(q)
+    log_partition_q = other.solver.log_partition(q)
     value = surprise(log_partition, marginals, log_partition_q, q)
     if relative:
         value = value - surprise(log_partition, marginals, log_partition, p)
@@ -36,7 +36,8 @@ def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -
         used = [((marginals[name] != 0) & each).flatten(1).any(dim=1) for name, each in forbidden.items()]
         return torch.stack(used).any(dim=0)
     hits = {
-        name: forbidden[name].to(part).where(part != -math.inf, -math.inf) for name, part in p.scores.items()
+        name: (torch.zeros_like(part) + forbidden.get(name, 0)).where(part != -math.inf, -math.inf)
+        for name, part in p.scores.items()
     }
     return solver.best_scores(p.with_scores(hits), 1)[0] > 0
 

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from semiparse.arrays import Array
 from semiparse.backends import SOLVERS
 from semiparse.deduction import Part
 from semiparse.deduction.kinds import POSITION
 from semiparse.deduction.reading import parts_of
+from semiparse.deduction.schedule import scheduled
 from semiparse.structures.shapes import described, extents_of
-from semiparse.structures.state import Batch
+from semiparse.structures.state import CPU, Batch, State
+
+
+def state_of(cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int) -> State:
+    scheduled(cls, multiroot)  # Faults in the rules come before those in the scores.
+    given = checked_scores(cls, scores)
+    batch = batch_of(cls, given, lengths)
+    if backend == "compiled" and batch.device != CPU:
+        raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
+    return cls._state_type(cls, given, batch, multiroot, backend, max_bytes, {})
 
 
 def by_part(owner: str, parts: Mapping[str, Part], given: Any, whole: bool = False) -> dict[str, Tensor]:
@@ -58,20 +68,14 @@ def checked_scores(owner: type, given: Any) -> dict[str, Tensor]:
             raise ValueError(f"part {name!r} must be real, not {tensor.dtype}")
         if tensor.layout != torch.strided:
             raise ValueError(f"part {name!r} must be dense, not {tensor.layout}")
-        if forward_ad.unpack_dual(tensor).tangent is not None:  # A kernel would drop it in silence.
-            raise ValueError(f"part {name!r} has a tangent, but forward-mode autograd is not supported")
     return scores
 
 
 def batch_of(owner: type, scores: Mapping[str, Tensor], given: Tensor | Sequence[int] | None) -> Batch:
-    dtype, shapes = torch.float32, []
-    for name, like in scores.items():
-        dtype = torch.float64 if like.dtype == torch.float64 else dtype
-        shapes.append((name, like.shape))
-    batch_size, size, sizes = extents_of(owner, tuple(shapes))
+    shapes = tuple([(name, part.shape) for name, part in scores.items()])
+    batch_size, size, sizes = extents_of(owner, shapes)
     if given is None:
-        if batch_size is None or size is None:
-            raise ValueError(f"no part of {owner.__name__} has a position to tell them, so pass `lengths`")
+        batch_size, size = require_extents(owner, batch_size, size)
         given = [size - 1] * batch_size
     lengths = integers(given, "lengths")
     if lengths.ndim != 1 or batch_size not in (None, len(lengths)):
@@ -89,13 +93,43 @@ def batch_of(owner: type, scores: Mapping[str, Tensor], given: Tensor | Sequence
             f"sentence {sentence} has length {lengths[sentence]}, but lengths count words and must lie in "
             f"1..{size - 1} when {reason}"
         )
-    return Batch(lengths, longest, size, sizes, dtype, like.device)
+    return Batch(lengths, longest, size, sizes, dtype_of(scores), next(iter(scores.values())).device)
+
+
+def dtype_of(scores: Mapping[str, Tensor]) -> torch.dtype:
+    """Of the results."""
+    return torch.float64 if torch.float64 in [part.dtype for part in scores.values()] else torch.float32
+
+
+def require_extents(owner: type, batch_size: int | None, size: int | None) -> tuple[int, int]:
+    """Where no lengths are given."""
+    if batch_size is None or size is None:
+        raise ValueError(f"no part of {owner.__name__} has a position to tell them, so pass `lengths`")
+    return batch_size, size
 
 
 def checked_backend(backend: str) -> str:
     if backend not in SOLVERS:
         raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
     return backend
+
+
+def checked_k(k: int) -> int:
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}")
+    return operator.index(k)
+
+
+def sample_axes(shape: Any) -> tuple[int, ...]:
+    if isinstance(shape, int):
+        axes: tuple[int, ...] = (shape,)
+    elif isinstance(shape, (tuple, list)) and all(isinstance(size, int) for size in shape):
+        axes = tuple(shape)  # The compiler can follow this much.
+    else:
+        axes = tuple(integers(shape, "the shape of a sample").ravel().tolist())
+    if any(size < 0 for size in axes):
+        raise ValueError(f"the shape of a sample cannot be negative: {axes}")
+    return axes
 
 
 def integers(given: Any, name: str) -> Array:

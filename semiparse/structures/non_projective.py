@@ -9,7 +9,7 @@ from semiparse.backends.spanning import spanning_solver
 from semiparse.deduction.reading import WithoutRules
 from semiparse.parts import arc
 from semiparse.structures.dependency import DependencyStructure
-from semiparse.structures.heads import CrossingHeads, Heads
+from semiparse.structures.heads import CrossingHeads
 from semiparse.structures.state import State
 
 
@@ -30,7 +30,4 @@ class NonProjective(DependencyStructure, exhaustive=True):
         (arc,), "a subtree with crossing arcs covers no span, so no chart of spans can build its trees"
     )
     _state_type: ClassVar[type[State]] = _SpanningState
-
-    @property
-    def _codec(self) -> Heads:
-        return CrossingHeads(self._state, type(self), exhaustive=True)
+    _codec_type = CrossingHeads

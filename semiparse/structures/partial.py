@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from semiparse.structures.attributes import query
 from semiparse.structures.base import Structure
 from semiparse.structures.columns import ColumnCodec
 from semiparse.structures.state import Known
@@ -16,10 +17,14 @@ from semiparse.trees import UNKNOWN
 class WordByWord(Structure):
     """A structure whose trees give each word a head, a label or a tag."""
 
+    _codec: ColumnCodec
+
+    @query("structure")
     def condition(self, heads: Any) -> Self:
         """The structure restricted to the trees that agree with these. `UNKNOWN` leaves a choice open."""
         return self._restricted(self._codec.read_partial(heads))
 
+    @query("number")
     def log_prob(self, heads: Any) -> Tensor:
         """(..., B) the log-probability of each tree, summed over what is `UNKNOWN`.
 
@@ -32,10 +37,6 @@ class WordByWord(Structure):
             [self._restricted(masks)._normaliser() for masks in self._codec.masks(given)]
         )
         return self._normalised(log_weights.view(given.shape), self._normaliser())
-
-    @property
-    def _codec(self) -> ColumnCodec:
-        raise NotImplementedError
 
     def _restricted(self, masks: tuple[Known, ...]) -> Self:
         return self._changed(masks=(*self._state.masks, *masks))

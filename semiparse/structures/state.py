@@ -66,6 +66,16 @@ class State(NamedTuple):
     def changed(self, **fields: Any) -> State:
         return self._replace(**fields, answers={})
 
+    def of_sentence(self, number: int) -> State:
+        """A batch of one, with the masks and the costs of its entries in its scores."""
+        scores, lengths = self.problem(parsing=False).by_sentence(), self.batch.lengths[number : number + 1]
+        return self.changed(
+            scores={name: part[number : number + 1] for name, part in scores.items()},
+            batch=self.batch._replace(lengths=lengths, longest=int(lengths[0])),
+            masks=(),
+            costs=(),
+        )
+
     @property
     def batch_size(self) -> int:
         return len(self.batch.lengths)

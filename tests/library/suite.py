@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from semiparse import UNKNOWN
 from semiparse.semirings import EntropySemiring
 from semiparse.testing import check_structure
+from tests.library.conventions import ConventionsSuite, WordByWordConventions
 
 each_charge = pytest.mark.parametrize(
     ("charge", "weights"), [("spurious", "numbers"), ("missed", "numbers"), ("both", "tensors")]
@@ -74,7 +75,7 @@ class Case:
         ]
 
 
-class StructureSuite:
+class StructureSuite(ConventionsSuite):
     family = None
 
     def pytest_generate_tests(self, metafunc):
@@ -324,7 +325,7 @@ class OptionalPartsSuite(StructureSuite):
             assert_close(query(without), query(given))
 
 
-class WordByWordSuite(StructureSuite):
+class WordByWordSuite(WordByWordConventions, StructureSuite):
     def test_partly_known_trees(self, case):
         rows = case.some_rows()
         rows = rows.masked_fill((rows >= 0) & (torch.rand(rows.shape) < 0.6), UNKNOWN)

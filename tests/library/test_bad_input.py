@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
 from semiparse.deduction import rule
@@ -156,9 +155,3 @@ def test_a_count_may_be_any_kind_of_integer(two):
 def test_sparse_scores_are_refused():
     with pytest.raises(ValueError, match="'arc' must be dense"):
         Eisner(torch.ones(1, 3, 3).to_sparse())
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_a_tangent_is_refused_and_not_dropped():
-    with forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode"):
-        Eisner(forward_ad.make_dual(torch.ones(1, 3, 3), torch.ones(1, 3, 3)))

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from IPython.core.formatters import DisplayFormatter
 
 from semiparse import PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain, NonProjective
 from semiparse.drawing import Picture, draw_chart, draw_derivation, draw_marginals, draw_rules, draw_tree
@@ -212,3 +213,42 @@ def test_a_word_two_cells_wide_lines_up_with_two_letters(word):
     assert str(draw_tree([-1, 0, 1], [word, "abcd"])) == str(draw_tree([-1, 0, 1], ["xx", "abcd"])).replace(
         "xx", word
     )
+
+
+def shown(dist):
+    """The words in the picture that a notebook is given."""
+    formats, _ = DisplayFormatter().format(dist)
+    assert formats["text/plain"] == repr(dist)
+    return [each.text for each in ElementTree.fromstring(formats["image/svg+xml"]).iterfind(".//{*}text")]
+
+
+def test_a_structure_shows_its_first_short_sentence():
+    dist = Eisner(torch.randn(2, 51, 51), [50, 3])
+    dist = dist.loss_augmented(dist.argmax)
+    caption, which, *rest = shown(dist)
+    assert (
+        caption
+        == "Eisner(Scores(arc=(2, 51, 51)), batch=2, lengths=[50, 3], multiroot=False, backend='auto')"
+    )
+    assert which == "sentence 1:"
+    pictures = draw_tree(dist.argmax[1]), draw_marginals(dist, sentence=1)
+    assert rest == [each.text for picture in pictures for each in texts(picture)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Eisner(torch.zeros(()).expand(500, 3001, 3001)),
+        lambda: Eisner(torch.zeros(1, 9, 9), max_bytes=100),
+        lambda: Eisner(torch.zeros(1, 9, 9, device="meta")),
+        lambda: LinearChain({"emission": torch.zeros(1, 9, 500), "transition": torch.zeros(500, 500)}),
+    ],
+)
+def test_what_cannot_be_drawn_shows_a_short_repr(make):
+    assert shown(make()) == [repr(make())]
+    assert len(repr(make())) < 250
+
+
+@pytest.mark.parametrize("score", [math.nan, -math.inf])
+def test_a_structure_with_no_tree_shows_its_marginals(score):
+    assert "root" in shown(Eisner(torch.full((1, 4, 4), score)))

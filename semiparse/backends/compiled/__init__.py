@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from semiparse.backends.compiled import any_semiring, launch
@@ -57,8 +56,8 @@ class CompiledSolver:
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
 
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
-        return self._sums.sample(problem.with_costs_added(), count, generator)
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
+        return self._sums.sample(problem.with_costs_added(), count, seeds)
 
     def count(self, problem: Problem) -> Tensor:
         return launch.totals(self._fastest, problem, Counting(dtype_of(problem)), [problem.scores])[0]

@@ -90,7 +90,7 @@ def best_trees(program: Program, problem: Problem, algebra: MaxPlus, k: int) -> 
 
 def drawn_trees(program: Program, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
     """Their scores are log Z."""
-    arguments = _named(program, [problem.scores]) | {"seeds": seeds.numpy()}
+    arguments = _named(program, [problem.scores]) | {"seeds": seeds.numpy(force=True)}
     return _walked(running.compiled(drawn_kernel, program, algebra), program, problem, arguments, count, F64)
 
 

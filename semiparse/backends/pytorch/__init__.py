@@ -10,6 +10,7 @@ from einops import repeat
 from torch import Tensor
 
 from semiparse.backends.gradients import gradient
+from semiparse.backends.noise import generator_from
 from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes, rounding_misleads
 from semiparse.backends.pytorch.inside import Chart, chart_entries
 from semiparse.backends.pytorch.ranked import ranked_trees
@@ -59,21 +60,22 @@ class TorchSolver:
         return parses
 
     @torch.no_grad()
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
         problem, batch_size = problem.with_scores(problem.by_sentence()), len(problem.lengths)
         numbers = count * batch_size * problem.longest * len(problem.scores)
         require_bytes(8 * numbers, problem.max_bytes, problem.longest, trees=count)
         size = self.chart_entries(problem.size - 1, batch_size or 1) * problem.like.element_size()
         at_once, drawn = max(1, min(SAMPLING_BYTES, problem.max_bytes) // size), []
+        chooser = Drawn(generator_from(seeds, problem.like.device))
         for done in range(0, count, at_once):
             copies = min(at_once, count - done)
             scores = {
                 name: repeat(part, "b ... -> (s b) ...", s=copies) for name, part in problem.scores.items()
             }
             copied = problem._replace(scores=scores, lengths=np.tile(problem.lengths, copies))
-            drawn.append(trace(self.program, copied, Drawn(generator)))
+            drawn.append(trace(self.program, copied, chooser))
             if _too_coarse(drawn[-1].scores):
-                drawn[-1] = trace(self.program, copied.in_float64(), Drawn(generator))
+                drawn[-1] = trace(self.program, copied.in_float64(), chooser)
         entries = {name: stack([each.entries[name] for each in drawn]) for name in problem.scores}
         return Parses(torch.cat([each.scores[0] for each in drawn]).view(count, batch_size), entries)
 

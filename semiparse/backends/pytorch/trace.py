@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.backends.noise import gumbel_like
 from semiparse.backends.problem import Parses, Problem
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.inside import Chart
@@ -33,15 +34,10 @@ class Best:
 class Drawn(Best):
     """In the log semiring, it draws one term of each sum by its weight."""
 
-    generator: torch.Generator | None
+    generator: torch.Generator
 
     def choose(self, terms: Tensor) -> tuple[Tensor, Tensor]:
         return logsumexp(terms), super().choose(terms + gumbel_like(terms, self.generator))[1]
-
-
-def gumbel_like(like: Tensor, generator: torch.Generator | None) -> Tensor:
-    noise = torch.empty_like(like).exponential_(generator=generator)
-    return -noise.clamp(min=torch.finfo(noise.dtype).tiny).log()
 
 
 class _Pointers(Chart):

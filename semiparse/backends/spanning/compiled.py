@@ -39,8 +39,8 @@ class CompiledSpanningSolver(SpanningSolver):
         running.run(function, problem, arguments | outputs, walks=(k - 1) * problem.longest // 2)
         return parses
 
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
-        return self._sums.sample(problem.with_costs_added(), count, generator)
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
+        return self._sums.sample(problem.with_costs_added(), count, seeds)
 
     def log_partition(self, problem: Problem) -> Tensor:
         return self._sums.log_partition(problem.with_costs_added())
@@ -65,7 +65,7 @@ class CompiledSpanningSolver(SpanningSolver):
 
     def _drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
         parses, outputs = _room_for_trees(problem, count)
-        arguments = self._arguments([problem.scores]) | outputs | {"seeds": seeds.numpy()}
+        arguments = self._arguments([problem.scores]) | outputs | {"seeds": seeds.numpy(force=True)}
         self._sum(drawn_kernel, problem, algebra, arguments, parses.scores[0], walks=count)
         return parses
 

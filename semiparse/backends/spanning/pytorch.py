@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from semiparse.arrays import Array, positions
+from semiparse.backends.noise import generator_from, gumbel_like
 from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes
-from semiparse.backends.pytorch.trace import gumbel_like
 from semiparse.backends.spanning.batched import Eliminated
 from semiparse.backends.spanning.partitions import ranked_heads
 from semiparse.backends.spanning.solver import SpanningSolver
@@ -46,9 +46,10 @@ class TorchSpanningSolver(SpanningSolver):
         return self._parses(problem, *ranked_heads(arc, problem.lengths + self.multiroot, k, _best, at_once))
 
     @torch.no_grad()
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses:
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
         _require_room(problem, count)
         eliminated = Eliminated(self._with_one_root(problem), maximising=False)
+        generator = generator_from(seeds, problem.like.device)
         heads = eliminated.trees(count, lambda like: gumbel_like(like, generator))
         return self._parses(problem, eliminated.total.expand(count, -1), heads)
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NoReturn
 
-import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Parses, Problem
@@ -30,7 +29,7 @@ class SpanningSolver(ABC):
     def best_trees(self, problem: Problem, k: int) -> Parses: ...
 
     @abstractmethod
-    def sample(self, problem: Problem, count: int, generator: torch.Generator | None) -> Parses: ...
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses: ...
 
     @abstractmethod
     def log_partition(self, problem: Problem) -> Tensor: ...

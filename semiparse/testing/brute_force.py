@@ -20,8 +20,6 @@ from semiparse.projective import analyse
 from semiparse.structures import DependencyStructure, LinearChain, Structure
 from semiparse.trees import Trees, with_label
 
-__all__ = ["check_structure"]
-
 Tree = tuple[tuple[str, tuple[int, ...]], ...]  # Its entries, sorted.
 Expected = dict[Tree, str]  # With a description of each.
 Enumerator = Callable[[int], Iterable[Any]]
