@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, Batch, peer_of
+from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, TRACED, Batch, peer_of
 from measure import interleaved, peak_megabytes, print_table, rounded
 from spanning import PEER, spanning_calls
 from with_labels import OURS, contests, pcfg
@@ -139,6 +139,20 @@ def other_semirings() -> None:
     print_table("`Eisner` at 32×40, 1 thread", ["", "times as fast (ms)"], rows)
 
 
+def attention() -> None:
+    torch.set_num_threads(1)
+    calls = Batch.full(32, 40).attention_gradients()
+    for call in calls.values():
+        torch.testing.assert_close(call(), calls[semiparse.Eisner](), atol=1e-3, rtol=0)
+    seconds = interleaved(calls, rounds=11)
+    rows = [
+        [name, ratio(peer_of(semiparse.Eisner, seconds), seconds[key])]
+        for name, key in [("eager", semiparse.Eisner), ("under `torch.compile`", TRACED)]
+    ]
+    title = "Structured attention: `Eisner`'s marginals, a loss and its backward pass, at 32×40, 1 thread"
+    print_table(title, ["", "times as fast as the faster peer (ms)"], rows)
+
+
 def margin_and_threads() -> None:
     def with_threads(threads: int, call):
         return lambda: (torch.set_num_threads(threads), call())
@@ -258,6 +272,7 @@ if __name__ == "__main__":
             non_projective,
             native_code,
             other_semirings,
+            attention,
             margin_and_threads,
             scaling,
             first_calls,

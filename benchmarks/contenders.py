@@ -31,6 +31,7 @@ RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3}
 SUPAR, SUPAR_2O, TORCH_STRUCT = "SuPar", "SuPar 2O", "torch-struct"
 SUPAR_SIBLINGS = "SuPar 2O, siblings too"  # Its own `marginals` are those of arcs alone.
 LTP = "LTP, in Rust"  # Optional. It has `argmax` alone.
+TRACED = "ours, under torch.compile"
 
 Call = Callable[[], Any]
 
@@ -110,6 +111,31 @@ class Batch:
             SUPAR: lambda: DependencyCRF(transposed, lengths).entropy.sum().backward(),
             TORCH_STRUCT: lambda: (
                 TorchStructCRF(potentials, lengths, multiroot=False).entropy.sum().backward()
+            ),
+        }
+
+    def attention_gradients(self) -> dict[Any, Call]:
+        """Marginals, a loss on them, and its backward pass. Each call returns the gradient, in our layout."""
+        lengths = torch.tensor(self.lengths)
+
+        def contender(marginals: Callable, to_own: Callable, to_ours: Callable) -> Call:
+            arc, target = (to_own(self.scores[name]).contiguous().clone() for name in ("arc", "left"))
+            arc.requires_grad_()
+            return lambda: to_ours(torch.autograd.grad((marginals(arc) - target).square().sum(), arc)[0])
+
+        def ours(arc: torch.Tensor) -> torch.Tensor:
+            return semiparse.Eisner(arc, lengths).marginals.arc
+
+        return {
+            semiparse.Eisner: contender(ours, lambda arc: arc, lambda arc: arc),
+            TRACED: contender(torch.compile(ours, fullgraph=True), lambda arc: arc, lambda arc: arc),
+            SUPAR: contender(
+                lambda arc: DependencyCRF(arc, lengths).marginals, lambda arc: arc.mT, lambda arc: arc.mT
+            ),
+            TORCH_STRUCT: contender(
+                lambda arc: TorchStructCRF(arc, lengths, multiroot=False).marginals,
+                interop.arcs_to_torch_struct,
+                interop.arcs_from_torch_struct,
             ),
         }
 
