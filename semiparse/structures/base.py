@@ -320,7 +320,8 @@ class Structure(Holder):
 
     @property
     def _codec(self) -> Codec:
-        return self._codec_type(self._state, type(self), self._exhaustive)
+        state = self._state  # First: a rule that asks a query fails here, before the rules are read again.
+        return self._codec_type(state, type(self), self._exhaustive)
 
     @query("trees")
     def _no_trees(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
@@ -52,10 +52,11 @@ class TreeDistribution(Distribution):
         return pytree.tree_map(lambda each: each.squeeze(len(shape)), self.structure.sample(shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        if not self._repeats_one_sentence:
-            log_prob = self.structure.log_prob(value)
+        if self._repeats_one_sentence:
+            value = self._each(value, lambda tensor, rank: tensor.unsqueeze(-1 - rank))
+            log_prob = self.structure.log_prob(value).squeeze(-1)
         else:
-            log_prob = self.structure.log_prob(self._with_a_batch_axis(value)).squeeze(-1)
+            log_prob = self.structure.log_prob(self._each(value, self._for_every_sentence))
         return log_prob.expand(torch.broadcast_shapes(log_prob.shape, self.batch_shape))
 
     def entropy(self) -> Tensor:
@@ -64,10 +65,14 @@ class TreeDistribution(Distribution):
     def __repr__(self) -> str:
         return f"{self.structure!r}.as_distribution()"
 
-    def _with_a_batch_axis(self, trees: Any) -> Any:
+    def _each(self, trees: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
+        """`change` is given each tensor, and how many axes it has for one tree."""
         if self.event_shape:
-            return pytree.tree_map(lambda column: column.unsqueeze(-2), trees)
-        return {name: trees[name].unsqueeze(-1 - rank) for name, rank in self._ranks.items()}
+            return pytree.tree_map_only(Tensor, lambda column: change(column, 1), trees)
+        return {name: change(trees[name], rank) for name, rank in self._ranks.items()}
+
+    def _for_every_sentence(self, tensor: Tensor, rank: int) -> Tensor:
+        return tensor.expand(torch.broadcast_shapes(tensor.shape, (self.batch_shape[-1], *[1] * rank)))
 
 
 class _AllowedTrees(constraints.Constraint):

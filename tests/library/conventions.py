@@ -63,7 +63,7 @@ class ConventionsSuite:
         counter, eager = CompileCounterWithBackend("aot_eager"), self.every_query("auto")
         compiled = torch.compile(eager, fullgraph=True, dynamic=True, backend=counter)
         # No size equals another at first, as the compiler would take them to be the same for ever.
-        for lengths in ([11, 2, 3, 4, 2, 2, 3, 4, 2], [4, 2], [3, 7, 5]):
+        for lengths in ([11, 2, 3, 4, 2, 3, 4], [4, 2], [3, 7, 5]):
             inputs = self.inputs(lengths)
             assert_close(with_gradient(compiled, *inputs), with_gradient(eager, *inputs))
         assert counter.frame_count == 1
@@ -132,6 +132,11 @@ class ConventionsSuite:
         assert own.support.check(trees).all()
         assert_close([own.log_prob(trees), own.entropy(), own.mode], [p.log_prob(trees), p.entropy, p.argmax])
         assert_close(kl_divergence(own.expand((3, 2)), q.as_distribution()), p.kl(q).expand(3, 2))
+
+    def test_a_distribution_broadcasts_one_tree_over_its_batch(self):
+        dist = self.structure(*self.inputs([4, 4])[:2])
+        one, both = (tree_map(lambda x, rows=rows: x[rows], dist.argmax) for rows in (0, [0, 0]))
+        assert_close(dist.as_distribution().log_prob(one), dist.log_prob(both))
 
     def test_a_distribution_of_one_sentence_expands_to_many(self):
         dist = self.structure(*self.inputs([4])[:2])
