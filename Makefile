@@ -1,14 +1,23 @@
 PYTHON ?= python3
+DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 
-.PHONY: demo test lint bench docs notebooks
+.PHONY: demo test test-triton test-gpu lint bench docs notebooks
 
 demo: .venv/.base
 	$(BIN)/semiparse parse --text "The cat sat on the mat."
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
+	$(PYTEST)
+
+test-triton: .venv/.dev
+	$(PYTEST) -m triton --dist worksteal
+
+test-gpu: .venv/.dev
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch finds no GPU here, so nothing was tested.')"
+	$(PYTEST) -m gpu
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -16,7 +25,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.bench
-	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare.py --device $(DEVICE)
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict

@@ -1,25 +1,27 @@
 """Trees as lists of the part entries that they contain: the sparse form of 0/1 indicators.
 
 For each part there is an array (trees, E) of positions in one sentence's flattened scores, padded
-with -1. Trees run over sample axes first, so tree t belongs to sentence t % B.
+with -1. Trees run over sample axes first, so tree t belongs to sentence t % B. The trees that
+Triton's kernels find are tensors, and stay on their device.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from semiparse.arrays import Array, Flags, absent, positions
-from semiparse.kernels import I64, Builder
-from semiparse.kernels.native import Function
+from semiparse.arrays import Array, absent, positions
+from semiparse.kernels import F32, F64, I64, Builder, DType, Kernel
+from semiparse.targets import HOST, Buffer, target_of
 
-Entries = dict[str, Array]
+Entries = dict[str, Buffer]
 
 
 def flat_index(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
@@ -46,45 +48,77 @@ def flatten(indices: Sequence[Array], shape: Sequence[int]) -> Array:
 
 def total_score(scores: Mapping[str, Tensor], entries: Entries, dtype: torch.dtype | None = None) -> Tensor:
     """(trees,) the sum of the scores of each tree's entries."""
-    picked, like = [], next(iter(scores.values()))
-    trees = positions(len(next(iter(entries.values()))))[:, None]
+    picked, device, first = [], next(iter(scores.values())).device, next(iter(entries.values()))
+    is_array = isinstance(first, np.ndarray)
+    trees = (positions(len(first)) if is_array else torch.arange(len(first), device=device))[:, None]
     for name, flat in entries.items():
         rows, *shape = scores[name].shape
-        in_batch = np.maximum(flat, 0) + trees % (rows or 1) * math.prod(shape)
-        picked.append(scores[name].take(torch.as_tensor(in_batch, device=like.device)))
-    padding = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=like.device)
+        in_batch = flat * (flat > 0) + trees % (rows or 1) * math.prod(shape)
+        picked.append(_taken(scores[name], torch.as_tensor(in_batch, device=device)))
+    joined = (
+        np.concatenate(list(entries.values()), axis=1)
+        if is_array
+        else torch.cat(list(entries.values()), dim=1)
+    )
+    padding = torch.as_tensor(joined < 0, device=device)
     return torch.cat(picked, dim=1).masked_fill_(padding, 0).sum(dim=1, dtype=dtype)
+
+
+def _taken(part: Tensor, flat: Tensor) -> Tensor:
+    """`take` copies no strided part, but on CUDA its gradient cannot be made deterministic."""
+    return part.take(flat) if part.is_cpu else part.flatten().index_select(0, flat.flatten()).view_as(flat)
 
 
 def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """(trees, N, ...) for each part: how often each tree contains each entry."""
-    indicators = {}
-    for name, flat in entries.items():
-        shape = like[name].shape[1:]
-        on_device = torch.from_numpy(flat).to(like[name].device)
-        counts = like[name].new_zeros(len(flat), shape.numel())
-        counts.scatter_add_(1, on_device.clamp(min=0), (on_device >= 0).to(counts))
-        indicators[name] = counts.unflatten(1, shape)
-    return indicators
+    return {
+        name: _counts(flat, like[name]).unflatten(1, like[name].shape[1:]) for name, flat in entries.items()
+    }
 
 
-def to_column(flat: Array, shape: tuple[int, ...], axis: int, word_axis: int) -> Array:
+def _counts(flat: Buffer, like: Tensor) -> Tensor:
+    target, size = target_of(flat), like.shape[1:].numel()
+    if target is HOST:
+        on_device = torch.from_numpy(flat).to(like.device)
+        return like.new_zeros(len(flat), size).scatter_add_(
+            1, on_device.clamp(min=0), (on_device >= 0).to(like)
+        )
+    counts = like.new_empty(len(flat), size)
+    kernel = target.compiled(
+        _counts_kernel, F64 if like.dtype == torch.float64 else F32
+    )  # One launch, for five.
+    target.launch(
+        kernel, len(flat), {"entries": flat, "slots": flat.shape[1], "counts": counts, "size": size}
+    )
+    return counts
+
+
+def _counts_kernel(dtype: DType, lanes: int) -> Kernel:
+    b = Builder("to_counts", lanes)
+    entries, counts = b.array("entries", I64, rank=2), b.array("counts", dtype, rank=2)
+    counts.clear((b.task, 0), b.integer("size"))
+    with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
+        counts.add_to((b.task, entries[b.task, slot]), 1.0)
+    return b.finish()
+
+
+def to_column(flat: Buffer, shape: tuple[int, ...], axis: int, word_axis: int) -> Buffer:
     """(trees, words) the index on `axis` of each word's entry, and -1 for a word that has none."""
-    column = absent(len(flat), shape[word_axis])
-    extents = {f"extent{number}": extent for number, extent in enumerate(shape)}
-    kernel = _column_kernel(len(shape), axis, word_axis)
-    kernel(len(flat), entries=flat, slots=flat.shape[1], column=column, **extents)
+    target = target_of(flat)
+    column = target.absent(len(flat), shape[word_axis])
+    arguments = {f"extent{number}": extent for number, extent in enumerate(shape)}
+    arguments |= {"entries": flat, "slots": flat.shape[1], "column": column}
+    target.launch(target.compiled(_column_kernel, len(shape), axis, word_axis), len(flat), arguments)
     return column
 
 
-@cache
-def _column_kernel(rank: int, axis: int, word_axis: int) -> Function:
-    b = Builder("to_column")
+def _column_kernel(rank: int, axis: int, word_axis: int, lanes: int = 8) -> Kernel:
+    b = Builder("to_column", lanes)
     entries, column = b.array("entries", I64, rank=2), b.array("column", I64, rank=2)
     with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
         indices = indices_of(entries[b.task, slot], [b.integer(f"extent{number}") for number in range(rank)])
         column[b.task, indices[word_axis]] = indices[axis]
-    return Function(b.finish())
+    return b.finish()
 
 
 def from_indicators(indicators: Tensor) -> Array:
@@ -115,11 +149,26 @@ def stack(arrays: Sequence[Array]) -> Array:
     return entries
 
 
-def same_trees(first: Entries, second: Entries) -> Flags:
-    """(trees,) whether both hold the same entries, in whatever order."""
-    same = np.ones(len(next(iter(first.values()))), dtype=bool)
-    for name, flat in first.items():
+def on_host(entries: Entries) -> Entries:
+    return {
+        name: flat if isinstance(flat, np.ndarray) else HOST.buffer(flat) for name, flat in entries.items()
+    }
+
+
+def same_trees(found: Entries, given: Entries) -> Buffer:
+    """(trees,) whether both hold the same entries, in whatever order. It lies where those `found` do."""
+    if isinstance(next(iter(found.values())), Tensor):
+        return torch.stack([_same_on_device(flat, given[name]) for name, flat in found.items()]).all(dim=0)
+    same = np.ones(len(next(iter(found.values()))), dtype=bool)
+    for name, flat in found.items():
         if same.any():
-            both = np.sort(stack([flat, second[name]]), axis=1)
+            both = np.sort(stack([flat, given[name]]), axis=1)
             same &= (both[: len(flat)] == both[len(flat) :]).all(axis=1)
     return same
+
+
+def _same_on_device(found: Tensor, given: Array) -> Tensor:
+    both = found, torch.as_tensor(given, device=found.device)
+    slots = max(each.shape[1] for each in both)
+    first, second = (pad(each, (0, slots - each.shape[1]), value=-1).sort().values for each in both)
+    return (first == second).all(dim=1)

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
+WITHOUT_FLOAT64 = {"mps"}  # Types of device.
+
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
     """Whether autograd would record what is now computed from them."""
@@ -21,3 +24,16 @@ def for_each(batch_size: int, part: Tensor) -> Tensor:
 def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
     """(B) times (B, ...), in the part's dtype."""
     return factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part
+
+
+def with_float64(device: torch.device) -> torch.device:
+    """The device, or the host if it has no float64."""
+    return CPU if device.type in WITHOUT_FLOAT64 else device
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the device, and in float32 if that has no float64."""
+    if tensor.device == device:
+        return tensor
+    narrows = tensor.dtype == torch.float64 and device.type in WITHOUT_FLOAT64
+    return (tensor.float() if narrows else tensor).to(device)

@@ -10,8 +10,9 @@ from tests.manual import ROOT
 
 LAYERS = [
     {"deduction", "kernels", "arrays", "tensors", "tracers"},
-    {"trees"},
-    {"semirings", "projective", "entries", "scores", "parts"},
+    {"trees", "targets"},
+    {"entries"},
+    {"semirings", "projective", "scores", "parts"},
     {"backends"},
     {"operators"},
     {"structures"},

@@ -143,7 +143,9 @@ def _weighted(weights: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
     """A gradient for the scores, from one for each sentence."""
     if len(scores) == len(rows):
         return scaled_by_sentence(weights, rows)
-    return rows.flatten(1).T.mv(weights).view_as(scores)  # Autocast would narrow `@`.
+    if not rows.is_cpu:  # Autocast would narrow any matrix product there, and on the CPU all but `mv`.
+        return _summed_to(scaled_by_sentence(weights, rows), scores)
+    return rows.flatten(1).T.mv(weights).view_as(scores)
 
 
 def _summed_to(rows: Tensor, scores: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
 from semiparse.semirings.costs import Rates, Weight, charged, like
-from semiparse.tensors import for_each, needs_gradient
+from semiparse.tensors import for_each, needs_gradient, with_float64
 
 ByPart = dict[str, Tensor]
 Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each part, with B rows or one.
@@ -93,18 +93,21 @@ class Problem(NamedTuple):
             lengths = self.lengths[first : first + sentences]
             yield self._replace(scores=scores, lengths=lengths, longest=int(lengths.max()))
 
+    def to(self, device: torch.device) -> Problem:
+        return self._replace(scores={name: part.to(device) for name, part in self.scores.items()})
+
+    def beside_float64(self) -> Problem:
+        """As it is, or on the host if its device has no float64."""
+        return self.to(with_float64(self.like.device))
+
     def in_float64(self) -> Problem:
-        return self.with_scores(
-            {name: part.double() for name, part in self.with_costs_added().scores.items()}
-        )
+        scores = self.beside_float64().with_costs_added().scores
+        return self.with_scores({name: part.double() for name, part in scores.items()})
 
 
 def rounding_misleads(best: Tensor, problem: Problem) -> bool:
-    """Whether rounding at each word could add up to 1 in these (k, B) best scores, and so misrank trees.
-
-    Only the CPU is asked, as another device would have to stop to answer.
-    """
-    if best.dtype != torch.float32 or not best.is_cpu:
+    """Whether rounding at each word could add up to 1 in these (k, B) best scores, and so misrank trees."""
+    if best.dtype != torch.float32:
         return False
     return max(filter(math.isfinite, map(abs, best.tolist()[0])), default=0) > 2**24 / problem.longest
 

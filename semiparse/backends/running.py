@@ -1,10 +1,9 @@
-"""Running a kernel with a task for each sentence, on as many threads as the work repays."""
+"""Running a kernel with a task for each sentence: on the host, with as many threads as the work repays."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -13,10 +12,11 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem, require_bytes
-from semiparse.kernels import F32, F64, DType, Kernel, threads
+from semiparse.kernels import F32, F64, DType, threads
 from semiparse.kernels.native import Call, Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.scaled import Scaled
+from semiparse.targets import HOST, Compiled, Target
 
 # A processor does several units of work in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
@@ -29,46 +29,54 @@ def dtype_of(problem: Problem) -> DType:
     return F64 if problem.like.dtype == torch.float64 else F32
 
 
-@cache
-def compiled(build: Callable[..., Kernel], *settings: Any) -> Function:
-    return Function(build(*settings))
-
-
-def room_for_totals(problem: Problem, algebra: Algebra) -> tuple[list[Tensor], dict[str, Any]]:
+def room_for_totals(
+    target: Target, problem: Problem, algebra: Algebra
+) -> tuple[list[Tensor], dict[str, Any]]:
     """(B) for each of the algebra's results: as tensors, and as the arguments `total0`, `total1`, ..."""
-    outputs = {f"total{k}": np.empty(len(problem.lengths), dtype) for k, dtype in enumerate(algebra.results)}
-    return [torch.from_numpy(each) for each in outputs.values()], outputs
+    shape = (len(problem.lengths),)
+    outputs = {f"total{k}": target.empty(shape, dtype) for k, dtype in enumerate(algebra.results)}
+    return [target.tensor(each) for each in outputs.values()], outputs
 
 
 def room_for_gradients(
-    problem: Problem, algebra: Scaled
+    target: Target, problem: Problem, algebra: Scaled
 ) -> tuple[tuple[list[Tensor], ByPart], dict[str, Any]]:
     """The same with the flow to each part in each sentence, as the argument `gradient:name`."""
-    totals, outputs = room_for_totals(problem, algebra)
-    # NumPy asks for huge pages, which makes the first write to an n³ array several times cheaper.
+    totals, outputs = room_for_totals(target, problem, algebra)
     batch_size = len(problem.lengths)
     flows = {
-        name: np.empty((batch_size, *part.shape[1:]), algebra.dtype) for name, part in problem.scores.items()
+        name: target.empty((batch_size, *part.shape[1:]), algebra.dtype)
+        for name, part in problem.scores.items()
     }
     outputs |= {f"gradient:{name}": flow for name, flow in flows.items()}
-    return (totals, {name: torch.from_numpy(flow) for name, flow in flows.items()}), outputs
+    return (totals, {name: target.tensor(flow) for name, flow in flows.items()}), outputs
 
 
-def run(function: Function, problem: Problem, arguments: dict[str, Any], walks: int = 0) -> None:
+def run(
+    target: Target, function: Compiled, problem: Problem, arguments: dict[str, Any], walks: int = 0
+) -> None:
     """It adds the arguments `lengths` and `size`. `walks` is how many trees are read off each chart."""
     lengths, longest = problem.lengths, problem.longest
     arguments["lengths"], arguments["size"] = lengths, problem.size
     scratch_bytes = function.scratch_bytes(arguments)
-    require_bytes(scratch_bytes, problem.max_bytes, longest)
-    most_work = len(lengths) * _work_for_one(function, longest, walks)
-    if most_work < 2 * _WORK_PER_THREAD or (most_work < _LONG_WORK and torch.get_num_threads() == 1):
-        Call(function, arguments).run(0, len(lengths))
-        return
-    done = _work(function, lengths.astype(F64), walks).cumsum()
+    require_bytes(scratch_bytes * target.charts_at_once(len(lengths)), problem.max_bytes, longest)
+    if target is HOST and _needs_threads(function, problem, walks):
+        _on_threads(function, problem, arguments, walks)
+    else:
+        target.launch(function, len(lengths), arguments)
+
+
+def _needs_threads(function: Function, problem: Problem, walks: int) -> bool:
+    most_work = len(problem.lengths) * _work_for_one(function, problem.longest, walks)
+    return most_work >= _LONG_WORK or (most_work >= 2 * _WORK_PER_THREAD and torch.get_num_threads() > 1)
+
+
+def _on_threads(function: Function, problem: Problem, arguments: dict[str, Any], walks: int) -> None:
+    done = _work(function, problem.lengths.astype(F64), walks).cumsum()
     limits = (
         torch.get_num_threads(),
-        len(lengths),
-        problem.max_bytes // scratch_bytes,
+        len(problem.lengths),
+        problem.max_bytes // function.scratch_bytes(arguments),
         done[-1] // _WORK_PER_THREAD,
     )
     calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,6 @@ import numpy as np
 from semiparse.kernels.ir import I32, DType, Kernel, Node, Op
 from semiparse.kernels.native import Arguments
 from semiparse.kernels.verifier import KernelError
-
-_SCALAR_CODE, _ADDING = -1, -2  # Each counts as a lane of its own.
 
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
@@ -36,19 +35,21 @@ _ARITHMETIC: dict[Op, Callable[..., Any]] = {
 }
 
 
-def interpret(kernel: Kernel, arguments: Arguments, tasks: range) -> None:
-    """Raises `KernelError` for an address out of bounds, a read of unwritten scratch memory, or a race."""
+def interpret(kernel: Kernel, arguments: Arguments, tasks: range, threaded: bool = False) -> None:
+    """Raises `KernelError` for an address out of bounds, a read of unwritten scratch memory, or a race.
+
+    If lanes are `threaded`, as on a GPU, any thread may make any scalar access, so those can race too.
+    """
+    scalar_lanes = count(-1, -1) if threaded else repeat(-1)
     arrays = {each.node: _Memory(each.name, arguments[each.name]) for each in kernel.parameters_of(Op.ARRAY)}
     for task in tasks:
         integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
         memories = arrays | {
-            node: _Memory(
-                name, np.zeros(integers.get(node.inputs[0], node.inputs[0].detail), node.dtype), defined=False
-            )
-            for name, node, _ in kernel.parameters_of(Op.SCRATCH)
+            each.node: _Memory(each.name, np.zeros(each.entries(arguments), each.node.dtype), defined=False)
+            for each in kernel.parameters_of(Op.SCRATCH)
         }
         with np.errstate(all="ignore"):
-            _Task(task, kernel.lanes, memories, integers).block(kernel.body)
+            _Task(task, kernel.lanes, scalar_lanes, memories, integers).block(kernel.body)
         for memory in arrays.values():
             memory.end_task()
 
@@ -99,8 +100,16 @@ class _Memory:
 
 
 class _Task:
-    def __init__(self, task: int, lanes: int, memories: dict[Node, _Memory], values: dict[Node, Any]) -> None:
+    def __init__(
+        self,
+        task: int,
+        lanes: int,
+        scalar_lanes: Iterator[int],
+        memories: dict[Node, _Memory],
+        values: dict[Node, Any],
+    ) -> None:
         self.task, self.lanes, self.memories, self.values = task, lanes, memories, values
+        self.scalar_lanes = scalar_lanes  # Negative numbers: who makes each scalar access.
 
     def block(self, body: Sequence[Node]) -> None:
         for node in body:
@@ -137,16 +146,16 @@ class _Task:
             case Op.STORE:
                 memory, value, *place = inputs
                 for lane, offset in self.offsets(*place):
-                    memory.write(offset, lane, value if lane == _SCALAR_CODE else value[lane])
+                    memory.write(offset, lane, value if lane < 0 else value[lane])
             case Op.ADD_TO:
                 memory, value, *place = inputs
                 for lane, offset in self.offsets(*place):
-                    amount = value if lane == _SCALAR_CODE else value[lane]
-                    memory.write(offset, _ADDING, memory.read(offset, _ADDING) + amount)
+                    amount = value if lane < 0 else value[lane]
+                    memory.write(offset, lane, memory.read(offset, lane) + amount)
             case Op.CLEAR:
-                memory, start, count = inputs
-                for offset in range(start, start + count):
-                    memory.write(offset, _SCALAR_CODE, 0)
+                memory, start, length = inputs
+                for offset in range(start, start + length):
+                    memory.write(offset, next(self.scalar_lanes), 0)
             case Op.LOOP:
                 first, last, step = inputs
                 for counter in range(first, last + np.sign(step), step):
@@ -164,7 +173,7 @@ class _Task:
 
     def load(self, dtype: DType, memory: _Memory, offset: int, *lanes: int) -> Any:
         if not lanes:
-            return memory.read(int(offset), _SCALAR_CODE)
+            return memory.read(int(offset), next(self.scalar_lanes))
         vector = np.full(self.lanes, np.nan).astype(dtype)  # What an idle lane holds must never matter.
         for lane, at in self.offsets(offset, *lanes):
             vector[lane] = memory.read(at, lane)
@@ -172,7 +181,7 @@ class _Task:
 
     def offsets(self, offset: int, *lanes: int) -> list[tuple[int, int]]:
         if not lanes:
-            return [(_SCALAR_CODE, int(offset))]
+            return [(next(self.scalar_lanes), int(offset))]
         stride, first, last = lanes
         if not 0 <= first <= last < self.lanes:
             raise KernelError(f"the lanes at work cannot be {first} to {last}")

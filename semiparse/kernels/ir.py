@@ -1,12 +1,13 @@
 """The loop IR: scalar control flow over vectors of lanes, in one type of node.
 
 A kernel's body runs once for each task, and tasks are independent. Within a task, a target may run
-the lanes side by side, so one lane sees what another has stored only after a barrier.
+the lanes side by side, so one lane sees what another has stored only after a barrier. Scalar code counts
+as one more lane.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeAlias
@@ -73,7 +74,7 @@ class Op(StrEnum):
     # least one lane is. The others touch nothing, and what they load is undefined.
     LOAD = auto()  # memory, offset
     STORE = auto()  # memory, value, offset
-    ADD_TO = auto()  # As STORE. Lanes may add to one entry without a barrier between them.
+    ADD_TO = auto()  # As STORE. It is not atomic, so lanes that add to one entry need a barrier too.
     CLEAR = auto()  # memory, offset, count
 
     LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
@@ -102,11 +103,19 @@ class Node:
     def vector(self) -> bool:
         return self.type is not None and self.type.vector
 
+    def is_constant(self, number: int) -> bool:
+        return self.op is Op.CONSTANT and self.detail == number
+
 
 class Parameter(NamedTuple):
     name: str
     node: Node
     rank: int = 0  # Of an array.
+
+    def entries(self, arguments: Mapping[str, Any]) -> int:
+        """Of scratch memory."""
+        (size,) = self.node.inputs
+        return int(size.detail if size.op is Op.CONSTANT else arguments[size.detail])
 
 
 @dataclass(eq=False)

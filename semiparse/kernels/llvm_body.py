@@ -245,10 +245,10 @@ class Body:
 
     def is_run(self, memory: Node, stride: Node, first: Node, last: Node) -> bool:
         """Whether the lanes are neighbours, and all may be touched, so that they can be accessed as one."""
-        return _is(stride, 1) and (memory.op is Op.SCRATCH or self.all_at_work(first, last))
+        return stride.is_constant(1) and (memory.op is Op.SCRATCH or self.all_at_work(first, last))
 
     def all_at_work(self, first: Node, last: Node) -> bool:
-        return _is(first, 0) and _is(last, self.lanes - 1)
+        return first.is_constant(0) and last.is_constant(self.lanes - 1)
 
     def address(self, memory: Node, offset: Node) -> str:
         return self.let(
@@ -332,13 +332,13 @@ def _stored(dtype: DType) -> str:
     return "i8" if dtype == BOOL else _NAMES[dtype]
 
 
-def _is(node: Node, number: int) -> bool:
-    return node.op is Op.CONSTANT and node.detail == number
-
-
 def _leading(stride: Node, first: Node, last: Node) -> int:
     """How many lanes are at work, if they are known to be the first ones and neighbours. Otherwise 0."""
-    return int(last.detail) + 1 if _is(stride, 1) and _is(first, 0) and last.op is Op.CONSTANT else 0
+    return (
+        int(last.detail) + 1
+        if stride.is_constant(1) and first.is_constant(0) and last.op is Op.CONSTANT
+        else 0
+    )
 
 
 def _numbers(numbers: Iterable[int]) -> str:

@@ -66,7 +66,7 @@ class Array:
         self._write(Op.STORE, subscripts, value)
 
     def add_to(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
-        """Cheaper than `+=`, and needs no barrier before the next `add_to`."""
+        """Cheaper than `+=`."""
         self._write(Op.ADD_TO, subscripts, value)
 
     def clear(self, start: tuple[Operand, ...], count: Operand) -> None:

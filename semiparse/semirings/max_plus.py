@@ -78,4 +78,4 @@ class LossAugmentedMaxSemiring(MaxSemiring):
         gold = self.gold[part]
         if gold.shape != scores.shape:
             raise ValueError(f"gold's {part!r} has shape {tuple(gold.shape)}, not {tuple(scores.shape)}")
-        return charged(scores, gold != 0, 0, like(scores, self.cost[part]))
+        return charged(scores, (gold != 0).to(scores.device), 0, like(scores, self.cost[part]))

@@ -11,7 +11,8 @@ import torch
 
 from semiparse.deduction.kinds import Kind, Sizes
 from semiparse.deduction.reading import parts_of
-from semiparse.structures.state import CPU, Batch, State
+from semiparse.structures.state import Batch, State
+from semiparse.tensors import CPU
 
 Parts = frozenset[tuple[str, tuple[Kind, ...]]]
 
@@ -31,6 +32,7 @@ def aligned(p: State, q: State, p_class: type, q_class: type) -> State:
     own_sizes, other_sizes = dict(p.batch.sizes), dict(q.batch.sizes)
     for what, wanted, found in [
         ("root mode", p.multiroot, q.multiroot),
+        ("device", p.batch.device, q.batch.device),
         ("lengths", p.batch.lengths.tolist(), q.batch.lengths.tolist()),
         ("padded size N", p.batch.size, q.batch.size),
         ("numbers of labels", other_sizes | own_sizes, own_sizes | other_sizes),
@@ -62,7 +64,7 @@ def _length_at_which_trees_differ(p: State, q: State) -> int | None:
 
 
 class _Rules(NamedTuple):
-    """A state without its batch, as a key."""
+    """A state without its batch, as a key. It is run on the host."""
 
     state_type: type[State]
     owner: type
@@ -71,7 +73,7 @@ class _Rules(NamedTuple):
 
     @staticmethod
     def of(state: State) -> _Rules:
-        settings = state.multiroot, state.backend, state.max_bytes
+        settings = state.multiroot, "auto" if state.backend == "triton" else state.backend, state.max_bytes
         return _Rules(type(state), state.owner, state.batch.sizes, settings)
 
 

@@ -45,7 +45,8 @@ class Structure(Holder):
         lengths: The number of words in each sentence; by default all that the scores have.
         multiroot: Whether the root may have several dependents.
         backend: "auto" takes the compiled kernels where they apply and PyTorch elsewhere.
-            "compiled" refuses what the kernels cannot do, and "torch" never uses them.
+            "compiled" refuses what the CPU's kernels cannot do, and "torch" never uses them.
+            "triton" runs the same kernels on a GPU.
         max_bytes: A query whose charts would be larger raises `MemoryError`.
     """
 
@@ -65,7 +66,7 @@ class Structure(Holder):
         scores: Mapping[str, Tensor] | Tensor,
         lengths: Tensor | Sequence[int] | None = None,
         multiroot: bool = False,
-        backend: Literal["auto", "compiled", "torch"] = "auto",
+        backend: Literal["auto", "compiled", "torch", "triton"] = "auto",
         *,
         max_bytes: int = 8 * 2**30,
     ) -> None:
@@ -151,8 +152,11 @@ class Structure(Holder):
     @query("count")
     @lazy
     def count(self) -> Tensor:
-        """(B) float64, the number of trees with a finite score. It is exact up to 2⁵³."""
-        count = self._state.solver.count(self._state.problem())
+        """(B) float64, the number of trees with a finite score. It is exact up to 2⁵³.
+
+        If the scores' device has no float64, it is on the CPU.
+        """
+        count = self._state.solver.count(self._state.problem().beside_float64())
         return count if count.isfinite().all() else count.where(count.isfinite(), self.log_count.exp())
 
     @property
@@ -160,7 +164,7 @@ class Structure(Holder):
     @lazy
     def log_count(self) -> Tensor:
         """(B) float64, the logarithm of `count`, which does not overflow."""
-        problem = self._state.problem()
+        problem = self._state.problem().beside_float64()
         uniform = {name: part.isfinite().double().log() for name, part in problem.scores.items()}
         return self._state.solver.log_partition(problem.with_scores(uniform))
 

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from semiparse.arrays import Flags
 from semiparse.deduction.derivations import Entry
 from semiparse.deduction.membership import derives
 from semiparse.deduction.schedule import as_written
-from semiparse.entries import Entries, indices_of, same_trees, to_indicators
-from semiparse.structures.state import CPU, State
+from semiparse.entries import Entries, indices_of, on_host, same_trees, to_indicators
+from semiparse.structures.state import State
+from semiparse.targets import Buffer
+from semiparse.tensors import CPU
 
 
 class GivenTrees(NamedTuple):
@@ -65,8 +66,11 @@ class Codec(ABC):
         if faulty.any():
             raise ValueError(f"the tree of sentence {int(faulty.argmax()) % self.state.batch_size} {fault}")
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
-        tensor, device = torch.from_numpy(array), self.state.batch.device
+    def tensor(self, buffer: Buffer) -> Tensor:
+        tensor, device = (
+            buffer if isinstance(buffer, Tensor) else torch.from_numpy(buffer),
+            self.state.batch.device,
+        )
         return tensor if device == CPU else tensor.to(device)
 
     def _derived(self, trees: GivenTrees) -> Flags:
@@ -78,7 +82,7 @@ class Codec(ABC):
         fullest = state.solver.best_trees(problem.with_scores(own)._replace(lengths=lengths), 1)
         sizes = sum((flat >= 0).sum(axis=1) for flat in entries.values())
         possible = trees.valid & (fullest.scores[0].numpy(force=True) >= sizes)
-        derived = possible & same_trees(fullest.entries, entries)
+        derived = possible & same_trees(on_host(fullest.entries), entries)
         # Another derivation may use the same entries, but each as often as the tree does.
         for tree in np.flatnonzero(possible & ~derived).tolist():
             written = as_written(state.owner, state.multiroot, state.batch.sizes)

@@ -57,6 +57,8 @@ class Holder:
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A new setting makes a new record. A subclass may assign one before there is any."""
+        if name == "backend" and "_state" in vars(self):
+            inputs.require_backend(type(self), value, self._state.batch.device)
         for record in _RECORDS if name in _SETTINGS else ():
             if record in vars(self):
                 setattr(self, record, getattr(self, record).changed(**{name: _SETTINGS[name](value)}))

@@ -13,7 +13,8 @@ from semiparse.structures.state import State
 
 
 def entropy(state: State) -> Tensor:
-    return at_least_zero(state.solver.entropy(state.problem().in_float64())).to(state.batch.dtype)
+    value = at_least_zero(state.solver.entropy(state.problem().in_float64()))
+    return value.to(state.batch.dtype).to(state.batch.device)
 
 
 def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
@@ -26,7 +27,8 @@ def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
     if relative:
         value = value - surprise(log_partition, marginals, log_partition, p)
     impossible = (log_partition_q == -math.inf) | _forbids_a_tree(own.solver, q, p, marginals)
-    return at_least_zero(value.masked_fill(impossible & (log_partition > -math.inf), math.inf)).to(dtype)
+    value = value.masked_fill(impossible & (log_partition > -math.inf), math.inf)
+    return at_least_zero(value).to(dtype).to(own.batch.device)
 
 
 def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -> Tensor:

@@ -11,21 +11,22 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import Array
-from semiparse.backends import SOLVERS
+from semiparse.backends.choice import BACKENDS
 from semiparse.deduction import Part
 from semiparse.deduction.kinds import POSITION
-from semiparse.deduction.reading import parts_of
+from semiparse.deduction.reading import parts_of, without_rules
 from semiparse.deduction.schedule import scheduled
 from semiparse.structures.shapes import described, extents_of
-from semiparse.structures.state import CPU, Batch, State
+from semiparse.structures.state import Batch, State
+from semiparse.targets import require_triton
+from semiparse.tensors import CPU
 
 
 def state_of(cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int) -> State:
     scheduled(cls, multiroot)  # Faults in the rules come before those in the scores.
     given = checked_scores(cls, scores)
     batch = batch_of(cls, given, lengths)
-    if backend == "compiled" and batch.device != CPU:
-        raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {batch.device}")
+    require_backend(cls, backend, batch.device)
     return cls._state_type(cls, given, batch, multiroot, backend, max_bytes, {})
 
 
@@ -109,9 +110,18 @@ def require_extents(owner: type, batch_size: int | None, size: int | None) -> tu
 
 
 def checked_backend(backend: str) -> str:
-    if backend not in SOLVERS:
-        raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'auto', 'compiled', 'torch' or 'triton', not {backend!r}")
     return backend
+
+
+def require_backend(cls: type, backend: str, device: torch.device) -> None:
+    if backend == "compiled" and device != CPU:
+        raise ValueError(f"backend='compiled' runs on the CPU, but the scores are on {device}")
+    if backend == "triton":
+        if without_rules(cls):
+            raise ValueError(f"{cls.__name__} has no rules to make Triton's kernels from: use backend='auto'")
+        require_triton(device)
 
 
 def checked_k(k: int) -> int:

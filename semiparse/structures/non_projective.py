@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from semiparse.backends.choice import spanning_solver_for
 from semiparse.backends.problem import Solver
-from semiparse.backends.spanning import spanning_solver
 from semiparse.deduction.reading import WithoutRules
 from semiparse.parts import arc
 from semiparse.structures.dependency import DependencyStructure
@@ -16,7 +16,7 @@ from semiparse.structures.state import State
 class _SpanningState(State):
     @property
     def solver(self) -> Solver:
-        return spanning_solver(self.multiroot, self.backend_here)
+        return spanning_solver_for(self.multiroot, self.backend, self.batch.device)
 
 
 class NonProjective(DependencyStructure, exhaustive=True):

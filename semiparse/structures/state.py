@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from semiparse.arrays import Array
-from semiparse.backends import solver_for
+from semiparse.backends.choice import solver_for
 from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require_bytes
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
@@ -19,8 +19,6 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import neutral_score
 from semiparse.tensors import for_each
 from semiparse.trees import UNKNOWN
-
-CPU = torch.device("cpu")
 
 
 class Known(NamedTuple):
@@ -89,12 +87,8 @@ class State(NamedTuple):
         return _shape(self.program, part, self.batch.size)
 
     @property
-    def backend_here(self) -> str:
-        return self.backend if self.batch.device == CPU else "torch"
-
-    @property
     def solver(self) -> Solver:
-        return solver_for(self.program, self.backend_here)
+        return solver_for(self.program, self.backend, self.batch.device)
 
     def problem(self, parsing: bool = True) -> Problem:
         """If it is for `parsing`, charts that cannot fit are refused before any score is copied."""

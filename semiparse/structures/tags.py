@@ -12,7 +12,7 @@ from torch import Tensor
 from semiparse.arrays import Array, positions
 from semiparse.deduction.kinds import WORD
 from semiparse.deduction.reading import parts_of
-from semiparse.entries import Entries, flatten, to_indicators
+from semiparse.entries import Entries, flatten, on_host, to_indicators
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
 from semiparse.structures.state import State
@@ -65,4 +65,5 @@ class Tags(ColumnCodec):
         problem = self.state.problem()
         scores = {name: part.new_zeros(1, *part.shape[1:]) for name, part in problem.scores.items()}
         scores["emission"] = torch.log(to_indicators({"emission": emissions}, scores)["emission"])
-        return self.state.solver.best_trees(problem.with_scores(scores)._replace(lengths=lengths), 1).entries
+        parses = self.state.solver.best_trees(problem.with_scores(scores)._replace(lengths=lengths), 1)
+        return on_host(parses.entries)

@@ -14,6 +14,7 @@ from semiparse.structures.attributes import Answer
 from semiparse.structures.deferred import Question
 from semiparse.structures.holder import Holder
 from semiparse.structures.outline import WITHOUT_GRADIENT, Outline, names_in
+from semiparse.tensors import with_float64
 from semiparse.trees import LabelledTrees
 
 
@@ -43,7 +44,8 @@ def _in_the_graph(task: Any, answer: Answer) -> list[Tensor]:
 def _run(task: Any, answer: Answer) -> list[Tensor]:
     _, question, deferred = revived(task, lambda tensor: tensor)
     outline = Outline(deferred, question)
-    call, inputs = operators.Call.of(task, outline.batch_axes(), outline.layouts(answer), outline.device)
+    device = with_float64(outline.device) if answer == "count" else outline.device
+    call, inputs = operators.Call.of(task, outline.batch_axes(), outline.layouts(answer), device)
     if answer in WITHOUT_GRADIENT:
         inputs = [tensor.detach() for tensor in inputs]
     return list(operators.run(call, *inputs))

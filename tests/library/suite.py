@@ -77,16 +77,16 @@ class Case:
 
 class StructureSuite(ConventionsSuite):
     family = None
+    device, backends = "cpu", ("compiled", "torch")  # The first runs kernels.
 
     def pytest_generate_tests(self, metafunc):
-        kinds = ["random", "ties", "forbidden", *["shared"] * bool(self.family.shareable)]
-        for name, values in [("multiroot", self.family.root_modes), ("kind", kinds)]:
+        for name, values in [("backend", self.backends), *self.variety(metafunc)]:
             if name in metafunc.fixturenames:
                 metafunc.parametrize(name, values)
 
-    @pytest.fixture(params=["compiled", "torch"])
-    def backend(self, request):
-        return request.param
+    def variety(self, metafunc):
+        kinds = ["random", "ties", "forbidden", *["shared"] * bool(self.family.shareable)]
+        return [("multiroot", self.family.root_modes), ("kind", kinds)]
 
     @pytest.fixture
     def case(self, kind, multiroot, backend):
@@ -260,7 +260,7 @@ class StructureSuite(ConventionsSuite):
         lengths = self.family.long_lengths
         scores = self.family.random_scores(2, max(lengths) + 1)
         compiled, pytorch = (
-            self.structure(scores, lengths, multiroot, each) for each in ("compiled", "torch")
+            self.structure(scores, lengths, multiroot, each) for each in (self.backends[0], "torch")
         )
         gold = compiled.sample()
         for query in (

@@ -1,7 +1,5 @@
 """Every kind of kernel, run by the interpreter, which checks each address, each read and each race."""
 
-from dataclasses import dataclass
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -18,12 +16,12 @@ from semiparse import (
     NonProjective,
     SemiMarkov,
 )
-from semiparse.backends import running
 from semiparse.deduction.reading import kinds_of
 from semiparse.deduction.schedule import program_of
-from semiparse.kernels import Kernel
 from semiparse.kernels.interpreter import interpret
+from semiparse.kernels.native import Function
 from semiparse.semirings import MaxSemiring
+from semiparse.targets import Host
 from tests.library.random_rules import description
 from tests.library.random_rules.generator import random_system
 from tests.library.random_rules.labels import system_with_labels
@@ -33,29 +31,32 @@ LENGTHS = [6, 1, 3]  # A float64 kernel has four lanes.
 SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5, "preterminal": 2}
 
 
-@dataclass(eq=False)
-class Interpreted:
-    kernel: Kernel
-
-    @property
-    def effort(self):
-        return {}
-
-    def scratch_bytes(self, arguments):
-        return 1
+RANDOM_SYSTEMS = [
+    *(structure_of(random_system(seed)) for seed in range(6)),
+    *(structure_of(system_with_labels(seed)) for seed in range(3)),
+]
 
 
-@dataclass
-class InterpretedCall:
-    function: Interpreted
-    arguments: dict
-
-    def run(self, first, last):
-        interpret(self.function.kernel, self.arguments, range(first, last))
+class Interpreted(Function):
+    def __init__(self, build, *settings):
+        super().__init__(kernel := build(*settings))
+        self.kernel = kernel
 
 
-def answers(structure, scores, multiroot):
-    dist = structure(scores, LENGTHS, multiroot, "compiled")
+def launch(host, function, tasks, arguments):
+    interpret(function.kernel, arguments, range(tasks))
+
+
+def scores_for(structure, multiroot):
+    program = program_of(structure, multiroot, tuple((kind, SIZES[kind]) for kind in kinds_of(structure)))
+    return {
+        name: torch.randn(3, *program.shape(part, 8), dtype=torch.float64, requires_grad=True)
+        for name, part in program.parts.items()
+    }
+
+
+def answers(structure, scores, multiroot, backend="compiled"):
+    dist = structure(scores, LENGTHS, multiroot, backend)
     (curvature, *_) = torch.autograd.grad(dist.entropy.sum(), list(scores.values()))
     with torch.no_grad():
         sample = dist.sample(2, torch.Generator().manual_seed(0))
@@ -73,17 +74,12 @@ def answers(structure, scores, multiroot):
         (HeadSplitEisner2O, True),
         (NonProjective, False),
         (NonProjective, True),
-        *((structure_of(random_system(seed)), False) for seed in range(6)),
-        *((structure_of(system_with_labels(seed)), False) for seed in range(3)),
+        *((each, False) for each in RANDOM_SYSTEMS),
     ],
 )
 def test_the_interpreter_finds_no_fault_and_agrees_with_the_machine_code(structure, multiroot, monkeypatch):
-    program = program_of(structure, multiroot, tuple((kind, SIZES[kind]) for kind in kinds_of(structure)))
-    scores = {
-        name: torch.randn(3, *program.shape(part, 8), dtype=torch.float64, requires_grad=True)
-        for name, part in program.parts.items()
-    }
+    scores = scores_for(structure, multiroot)
     native = answers(structure, scores, multiroot)
-    monkeypatch.setattr(running, "compiled", lambda build, *settings: Interpreted(build(*settings)))
-    monkeypatch.setattr(running, "Call", InterpretedCall)
+    monkeypatch.setattr(Host, "compiled", Interpreted)
+    monkeypatch.setattr(Host, "launch", launch)
     assert_close(answers(structure, scores, multiroot), native)

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import Eisner, EisnerSatta, semirings
-from semiparse.backends.compiled import launch
+from semiparse.backends.compiled.launch import Launcher
 from semiparse.kernels import Builder
 from semiparse.semirings.tracing.replay import dtype_in_kernels, play
 from semiparse.semirings.tracing.tape import record
@@ -167,8 +167,8 @@ def test_values_with_very_many_components_run_in_pytorch():
 
 
 def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
-    dist, launched, charts = Eisner(torch.randn(1, 5, 5)), [], launch.charts
-    monkeypatch.setattr(launch, "charts", lambda *given: launched.append(given[-1]) or charts(*given))
+    dist, launched, charts = Eisner(torch.randn(1, 5, 5)), [], Launcher.charts
+    monkeypatch.setattr(Launcher, "charts", lambda *given: launched.append(given[-1]) or charts(*given))
     for k in (4, 8):
         dist.chart(semirings.KBestSemiring(k))
     assert launched == [(4,)]
@@ -178,8 +178,8 @@ def test_auto_stops_compiling_a_semiring_that_keeps_changing(monkeypatch):
     class Annealed(PlainLog):
         pass
 
-    dist, launched, totals = Eisner(torch.zeros(1, 5, 5)), [], launch.totals
-    monkeypatch.setattr(launch, "totals", lambda *given: launched.append(given) or totals(*given))
+    dist, launched, totals = Eisner(torch.zeros(1, 5, 5)), [], Launcher.totals
+    monkeypatch.setattr(Launcher, "totals", lambda *given: launched.append(given) or totals(*given))
     for temperature in range(1, 12):
         assert dist.evaluate(Annealed(temperature)).item() == pytest.approx(temperature * math.log(30))
     assert len(launched) == 8

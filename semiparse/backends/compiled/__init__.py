@@ -1,13 +1,13 @@
-"""The compiled back end: kernels for the CPU, built from the rules and the semiring."""
+"""The compiled back end: kernels for the CPU or for Triton, built from the rules and the semiring."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
 
 from torch import Tensor
 
-from semiparse.backends.compiled import any_semiring, launch
+from semiparse.backends.compiled import any_semiring
+from semiparse.backends.compiled.launch import Launcher
 from semiparse.backends.compiled.layout import chart_size, layout_of
 from semiparse.backends.inside_outside import InsideOutside, SumKernels
 from semiparse.backends.problem import ByPart, Parses, Problem, rounding_misleads
@@ -26,29 +26,27 @@ from semiparse.semirings import (
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.real import Counting
 from semiparse.semirings.tracing import NoKernel
+from semiparse.targets import Target
+from semiparse.tensors import moved
 
 
 class CompiledSolver:
     keeps_small_marginals = True
     _patient = True  # It compiles a traced semiring however long that takes.
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._pytorch = TorchSolver(program)
-        self._with_every_item, self._fastest = with_staged_parts(program), layout_of(program)
-        kernels = SumKernels(
-            partial(launch.totals, self._fastest),
-            partial(launch.gradients, self._fastest),
-            partial(launch.drawn_trees, self._fastest),
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self._target, self._pytorch = program, target, TorchSolver(program)
+        self._with_every_item = Launcher(with_staged_parts(program), target)
+        fastest = self._fastest = Launcher(layout_of(program), target)
+        self._sums = InsideOutside(
+            SumKernels(fastest.totals, fastest.gradients, fastest.drawn_trees), self._pytorch
         )
-        self._sums = InsideOutside(kernels, self._pytorch)
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
-        """One chart will do, whatever the batch."""
-        return chart_size(self._fastest, longest)
+        return chart_size(self._fastest.program, longest) * self._target.charts_at_once(batch_size)
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        parses = launch.best_trees(self._fastest, problem, MaxPlus(dtype_of(problem)), k)
+        parses = self._fastest.best_trees(problem, MaxPlus(dtype_of(problem)), k)
         if rounding_misleads(parses.scores, problem):
             return self.best_trees(problem.in_float64(), k)
         return parses
@@ -60,7 +58,7 @@ class CompiledSolver:
         return self._sums.sample(problem.with_costs_added(), count, seeds)
 
     def count(self, problem: Problem) -> Tensor:
-        return launch.totals(self._fastest, problem, Counting(dtype_of(problem)), [problem.scores])[0]
+        return self._fastest.totals(problem, Counting(dtype_of(problem)), [problem.scores])[0]
 
     def log_partition(self, problem: Problem) -> Tensor:
         return self._sums.log_partition(problem.with_costs_added())
@@ -72,16 +70,19 @@ class CompiledSolver:
         return self._sums.entropy(problem.with_costs_added())
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        kind = type(semiring)  # A subclass may have changed the algebra.
-        if kind is CountingSemiring:
-            return self.count(problem)
+        """The scores may be on any device. The semiring's own code runs there, and its result goes there."""
+        kind, device, own = type(semiring), problem.like.device, self._target.device
+        if kind is CountingSemiring:  # A subclass may have changed the algebra.
+            return moved(self.count(problem.to(own)), device)
         if isinstance(semiring, KBestSemiring) and kind is KBestSemiring:
-            return self.best_scores(problem, semiring.k).T
+            return moved(self.best_scores(problem.to(own), semiring.k).T, device)
         if kind in (MaxSemiring, LossAugmentedMaxSemiring, LogSemiring):
             scores = problem.by_sentence()
-            plain = problem.with_scores({name: semiring.lift(part, name) for name, part in scores.items()})
+            plain = problem.with_scores(
+                {name: semiring.lift(part, name) for name, part in scores.items()}
+            ).to(own)
             goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
-            return semiring.lower(goal.to(plain.like.dtype))
+            return semiring.lower(moved(goal.to(plain.like.dtype), device))
         if self._leaves_to_autograd(problem, semiring):
             return self._pytorch.evaluate(problem, semiring)
         return any_semiring.goal(self.program, self._fastest, problem, semiring, self._patient)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.compiled import launch
+from semiparse.backends.compiled.launch import Launcher
 from semiparse.backends.problem import ByPart, Problem, require_bytes
 from semiparse.backends.pytorch.lifting import lifted
 from semiparse.deduction.program import Program
@@ -17,25 +17,30 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.tracing import algebra_of
 
 
-def goal(program: Program, rewritten: Program, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
+def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
     def lift() -> ByPart:
         if getattr(semiring.lift, "__func__", None) is Semiring.lift:
             return problem.with_costs_added().scores  # What no tree can use never reaches the goal.
         return _lifted(program, problem, semiring)
 
     values = _Values(problem, semiring, lift, patient)
-    totals = launch.totals(rewritten, problem, values.algebra, values.by_component)
+    totals = [
+        each.to(problem.like.device) for each in launcher.totals(problem, values.algebra, values.by_component)
+    ]
     if not values.components:
         return semiring.lower(*totals)
     return semiring.lower(torch.stack(totals, dim=1).unflatten(1, values.components))
 
 
 def items(
-    program: Program, rewritten: Program, problem: Problem, semiring: Semiring, patient: bool
+    program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool
 ) -> dict[str, Tensor]:
     values = _Values(problem, semiring, partial(_lifted, program, problem, semiring), patient)
-    tables = launch.charts(rewritten, problem, values.algebra, values.by_component, values.components)
-    return {item.name: semiring.lower(table) for item, table in zip(program.items, tables, strict=True)}
+    tables = launcher.charts(problem, values.algebra, values.by_component, values.components)
+    return {
+        item.name: semiring.lower(table.to(problem.like.device))
+        for item, table in zip(program.items, tables, strict=True)
+    }
 
 
 @torch.no_grad()

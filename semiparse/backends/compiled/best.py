@@ -15,9 +15,9 @@ from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
 
-def best_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
+def best_kernel(program: Program, algebra: MaxPlus, charged: bool, lanes: int | None = None) -> Kernel:
     """It writes the score to `scores`, (1, B), and the tree's entries if that is finite."""
-    inside = Inside("best", program, algebra, charged)
+    inside = Inside("best", program, algebra, lanes, charged)
     b, walk = inside.b, _SiftingWalk(inside)
     (best,) = algebra.lower(inside.chart.goal)
     b.array("scores", algebra.dtype, rank=2)[0, b.task] = best

@@ -17,9 +17,9 @@ _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
 _ROUNDS = (30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)
 
 
-def drawn_kernel(program: Program, algebra: Scaled) -> Kernel:
+def drawn_kernel(program: Program, algebra: Scaled, lanes: int | None = None) -> Kernel:
     """From `seeds`, (B), it writes log Z to `scores`, (trees, B), and the entries if that is finite."""
-    inside = Inside("drawn", program, algebra)
+    inside = Inside("drawn", program, algebra, lanes)
     b, walk = inside.b, Walk(inside)
     (log_partition,) = algebra.lower(inside.chart.goal)
     scores, chooser = b.array("scores", F64, rank=2), Drawn(b, algebra)

@@ -19,16 +19,16 @@ _VECTOR_BYTES = 32
 _SUMS_AT_ONCE = 8  # Of single numbers: enough that none waits for its last term, and all stay in registers.
 
 
-def total_kernel(program: Program, algebra: Algebra) -> Kernel:
+def total_kernel(program: Program, algebra: Algebra, lanes: int | None = None) -> Kernel:
     """It writes the goal's value to `total0`, `total1`, ..., each (B)."""
-    inside = Inside("total", program, algebra)
+    inside = Inside("total", program, algebra, lanes)
     inside.write_total()
     return inside.b.finish()
 
 
-def chart_kernel(program: Program, algebra: Algebra) -> Kernel:
+def chart_kernel(program: Program, algebra: Algebra, lanes: int | None = None) -> Kernel:
     """It writes each item's region to `item0:name`, `item1:name`, ..., each (B, ...)."""
-    inside = Inside("chart", program, algebra, zeroed=True)
+    inside = Inside("chart", program, algebra, lanes, zeroed=True)
     b, loops = inside.b, inside.loops
     for item in program.items:
         whole = program.every_entry(item)
@@ -56,13 +56,22 @@ def ends_in_labels(part: Symbol) -> bool:
 
 
 class Inside:
-    """A kernel so far as to have filled the chart. It reads `lengths`, and each part's `input_names`."""
+    """A kernel so far as to have filled the chart. It reads `lengths`, and each part's `input_names`.
+
+    Without a number of `lanes`, it has as many as fill a processor's vector.
+    """
 
     def __init__(
-        self, name: str, program: Program, algebra: Algebra, charged: bool = False, zeroed: bool = False
+        self,
+        name: str,
+        program: Program,
+        algebra: Algebra,
+        lanes: int | None,
+        charged: bool = False,
+        zeroed: bool = False,
     ) -> None:
         widest = max(dtype.itemsize for dtype in algebra.dtypes)
-        b = self.b = Builder(name, lanes=_VECTOR_BYTES // widest)
+        b = self.b = Builder(name, lanes or _VECTOR_BYTES // widest)
         self.program, self.algebra = program, algebra
         self.size = b.integer("size")  # N
         n = b.array("lengths", I64, rank=1)[b.task].named("n")

@@ -22,7 +22,7 @@ from semiparse.deduction.zones import Zone
 from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
 from semiparse.semirings.algebra import Element
 
-_VECTOR = 8  # Entries. No kernel has more lanes.
+_VECTOR = 8  # Entries. Tables are whole vectors, and on a CPU no kernel has more lanes.
 _FILLED_AT_ONCE = 2**20  # Between two checkpoints.
 
 
@@ -137,7 +137,8 @@ class Chart:
         with b.loop("chunk", 0, last, _FILLED_AT_ONCE) as chunk:
             b.checkpoint()
             with b.loop("entry", chunk, smaller(chunk + _FILLED_AT_ONCE - 1, last), b.lanes) as entry:
-                self._store(Lanes(b, 0, b.lanes - 1) + entry, numbers)
+                last_lane = b.lanes - 1 if b.lanes <= _VECTOR else smaller(last - entry, b.lanes - 1)
+                self._store(Lanes(b, 0, last_lane) + entry, numbers)
         b.barrier()
 
     def __getitem__(self, where: tuple[Atom, Place]) -> Element:

@@ -12,6 +12,7 @@ from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.layout import Chart
 from semiparse.backends.compiled.place import Place
 from semiparse.backends.compiled.products import MatrixProduct
+from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.program import Program, Step
 from semiparse.kernels import Kernel, Variables
@@ -19,12 +20,12 @@ from semiparse.semirings.algebra import Element
 from semiparse.semirings.scaled import Flow, Scaled
 
 
-def gradient_kernel(program: Program, algebra: Scaled) -> Kernel:
+def gradient_kernel(program: Program, algebra: Scaled, lanes: int | None = None) -> Kernel:
     """It writes the total, and the last component of each part's flow to `gradient:name`, (B, ...).
 
     Those arrays must be contiguous.
     """
-    inside = Inside("gradient", program, algebra)
+    inside = Inside("gradient", program, algebra, lanes)
     inside.write_total()
     Outside(inside, algebra)
     return inside.b.finish()
@@ -91,18 +92,22 @@ class Outside:
         totals = [
             Variables(self._b, "passed", nothing, vector=in_lanes or bool(block.vectors)) for _ in cells
         ]
+        self._b.barrier()
         for terms in inside.loops.terms(step, block):
             places = terms.each_vector()
             pairs = zip(ratios, places, strict=True)
             shares = [algebra.share(ratio, inside.product(step.inner, term)) for ratio, term in pairs]
             for atom in step.inner:
-                self._credit(atom, terms, shares)
+                self._credit(atom, terms, shares, apart=_keeps_lanes_apart(step, atom, block))
             for passed, cell, term, share in zip(totals, cells, places, shares, strict=True):
                 amounts = [term.only_at_work(amount, 0.0, among=cell) for amount in share]
                 passed.values = map(operator.add, passed.values, amounts)
         return [tuple(each.sum_lanes() if in_lanes else each for each in passed.values) for passed in totals]
 
-    def _credit(self, atom: Atom, block: Place, flows: Sequence[Flow]) -> None:
+    def _credit(self, atom: Atom, block: Place, flows: Sequence[Flow], apart: bool = False) -> None:
+        """Lanes add to an entry in turn, so the sums need no atomics, and come out the same on every run."""
+        if not apart:
+            self._b.barrier()
         credits = list(zip(block.each_vector(), flows, strict=True))
         if block.vectors and not block.moving_axes(atom):  # Every lane has read the one entry.
             amounts = ([place.only_at_work(amount, 0.0) for amount in flow] for place, flow in credits)
@@ -118,6 +123,14 @@ class Outside:
                 gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
             else:
                 gradient.add_to(entry, flow[-1])
+
+
+def _keeps_lanes_apart(step: Step, atom: Atom, block: Place) -> bool:
+    """Whether all the terms that credit one entry of this premise lie in one lane."""
+    if sum(other.symbol is atom.symbol for other in step.inner) > 1:
+        return False
+    in_lanes = {block.along} if block.along else step.cell_positions
+    return any(index.name in in_lanes for index in atom.indices if isinstance(index, Index))
 
 
 def _credited_once(part: Part, program: Program) -> bool:

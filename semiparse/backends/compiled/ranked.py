@@ -19,9 +19,9 @@ from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
 
-def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool) -> Kernel:
+def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool, lanes: int | None = None) -> Kernel:
     """It writes `scores`, (trees, B), and the entries of each tree whose score is finite."""
-    inside = Inside("ranked", program, algebra, charged)
+    inside = Inside("ranked", program, algebra, lanes, charged)
     b, walk = inside.b, Walk(inside)
     (best,) = algebra.lower(inside.chart.goal)
     scores, last = b.array("scores", algebra.dtype, rank=2), b.integer("trees") - 1

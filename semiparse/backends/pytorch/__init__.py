@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,16 +26,30 @@ from semiparse.tensors import scaled_by_sentence
 SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
 _COARSEST_FLOAT32 = 2**13  # Past this log Z, float32 would round a probability by more than 0.1%.
 _SHRINK = 2.0**-64
+_OPERATIONS_FOR_A_STEP = 8  # At one width.
 
 
 @dataclass(frozen=True)
 class TorchSolver:
+    """It widens float32 that is too coarse only on the CPU, as another device would have to stop to tell."""
+
     program: Program
 
     keeps_small_marginals = True
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return chart_entries(self.program, longest, batch_size)
+
+    def operations(self, longest: int) -> int:
+        """Roughly, in one pass."""
+        return _OPERATIONS_FOR_A_STEP * (
+            len(self.program.steps) * (longest - 1) + len(self.program.all_steps)
+        )
+
+    def terms(self, words: Any) -> Any:
+        """Roughly, for a sentence of so many words, or for each of an array."""
+        growths = (step.growth for step in self.program.all_steps)
+        return sum(factor * words**degree / math.factorial(degree) for factor, degree in growths)
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         return semiring.lower(Chart(self.program, problem, semiring).goal())
@@ -49,13 +65,13 @@ class TorchSolver:
             scores = self.evaluate(problem, MaxSemiring())[None]
         else:
             scores = self.evaluate(problem, KBestSemiring(k)).T
-        if rounding_misleads(scores, problem):
+        if scores.is_cpu and rounding_misleads(scores, problem):
             return self.best_scores(problem.in_float64(), k).float()
         return scores.where(scores.isfinite(), scores.detach())  # No tree, so no gradient.
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
         parses = trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
-        if rounding_misleads(parses.scores, problem):
+        if parses.scores.is_cpu and rounding_misleads(parses.scores, problem):
             return self.best_trees(problem.in_float64(), k)
         return parses
 
@@ -101,7 +117,6 @@ class TorchSolver:
 
 
 def _too_coarse(log_partition: Tensor) -> bool:
-    """Only the CPU is asked, as another device would have to stop to answer."""
     return (
         log_partition.is_cpu
         and log_partition.dtype == torch.float32

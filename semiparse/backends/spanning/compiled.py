@@ -24,6 +24,7 @@ from semiparse.backends.spanning.solver import SpanningSolver
 from semiparse.kernels import F64, I64, DType, Kernel
 from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled
 from semiparse.semirings.unscaled import Unscaled
+from semiparse.targets import HOST
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class CompiledSpanningSolver(SpanningSolver):
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
         parses, outputs = _room_for_trees(problem, k)
-        function = running.compiled(ranked.ranked_kernel, running.dtype_of(problem))
+        function = HOST.compiled(ranked.ranked_kernel, running.dtype_of(problem))
         arguments = self._arguments([problem.with_costs_added().scores]) | ranked.room(problem.longest, k)
         # Each further tree takes two contractions, and each of those as long as n/4 walks.
-        running.run(function, problem, arguments | outputs, walks=(k - 1) * problem.longest // 2)
+        running.run(HOST, function, problem, arguments | outputs, walks=(k - 1) * problem.longest // 2)
         return parses
 
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
@@ -54,12 +55,12 @@ class CompiledSpanningSolver(SpanningSolver):
         return InsideOutside(kernels, TorchSpanningSolver(self.multiroot))
 
     def _totals(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> list[Tensor]:
-        results, outputs = running.room_for_totals(problem, algebra)
+        results, outputs = running.room_for_totals(HOST, problem, algebra)
         self._sum(total_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
         return results
 
     def _gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
-        (results, flows), outputs = running.room_for_gradients(problem, algebra)
+        (results, flows), outputs = running.room_for_gradients(HOST, problem, algebra)
         self._sum(gradient_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
         return results, flows
 
@@ -81,18 +82,16 @@ class CompiledSpanningSolver(SpanningSolver):
         """Without slopes, ordinary numbers are tried first. The kernel fills `log_partition`."""
         arguments |= graph.room(problem.longest + self.multiroot)
         if type(algebra) is Scaled:
-            running.run(running.compiled(build, Unscaled(), algebra.dtype), problem, arguments, walks)
+            running.run(HOST, HOST.compiled(build, Unscaled(), algebra.dtype), problem, arguments, walks)
             if OUT_OF_RANGE not in log_partition.tolist():
                 return
-        running.run(running.compiled(build, type(algebra)(F64), algebra.dtype), problem, arguments, walks)
+        running.run(HOST, HOST.compiled(build, type(algebra)(F64), algebra.dtype), problem, arguments, walks)
 
     def _arguments(self, inputs: Inputs) -> dict[str, Any]:
-        arguments: dict[str, Any] = {"first": 0 if self.multiroot else 1}
-        for number, parts in enumerate(inputs):
-            array = parts["arc"].numpy(force=True)
-            is_packed = array.strides[-1] == array.itemsize
-            arguments[f"input{number}"] = array if is_packed else np.ascontiguousarray(array)
-        return arguments
+        arcs = {
+            f"input{number}": HOST.buffer(parts["arc"], packed=True) for number, parts in enumerate(inputs)
+        }
+        return arcs | {"first": 0 if self.multiroot else 1}
 
 
 def _room_for_trees(problem: Problem, trees: int) -> tuple[Parses, dict[str, Any]]:

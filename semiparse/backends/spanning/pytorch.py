@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from semiparse.backends.spanning.batched import Eliminated
 from semiparse.backends.spanning.partitions import ranked_heads
 from semiparse.backends.spanning.solver import SpanningSolver
 
+_OPERATIONS_FOR_A_WORD = 25
 _BYTES_FOR_A_WORD = 64  # Of one tree, while it is searched for or drawn.
 _ENTRIES_AT_ONCE = 2**24  # The search for the k best solves its problems side by side up to this size.
 
@@ -24,6 +26,13 @@ _ENTRIES_AT_ONCE = 2**24  # The search for the k best solves its problems side b
 class TorchSpanningSolver(SpanningSolver):
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return batch_size * (longest + 1) ** 3 // 3
+
+    def operations(self, longest: int) -> int:
+        """Roughly, in one pass."""
+        return _OPERATIONS_FOR_A_WORD * longest
+
+    def terms(self, words: Any) -> Any:
+        return words**3 / 3
 
     def log_partition(self, problem: Problem) -> Tensor:
         return Eliminated(self._with_one_root(problem), maximising=False).total

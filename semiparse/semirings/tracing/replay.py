@@ -187,7 +187,9 @@ class _Player:
     def find(self, tensor: Slot | Literal) -> _Symbolic:
         if isinstance(tensor, Slot):
             return self.slots[tensor.number]
-        return self._constant(torch.tensor(tensor.values, dtype=tensor.dtype).reshape(tensor.shape))
+        return self._constant(
+            torch.tensor(tensor.values, dtype=tensor.dtype, device="cpu").reshape(tensor.shape)
+        )
 
     def _constant(self, real: Tensor) -> _Symbolic:
         first, kind = len(self._values), dtype_in_kernels(real.dtype)
@@ -196,7 +198,7 @@ class _Player:
 
     def _real(self, constant: _Symbolic) -> Tensor:
         numbers = [value.node.detail.item() for value in self.values_of(constant.numbers)]
-        return torch.tensor(numbers, dtype=constant.dtype).reshape(constant.numbers.shape)
+        return torch.tensor(numbers, dtype=constant.dtype, device="cpu").reshape(constant.numbers.shape)
 
     def _is_constant(self, nested: Any) -> bool:
         values: list[Value] = []
@@ -207,7 +209,7 @@ class _Player:
         if operand is None or (isinstance(operand, _Symbolic) and operand.dtype == dtype):
             return operand
         if not isinstance(operand, _Symbolic):
-            return self._constant(torch.tensor(operand, dtype=dtype))
+            return self._constant(torch.tensor(operand, dtype=dtype, device="cpu"))
         if self._is_constant(operand):
             return self._constant(self._real(operand).to(dtype))
         return self.tensor(self.values_of(operand.numbers), operand.numbers.shape, dtype)

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
 
+from semiparse.tensors import CPU
+
 _LARGEST_LITERAL = 4096
 _lock = threading.RLock()  # A dispatch mode sets, and then restores, flags that all threads share.
 
@@ -76,6 +78,7 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in operation.tags:
             raise NoKernel(f"it draws random numbers, with {operation}")
         arguments, options = each_of(Tensor, self.refer_to, [args, kwargs or {}])
+        options = each_of(torch.device, lambda device: CPU, options)  # A tape is replayed on the host.
         if operation.overloadpacket.__name__.endswith("_") and isinstance(arguments[0], Literal):
             raise NoKernel(f"it changes a tensor of its own, with {operation}")
         results = operation(*args, **kwargs or {})

@@ -60,8 +60,8 @@ class Traced(Algebra):
         return tuple(value.to(self.inputs[0]) for value in a)
 
 
-# By the semiring's class, whose `lift` makes the probes; then by algebra, and by the number of terms.
-_trials: defaultdict[type, dict[Traced, dict[int, Trial]]] = defaultdict(dict)
+# By the semiring's class, whose `lift` makes the probes; then by algebra, by terms and by device.
+_trials: defaultdict[type, dict[Traced, dict[tuple[int, torch.device], Trial]]] = defaultdict(dict)
 
 
 def algebra_of(
@@ -78,19 +78,19 @@ def algebra_of(
         forms = {(lifted[name].dtype, lifted[name].shape[each.ndim :]) for name, each in parts.items()}
         if len(forms) > 1:
             raise NoKernel("its values differ in dtype or shape from part to part")
-        algebra, variants = _traced(semiring, *forms.pop()), _trials[type(semiring)]
+        part, scores = min(parts.items(), key=lambda named: named[1].ndim)
+        algebra, variants = _traced(semiring, *forms.pop(), scores.device), _trials[type(semiring)]
         if not patient and algebra not in variants and len(variants) >= _MOST_VARIANTS:
             raise NoKernel("it keeps changing")
-        part, scores = min(parts.items(), key=lambda named: named[1].ndim)
         longest_axis = max(max(each.shape[1:]) for each in parts.values())  # A sum has about so many terms.
         terms = min(max(8, 2 ** longest_axis.bit_length()), _MOST_TERMS_TRIED)
-        trials = variants.setdefault(algebra, {})
-        if terms not in trials:
-            trials[terms] = Trial(algebra, semiring, part, scores, terms)
+        trials, key = variants.setdefault(algebra, {}), (terms, scores.device)
+        if key not in trials:
+            trials[key] = Trial(algebra, semiring, part, scores, terms)
             lifted = lift()  # The trial has lifted other scores, and `lift` may leave a note for `lower`.
-        if not patient and trials[terms].nodes > _QUICK_NODES:
+        if not patient and trials[key].nodes > _QUICK_NODES:
             raise NoKernel("it would take long to compile")
-        trials[terms].check(semiring)
+        trials[key].check(semiring)
     return algebra, lifted
 
 
@@ -106,12 +106,12 @@ def _explained(semiring: Semiring) -> Iterator[None]:
         ) from error
 
 
-def _traced(semiring: Semiring, dtype: torch.dtype, components: torch.Size) -> Traced:
+def _traced(semiring: Semiring, dtype: torch.dtype, components: torch.Size, device: torch.device) -> Traced:
     if math.prod(components) > MOST_FORMULAS:
         raise NoKernel(f"its values have more than {MOST_FORMULAS} components")
     shape, wants_gradients = (1, 1, *components), torch.is_grad_enabled()  # One cell of one sentence.
     with torch.inference_mode(False):
-        a, b, pair = (torch.ones(each, dtype=dtype) for each in (shape, shape, (2, *shape)))
+        a, b, pair = (torch.ones(each, dtype=dtype, device=device) for each in (shape, shape, (2, *shape)))
         tapes = record(semiring.times, [a, b], wants_gradients), record(semiring.sum, [pair], wants_gradients)
     for tape in tapes:
         if (tape.result.shape, tape.result.dtype) != (shape, dtype):

@@ -7,6 +7,7 @@ A tape shows what happens to two values. A kernel folds a whole sum pair by pair
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,10 +32,10 @@ class Trial:
         self._loses_zero = _loses_zero(semiring, self._terms[:2])
         kernel = _sum_and_product(algebra, terms)
         self.nodes = kernel.size
-        flat = self._terms.reshape(terms, _PROBES, -1).numpy()
+        flat = self._terms.reshape(terms, _PROBES, -1).numpy(force=True)
         results = np.empty_like(flat[:2])
         interpret(kernel, {"terms": flat, "results": results}, range(1))
-        self._sum, self._product = torch.from_numpy(results).reshape(self._terms[:2].shape)
+        self._sum, self._product = torch.from_numpy(results).to(scores.device).reshape(self._terms[:2].shape)
 
     @torch.no_grad()
     def check(self, semiring: Semiring) -> None:
@@ -48,17 +49,17 @@ class Trial:
 
 def _probes(semiring: Semiring, part: str, scores: Tensor, terms: int) -> Tensor:
     """Values as a chart has them: products of sums of lifted scores, with ties and zeros among them."""
-    generator, columns = torch.Generator().manual_seed(0), []
+    columns = []
+    seeded: dict[str, Any] = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
     for scale in _SCALES:
-        noise = scale * torch.randn(
-            len(scores) or 1, *scores.shape[1:], generator=generator, dtype=scores.dtype
-        )
+        noise = scale * torch.randn(len(scores) or 1, *scores.shape[1:], dtype=scores.dtype, **seeded)
+        noise = noise.to(scores.device)
         pool = semiring.lift(noise.round() if scale == 3 else noise, part).flatten(0, scores.ndim - 1)
         pool = pool[~pool.isnan().reshape(len(pool), -1).any(dim=1)]
-        picks = torch.randint(len(pool), (2, 2, terms, _PROBES // len(_SCALES)), generator=generator)
+        picks = torch.randint(len(pool), (2, 2, terms, _PROBES // len(_SCALES)), **seeded)
         columns.append(semiring.times(*(semiring.sum(pair) for pair in pool[picks])))
     probes = torch.cat(columns, dim=1)
-    zeros = torch.rand(probes.shape[:2], generator=generator) < 0.25
+    zeros = torch.rand(probes.shape[:2], **seeded) < 0.25
     zeros[:2], zeros[-2:] = True, False  # A kernel's sums start from zero.
     probes[zeros] = probes.new_tensor(semiring.zero)
     return probes[:, None]

@@ -1,0 +1,137 @@
+"""Which solver answers a query: the one place where `backend` and the scores' device decide that.
+
+On the CPU, "auto" takes the kernels. It never takes Triton's, as those have not passed on a card yet.
+
+On any other device, it either runs PyTorch there, or copies the scores to the host's kernels and the
+results back. PyTorch pays for every operation that it launches, and their number grows with the length
+whatever the batch. The host pays for every byte and every term, and those grow with the batch too.
+So the host wins until a batch is large enough to keep the device busy. Each side is estimated for one
+inside pass, as marginals and gradients multiply both by about as much.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from semiparse.backends.compiled import AutoSolver, CompiledSolver
+from semiparse.backends.problem import ByPart, Parses, Problem, Solver
+from semiparse.backends.pytorch import TorchSolver
+from semiparse.backends.spanning.compiled import CompiledSpanningSolver
+from semiparse.backends.spanning.pytorch import TorchSpanningSolver
+from semiparse.deduction.program import Program
+from semiparse.semirings import Semiring
+from semiparse.targets import HOST, Triton
+from semiparse.tensors import CPU, moved
+
+BACKENDS = ("auto", "compiled", "torch", "triton")
+
+# In seconds. The first is from the benchmark. The others are typical of a card, and were not measured.
+_HOST_TERM = 0.5e-9
+_COPIED_BYTE = 1 / 8e9  # Over PCIe, to memory that is not pinned.
+_LAUNCH = 8e-6  # Of one of PyTorch's operations.
+_DEVICE_TERM = 40 / 500e9  # PyTorch reads and writes about 40 bytes for each.
+
+
+@cache
+def solver_for(program: Program, backend: str, device: torch.device) -> Solver:
+    if backend == "triton":
+        return CompiledSolver(program, Triton(device))
+    kernels = CompiledSolver if backend == "compiled" else AutoSolver
+    return _chosen(backend, device, lambda: kernels(program, HOST), TorchSolver(program))
+
+
+@cache
+def spanning_solver_for(multiroot: bool, backend: str, device: torch.device) -> Solver:
+    return _chosen(backend, device, lambda: CompiledSpanningSolver(multiroot), TorchSpanningSolver(multiroot))
+
+
+def _chosen(
+    backend: str,
+    device: torch.device,
+    kernels: Callable[[], Solver],
+    pytorch: TorchSolver | TorchSpanningSolver,
+) -> Solver:
+    if backend == "torch" or device.type == "meta":  # Meta tensors have no values to copy.
+        return pytorch
+    return kernels() if device == CPU else HereOrOnTheHost(pytorch, kernels())
+
+
+@dataclass(frozen=True)
+class HereOrOnTheHost:
+    """Results come back to the problem's device, and autograd follows the copies."""
+
+    pytorch: TorchSolver | TorchSpanningSolver
+    kernels: Solver
+
+    def host_is_faster(self, problem: Problem, trees: int = 1) -> bool:
+        """PyTorch takes about a pass for each of a sentence's `trees`, and the kernels one for them all."""
+        batch_size, longest = len(problem.lengths), problem.longest
+        chart_bytes = self.pytorch.chart_entries(longest, batch_size) * problem.like.element_size()
+        if problem.like.is_cpu or not batch_size or chart_bytes > problem.max_bytes:
+            return True
+        copying = _COPIED_BYTE * sum(part.nbytes for part in problem.scores.values())
+        threads = min(torch.get_num_threads(), batch_size)
+        host = copying + _HOST_TERM * self.pytorch.terms(problem.lengths.astype(float)).sum() / threads
+        padded_terms = batch_size * self.pytorch.terms(longest)
+        return host < _LAUNCH * self.pytorch.operations(longest) + _DEVICE_TERM * padded_terms * trees
+
+    @property
+    def keeps_small_marginals(self) -> bool:
+        return self.kernels.keeps_small_marginals and self.pytorch.keeps_small_marginals
+
+    def chart_entries(self, longest: int, batch_size: int) -> int:
+        return self.kernels.chart_entries(longest, batch_size)
+
+    def best_scores(self, problem: Problem, k: int) -> Tensor:
+        if not self.host_is_faster(problem, k):
+            return self.pytorch.best_scores(problem, k)
+        return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
+
+    @torch.no_grad()
+    def best_trees(self, problem: Problem, k: int) -> Parses:
+        solver, there = self._side(problem, k)
+        scores, entries = solver.best_trees(there, k)
+        return Parses(moved(scores, problem.like.device), entries)
+
+    @torch.no_grad()
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
+        solver, there = self._side(problem, count)
+        scores, entries = solver.sample(there, count, seeds)
+        return Parses(moved(scores, problem.like.device), entries)
+
+    def count(self, problem: Problem) -> Tensor:
+        solver, there = self._side(problem)
+        return moved(solver.count(there), problem.like.device)
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        solver, there = self._side(problem)
+        return moved(solver.log_partition(there), problem.like.device)
+
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        (solver, there), device = self._side(problem), problem.like.device
+        log_partition, parts = solver.marginals(there)
+        return moved(log_partition, device), {name: moved(part, device) for name, part in parts.items()}
+
+    def entropy(self, problem: Problem) -> Tensor:
+        solver, there = self._side(problem)
+        return moved(solver.entropy(there), problem.like.device)
+
+    # A semiring may hold tensors of the device, so the kernels' solver copies only what has been lifted.
+
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        return (self.kernels if self.host_is_faster(problem) else self.pytorch).evaluate(problem, semiring)
+
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        return (self.kernels if self.host_is_faster(problem) else self.pytorch).chart(problem, semiring)
+
+    def _side(self, problem: Problem, trees: int = 1) -> tuple[Solver, Problem]:
+        return (
+            (self.kernels, problem.to(CPU))
+            if self.host_is_faster(problem, trees)
+            else (self.pytorch, problem)
+        )

@@ -1,0 +1,94 @@
+"""What `backend="triton"` promises, shown in Triton's interpreter on the stand-in device."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+
+from semiparse import Eisner, NonProjective
+from semiparse.backends.compiled import layout, sweeps
+from semiparse.backends.compiled.inside import total_kernel
+from semiparse.deduction.schedule import program_of
+from semiparse.targets import Triton
+from tests.devices.cards import CARDS, check_it_compiles
+from tests.devices.inherited import SUITES
+from tests.devices.queries import FEW_LAUNCHES, QUERIES, inputs, on_device
+from tests.devices.stand_in import DEVICE
+
+
+@pytest.mark.parametrize("query", QUERIES)
+@pytest.mark.parametrize("name", ["HeadSplitEisner", "HeadedSpan", "LinearChain", "PCFG"])
+def test_launches_are_few_at_any_length_and_trees_stay_on_the_device(name, query, interpreting, log):
+    family, ask, counts = SUITES[name].family, QUERIES[query], []
+    for lengths in ([3, 2], [2, 2], [4, 2]):  # The first may also try a semiring, or find too little room.
+        scores, gold = inputs(family, lengths)
+        dist = family.structure(on_device(scores), lengths, backend="triton")
+        log.clear()
+        found = ask(dist, gold)
+        counts.append(len(log.launches))
+        fetched = max(log.fetched, default=0)
+        assert {each.device for each in tree_leaves(found)} == {DEVICE}
+        assert_close(found, ask(family.structure(scores, lengths), gold), check_device=False)
+    assert counts[1] == counts[2]
+    if name != "PCFG" or query not in ("loss_augmented", "margin_loss"):  # Its gold trees are parsed too.
+        assert counts[2] <= 10 or query not in FEW_LAUNCHES, log.launches
+        assert fetched <= 3 * len(lengths)  # A score for each tree.
+
+
+def test_a_tree_with_more_entries_than_there_is_room_for_is_parsed_again(interpreting):
+    family = SUITES["CKY"].family
+    scores, _ = inputs(family, [3])
+    assert_close(family.structure(scores, backend="triton").argmax, family.structure(scores).argmax)
+
+
+def test_strided_scores_are_read_in_place(interpreting):
+    arc = torch.randn(4, 8, 3).permute(2, 1, 0)[:, ::2]
+    found, expected = Eisner(arc, backend="triton"), Eisner(arc)
+    assert_close((found.argmax, found.marginals), (expected.argmax, expected.marginals))
+
+
+def test_every_sentence_has_a_chart_within_the_limit(interpreting):
+    assert Eisner(torch.zeros(1, 4, 4), backend="triton", max_bytes=20_000).count == 7
+    with pytest.raises(MemoryError, match="smaller batch"):
+        _ = Eisner(torch.zeros(500, 4, 4), backend="triton", max_bytes=20_000).count
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_kernel_compiles_with_no_card(card, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    check_it_compiles(
+        Triton.compiled(total_kernel, layout.layout_of(program_of(Eisner, False)), sweeps.MAX), card
+    )
+
+
+def test_the_cpu_is_refused_without_the_interpreter(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(
+        ValueError, match=r"CUDA or ROCm device, but the scores are on cpu.*TRITON_INTERPRET=1"
+    ):
+        Eisner(torch.zeros(1, 3, 3), backend="triton")
+    dist = Eisner(torch.zeros(1, 3, 3))
+    with pytest.raises(ValueError, match="CUDA or ROCm"):
+        dist.backend = "triton"
+    assert dist.count == 2
+
+
+def test_trees_without_rules_are_refused(interpreting):
+    with pytest.raises(ValueError, match=r"NonProjective has no rules.*backend='auto'"):
+        NonProjective(torch.zeros(1, 3, 3), backend="triton")
+
+
+def test_without_triton_only_asking_for_it_fails():
+    program = """
+import sys
+sys.modules["triton"] = None
+import torch, semiparse
+print(semiparse.Eisner(torch.zeros(1, 3, 3)).count.item())
+semiparse.Eisner(torch.zeros(1, 3, 3), backend="triton")
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "2.0\n"
+    assert "ModuleNotFoundError: backend='triton' needs Triton" in result.stderr
