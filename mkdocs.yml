@@ -17,6 +17,7 @@ nav:
       - structures.md
       - labels.md
       - pytorch.md
+      - devices.md
       - semirings.md
       - extending.md
       - drawing.md

@@ -12,11 +12,14 @@ from pathlib import Path
 
 import torch
 from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, TRACED, Batch, peer_of
-from measure import interleaved, peak_megabytes, print_table, rounded
+from measure import interleaved, peak_megabytes, print_table, ratio, rounded
+from on_a_device import against_peers_on
 from spanning import PEER, spanning_calls
 from with_labels import OURS, contests, pcfg
 
 import semiparse
+from semiparse_models import InputError
+from semiparse_models.network.devices import usable_device
 
 QUERIES = ("argmax", "marginals")
 # The middles of 32 equal shares of the sentence lengths in UD English-EWT 2.2, training set.
@@ -36,10 +39,6 @@ for query in ("argmax", "marginals"):
     getattr(semiparse.HeadSplitEisner2O(scores), query)
     print(time.perf_counter() - start)
 """
-
-
-def ratio(peer: float, own: float) -> str:
-    return f"{rounded(peer / own)}× ({rounded(own * 1e3)})"
 
 
 def against_peers(batch: Batch, threads: int, rounds: int) -> None:
@@ -280,7 +279,18 @@ if __name__ == "__main__":
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    chosen = parser.parse_args().only
-    warm_up()
-    for section in chosen:
-        sections[section]()
+    parser.add_argument(
+        "--device", default="cpu", help="cuda, mps and so on run the headline there, and no more."
+    )
+    options = parser.parse_args()
+    try:
+        device = usable_device(options.device)
+    except InputError as error:
+        sys.exit(f"Nothing was measured: {error}.")
+    if device.type == "cpu":
+        warm_up()
+        for section in options.only:
+            sections[section]()
+    else:
+        for sentences in (32, 256):
+            against_peers_on(device, sentences, words=40)

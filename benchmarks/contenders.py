@@ -52,23 +52,24 @@ class MinPlus(semiparse.semirings.Semiring):
 class Batch:
     name: str
     lengths: list[int]
+    device: torch.device | str = "cpu"
 
     @staticmethod
-    def full(sentences: int, words: int) -> Batch:
-        return Batch(f"{sentences}×{words}", [words] * sentences)
+    def full(sentences: int, words: int, device: torch.device | str = "cpu") -> Batch:
+        return Batch(f"{sentences}×{words}", [words] * sentences, device)
 
     @cached_property
     def scores(self) -> dict[str, torch.Tensor]:
         generator, size = torch.Generator().manual_seed(0), max(self.lengths) + 1
         return {
-            name: torch.randn(len(self.lengths), *[size] * rank, generator=generator)
+            name: torch.randn(len(self.lengths), *[size] * rank, generator=generator).to(self.device)
             for name, rank in RANKS.items()
         }
 
     def ours(self, structure: type, query: str, backend: str = "compiled") -> Call:
         scores, lengths = (
             {name: self.scores[name] for name in structure.part_names},
-            torch.tensor(self.lengths),
+            torch.tensor(self.lengths, device=self.device),
         )
         if query == "margin_loss":
             gold = semiparse.Eisner(-self.scores["arc"], lengths).argmax
@@ -77,7 +78,7 @@ class Batch:
 
     def peers(self, query: str) -> dict[str, Call]:
         """Each peer gets its own layout, made beforehand. SuPar's is [b, d, h] and [b, d, h, s]."""
-        lengths = torch.tensor(self.lengths)
+        lengths = torch.tensor(self.lengths, device=self.device)
         arc, sib = self.scores["arc"].mT.contiguous(), self.scores["sib"].permute(0, 3, 1, 2).contiguous()
         potentials = interop.arcs_to_torch_struct(self.scores["arc"]).requires_grad_()
 
@@ -143,8 +144,8 @@ class Batch:
         lengths = torch.tensor(self.lengths)
         return lambda: semiparse.Eisner(self.scores["arc"], lengths, backend=backend).evaluate(MinPlus)
 
-    def check_agreement(self) -> None:
-        """Wherever a peer computes what we do, on either back end, the answers must match."""
+    def check_agreement(self, backends: tuple[str, ...] = ("compiled", "torch")) -> None:
+        """Wherever a peer computes what we do, on each back end, the answers must match."""
         trees, marginals = (
             {name: call() for name, call in self.peers(query).items()} for query in ("argmax", "marginals")
         )
@@ -162,7 +163,7 @@ class Batch:
                 heads[1 : n + 1] for heads, n in zip(trees[SUPAR].tolist(), self.lengths, strict=True)
             ]
         siblings = marginals[SUPAR_SIBLINGS][1].permute(0, 2, 3, 1)
-        for backend in ("compiled", "torch"):
+        for backend in backends:
             torch.testing.assert_close(
                 self.ours(semiparse.Eisner2O, "marginals", backend)().sib, siblings, atol=1e-3, rtol=0
             )

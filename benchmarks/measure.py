@@ -60,3 +60,7 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[str]]
 
 def rounded(number: float) -> str:
     return f"{number:,.0f}" if number >= 10 else f"{number:.1f}" if number >= 1 else f"{number:.2f}"
+
+
+def ratio(peer: float, own: float) -> str:
+    return f"{rounded(peer / own)}× ({rounded(own * 1e3)})"

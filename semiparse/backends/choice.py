@@ -5,8 +5,7 @@ On the CPU, "auto" takes the kernels. It never takes Triton's, as those have not
 On any other device, it either runs PyTorch there, or copies the scores to the host's kernels and the
 results back. PyTorch pays for every operation that it launches, and their number grows with the length
 whatever the batch. The host pays for every byte and every term, and those grow with the batch too.
-So the host wins until a batch is large enough to keep the device busy. Each side is estimated for one
-inside pass, as marginals and gradients multiply both by about as much.
+So the host wins until a batch is large enough to keep the device busy.
 """
 
 from __future__ import annotations
@@ -14,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,11 +30,20 @@ from semiparse.tensors import CPU, moved
 
 BACKENDS = ("auto", "compiled", "torch", "triton")
 
-# In seconds. The first is from the benchmark. The others are typical of a card, and were not measured.
-_HOST_TERM = 0.5e-9
+# In seconds. These are typical of a card, and were not measured on one.
 _COPIED_BYTE = 1 / 8e9  # Over PCIe, to memory that is not pinned.
 _LAUNCH = 8e-6  # Of one of PyTorch's operations.
-_DEVICE_TERM = 40 / 500e9  # PyTorch reads and writes about 40 bytes for each.
+_DEVICE_TERM = 40 / 500e9  # In a pass, PyTorch reads and writes about 40 bytes for each.
+
+
+class Effort(NamedTuple):
+    host_term: (
+        float  # Seconds, on one thread, from the benchmark. Structures differ from it by half or double.
+    )
+    passes: int  # Of PyTorch over its charts, and of the scores between the devices.
+
+
+BEST, SUMS = Effort(0.3e-9, passes=1), Effort(1.5e-9, passes=2)  # A sum is mostly wanted with its gradient.
 
 
 @cache
@@ -68,17 +77,19 @@ class HereOrOnTheHost:
     pytorch: TorchSolver | TorchSpanningSolver
     kernels: Solver
 
-    def host_is_faster(self, problem: Problem, trees: int = 1) -> bool:
+    def host_is_faster(self, problem: Problem, effort: Effort = SUMS, trees: int = 1) -> bool:
         """PyTorch takes about a pass for each of a sentence's `trees`, and the kernels one for them all."""
         batch_size, longest = len(problem.lengths), problem.longest
         chart_bytes = self.pytorch.chart_entries(longest, batch_size) * problem.like.element_size()
         if problem.like.is_cpu or not batch_size or chart_bytes > problem.max_bytes:
             return True
         copying = _COPIED_BYTE * sum(part.nbytes for part in problem.scores.values())
-        threads = min(torch.get_num_threads(), batch_size)
-        host = copying + _HOST_TERM * self.pytorch.terms(problem.lengths.astype(float)).sum() / threads
-        padded_terms = batch_size * self.pytorch.terms(longest)
-        return host < _LAUNCH * self.pytorch.operations(longest) + _DEVICE_TERM * padded_terms * trees
+        terms, threads = self.pytorch.terms(problem.lengths.astype(float)), torch.get_num_threads()
+        host = effort.passes * copying + effort.host_term * max(terms.sum() / threads, terms.max())
+        one_pass = (
+            _LAUNCH * self.pytorch.operations(longest) + _DEVICE_TERM * batch_size * terms.max() * trees
+        )
+        return host < effort.passes * one_pass
 
     @property
     def keeps_small_marginals(self) -> bool:
@@ -88,19 +99,19 @@ class HereOrOnTheHost:
         return self.kernels.chart_entries(longest, batch_size)
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
-        if not self.host_is_faster(problem, k):
+        if not self.host_is_faster(problem, BEST, k):
             return self.pytorch.best_scores(problem, k)
         return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
 
     @torch.no_grad()
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        solver, there = self._side(problem, k)
+        solver, there = self._side(problem, BEST, k)
         scores, entries = solver.best_trees(there, k)
         return Parses(moved(scores, problem.like.device), entries)
 
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
-        solver, there = self._side(problem, count)
+        solver, there = self._side(problem, SUMS, count)
         scores, entries = solver.sample(there, count, seeds)
         return Parses(moved(scores, problem.like.device), entries)
 
@@ -129,9 +140,9 @@ class HereOrOnTheHost:
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
         return (self.kernels if self.host_is_faster(problem) else self.pytorch).chart(problem, semiring)
 
-    def _side(self, problem: Problem, trees: int = 1) -> tuple[Solver, Problem]:
+    def _side(self, problem: Problem, effort: Effort = SUMS, trees: int = 1) -> tuple[Solver, Problem]:
         return (
             (self.kernels, problem.to(CPU))
-            if self.host_is_faster(problem, trees)
+            if self.host_is_faster(problem, effort, trees)
             else (self.pytorch, problem)
         )

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
+triton = pytest.importorskip("triton")
+GPUTarget = triton.backends.compiler.GPUTarget
 
 CARDS = {
     "sm_75": GPUTarget("cuda", 75, 32),

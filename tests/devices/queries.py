@@ -1,6 +1,7 @@
 """Queries that between them launch every kind of kernel."""
 
 import torch
+from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
 from semiparse.semirings import EntropySemiring, MaxSemiring
@@ -42,6 +43,14 @@ def inputs(family, lengths, multiroot=False, dtype=torch.float32):
     }
     gold = family.structure(scores, lengths, multiroot).sample()
     return {name: part.requires_grad_() for name, part in scores.items()}, gold
+
+
+def check_against_the_cpu(family, lengths, multiroot, dtype, queries=QUERIES):
+    """However Triton's kernels are launched, they answer as the CPU's do."""
+    scores, gold = inputs(family, lengths, multiroot, dtype)
+    for name in queries:
+        dists = (family.structure(scores, lengths, multiroot, backend) for backend in ("triton", "compiled"))
+        assert_close(*(QUERIES[name](dist, gold) for dist in dists))
 
 
 def on_device(tensors):

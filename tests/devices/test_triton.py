@@ -2,18 +2,20 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
-from semiparse import Eisner, NonProjective
+from semiparse import Eisner, NonProjective, entries
 from semiparse.backends.compiled import layout, sweeps
 from semiparse.backends.compiled.inside import total_kernel
 from semiparse.deduction.schedule import program_of
+from semiparse.kernels import triton_source
 from semiparse.targets import Triton
-from tests.devices.cards import CARDS, check_it_compiles
+from tests.devices.cards import CARDS, check_it_compiles, triton
 from tests.devices.inherited import SUITES
 from tests.devices.queries import FEW_LAUNCHES, QUERIES, inputs, on_device
 from tests.devices.stand_in import DEVICE
@@ -62,6 +64,23 @@ def test_a_kernel_compiles_with_no_card(card, monkeypatch):
     check_it_compiles(
         Triton.compiled(total_kernel, layout.layout_of(program_of(Eisner, False)), sweeps.MAX), card
     )
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_launch_on_a_card_asks_for_that_same_build_whatever_the_sizes(card, monkeypatch):
+    """Triton gets as far as compiling, with a driver that only names the card."""
+    asked, driver = [], mock.Mock(get_current_target=lambda: CARDS[card], get_current_device=lambda: card)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(
+        triton.knobs.runtime, "jit_cache_hook", lambda compile, **_: asked.append(compile) or True
+    )
+    for trees, words in [(1, 1), (3, 16)]:
+        entries.to_column(torch.zeros(trees, words, dtype=torch.int64), (words, words), 0, 1)
+    kernel = Triton.compiled(entries._column_kernel, 2, 0, 1).kernel
+    assert len({each["key"] for each in asked}) == 1
+    assert (asked[0]["signature"], asked[0]["constants"]) == (triton_source.signature(kernel), {})
+    assert asked[0]["num_warps"] * CARDS[card].warp_size == kernel.lanes
 
 
 def test_the_cpu_is_refused_without_the_interpreter(monkeypatch):

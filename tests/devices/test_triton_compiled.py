@@ -1,34 +1,38 @@
-"""Every kernel that the queries launch, compiled ahead of time for three cards."""
+"""Every kernel that the queries launch is compiled for three cards, and one of the builds is emulated."""
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 from semiparse import Eisner
 from semiparse.targets import Triton
+from tests.devices import emulation
 from tests.devices.cards import CARDS, check_it_compiles
 from tests.devices.inherited import SUITES, WITH_RULES
-from tests.devices.queries import QUERIES, inputs
+from tests.devices.queries import check_against_the_cpu
 from tests.library.users_semirings import TRACEABLE
 
-pytestmark = [pytest.mark.triton, pytest.mark.timeout(1200), pytest.mark.parametrize("card", CARDS)]
+pytestmark = [pytest.mark.triton, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture
-def compile_launched(interpreting, monkeypatch, card):
-    launched, launch = {}, Triton.launch
+def launched(monkeypatch):
+    functions = set()
 
-    def noted(target, function, *arguments):
-        launched[function] = None
-        launch(target, function, *arguments)
+    def launch(target, function, *arguments):
+        functions.add(function)
+        emulation.launch(target, function, *arguments)
 
-    def compile_them():
-        monkeypatch.delenv("TRITON_INTERPRET")
-        for function in launched:
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr("semiparse.structures.inputs.require_triton", lambda device: None)
+    monkeypatch.setattr(Triton, "launch", launch)
+    return functions
+
+
+def check_they_compile(functions):
+    for function in functions:
+        for card in CARDS:
             check_it_compiles(function, card)
-        return {function.kernel.name for function in launched}
-
-    monkeypatch.setattr(Triton, "launch", noted)
-    return compile_them
 
 
 @pytest.mark.parametrize(
@@ -36,15 +40,29 @@ def compile_launched(interpreting, monkeypatch, card):
     [*((name, False, torch.float32) for name in WITH_RULES), ("Eisner", True, torch.float64)],
     ids=str,
 )
-def test_named_queries(name, multiroot, dtype, compile_launched):
-    family = SUITES[name].family
-    scores, gold = inputs(family, [2], multiroot, dtype)
-    for query in QUERIES.values():
-        query(family.structure(scores, [2], multiroot, "triton"), gold)
-    assert compile_launched() >= {"total", "chart", "gradient", "best", "ranked", "drawn"}
+def test_named_queries(name, multiroot, dtype, launched):
+    check_against_the_cpu(SUITES[name].family, [6, 2], multiroot, dtype)
+    assert {each.kernel.name for each in launched} >= {
+        "total",
+        "chart",
+        "gradient",
+        "best",
+        "ranked",
+        "drawn",
+    }
+    check_they_compile(launched)
 
 
-def test_traced_semirings(compile_launched):
-    for semiring in TRACEABLE:
-        Eisner(torch.zeros(1, 3, 3), backend="triton").evaluate(semiring)
-    assert compile_launched() == {"total"}
+@pytest.mark.parametrize("semiring", TRACEABLE)
+def test_traced_semirings(semiring, launched):
+    arc = torch.randn(1, 5, 5)
+    assert_close(
+        *(Eisner(arc, backend=each).evaluate(semiring) for each in ("triton", "torch")), rtol=1e-4, atol=1e-4
+    )
+    assert len(launched) == 1
+    check_they_compile(launched)
+
+
+def test_a_sentence_that_fills_both_warps(launched):
+    check_against_the_cpu(SUITES["Eisner"].family, [70], False, torch.float32, ["argmax", "marginals"])
+    assert len(launched) == 3

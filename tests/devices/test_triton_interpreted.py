@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from semiparse import Eisner, LinearChain
 from tests.devices.inherited import WITH_RULES, TwoCases, again
-from tests.devices.queries import QUERIES, inputs, seeded
+from tests.devices.queries import check_against_the_cpu, seeded
 from tests.library.families import Dependencies, Tags
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import TRACEABLE
@@ -43,19 +43,16 @@ SMALL = {"lengths": (3, 1, 2), "long_lengths": (5, 4)}
 globals().update(again(Quick, WITH_RULES, **SMALL) | again(Thorough, ["Eisner", "LinearChain"], **SMALL))
 
 
-@pytest.mark.parametrize("query", ["argmax", "marginals"])
 @pytest.mark.parametrize(("family", "words"), [(Dependencies(Eisner), 67), (Tags(LinearChain, 70), 3)])
-def test_more_spans_or_labels_than_lanes(family, words, query):
-    scores, gold = inputs(family, [words])
-    found, expected = (family.structure(scores, backend=each) for each in ("triton", "compiled"))
-    assert_close(QUERIES[query](found, gold), QUERIES[query](expected, gold))
+def test_more_spans_or_labels_than_lanes(family, words):
+    check_against_the_cpu(family, [words], False, torch.float32, ["argmax", "marginals"])
 
 
 @pytest.mark.parametrize("semiring", TRACEABLE)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_traced_semirings_agree_with_pytorch(semiring, dtype):
-    dists = (Eisner(random_scores(Eisner, 2, 5, dtype), [4, 2], backend="triton"),)
-    dists += (Eisner(dists[0].scores, [4, 2], backend="torch"),)
+    scores = random_scores(Eisner, 2, 5, dtype)
+    dists = (Eisner(scores, [4, 2], backend=each) for each in ("triton", "torch"))
     assert_close(*((dist.evaluate(semiring), dist.chart(semiring)) for dist in dists), rtol=1e-4, atol=1e-4)
 
 

@@ -11,7 +11,7 @@ from semiparse.kernels.ir import Op, all_nodes
 from semiparse.kernels.verifier import KernelError
 from semiparse.targets import Triton
 from tests.devices.inherited import SUITES, WITH_RULES
-from tests.devices.queries import QUERIES, inputs
+from tests.devices.queries import QUERIES, check_against_the_cpu
 from tests.library.families import Brackets, Dependencies, Tags
 from tests.library.test_kernels_interpreted import RANDOM_SYSTEMS, answers, scores_for
 
@@ -33,21 +33,12 @@ def launches(interpreting, monkeypatch):
     return made
 
 
-def check_every_query(family, lengths, multiroot, queries=QUERIES):
-    scores, gold = inputs(family, lengths, multiroot, torch.float64)
-    for name in queries:
-        found, expected = (
-            family.structure(scores, lengths, multiroot, each) for each in ("triton", "compiled")
-        )
-        assert_close(QUERIES[name](found, gold), QUERIES[name](expected, gold))
-
-
 @pytest.mark.triton
 @pytest.mark.parametrize(
     ("name", "multiroot"), [(name, mode) for name in WITH_RULES for mode in SUITES[name].family.root_modes]
 )
 def test_no_kernel_of_a_structure_has_a_fault(name, multiroot, launches):
-    check_every_query(SUITES[name].family, [5, 2], multiroot)
+    check_against_the_cpu(SUITES[name].family, [5, 2], multiroot, torch.float64)
     assert len(launches) >= len(QUERIES)
 
 
@@ -69,7 +60,7 @@ def test_no_kernel_of_random_rules_has_a_fault(structure, launches):
     ],
 )
 def test_nor_with_more_spans_or_labels_than_lanes(family, words, launches):
-    check_every_query(family, [words], False, ["argmax", "marginals"])
+    check_against_the_cpu(family, [words], False, torch.float64, ["argmax", "marginals"])
     assert launches
 
 
@@ -94,7 +85,7 @@ def follows_a_credit(node):
     ],
 )
 def test_it_fails_when_a_barrier_is_removed(name, query, is_removed, launches):
-    check_every_query(SUITES[name].family, [5], False, [query])
+    check_against_the_cpu(SUITES[name].family, [5], False, torch.float64, [query])
     kernel, arguments, tasks = launches[0]
     places = [
         (body, at)

@@ -1,6 +1,11 @@
-"""The two ways to run a kernel."""
+"""The three ways to run a kernel."""
 
+import os
+from unittest import mock
+
+import numpy as np
 import pytest
+import torch
 
 from semiparse.kernels.interpreter import interpret
 from semiparse.kernels.native import Function
@@ -14,4 +19,14 @@ def compiled(kernel, tasks, **arguments):
     Function(kernel)(tasks, **arguments)
 
 
-both_ways = pytest.mark.parametrize("run", [interpreted, compiled])
+def in_triton(kernel, tasks, **arguments):
+    """By Triton's interpreter, on copies of the arrays."""
+    triton_function = pytest.importorskip("semiparse.kernels.triton_function")
+    copies = {name: torch.from_numpy(x.copy()) for name, x in arguments.items() if isinstance(x, np.ndarray)}
+    with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
+        triton_function.TritonFunction(kernel)(tasks, torch.device("cpu"), arguments | copies)
+    for name, copy in copies.items():
+        arguments[name][...] = copy.numpy()
+
+
+each_way = pytest.mark.parametrize("run", [interpreted, compiled, in_triton])

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from semiparse.kernels import F32, I64, Builder, Lanes
+from semiparse.kernels.fences import fence
+from semiparse.kernels.interpreter import interpret
 from semiparse.kernels.verifier import KernelError
 from tests.kernels.running import interpreted
 
@@ -22,6 +24,11 @@ def no_barrier(b, array, scratch):
     scratch[4 + lane] = scratch[1 + Lanes(b, 0, 2)]
 
 
+def two_lanes_add(b, array, scratch):
+    array.add_to(Lanes(b, 0, 1), 1)
+    array.add_to(1 + Lanes(b, 0, 1), 1)
+
+
 def one_entry_for_two_tasks(b, array, scratch):
     array[0] = b.task
 
@@ -36,6 +43,7 @@ def no_lane_at_work(b, array, scratch):
         (past_the_end, r"array\[9\] is out of bounds"),
         (unwritten, r"scratch\[0\] is read before it is written"),
         (no_barrier, r"lanes \[0, 1\] race for scratch\[1\]"),
+        (two_lanes_add, r"lanes \[0, 1\] race for array\[1\]"),
         (one_entry_for_two_tasks, r"two tasks race for array\[0\]"),
         (no_lane_at_work, "the lanes at work cannot be 3 to 2"),
     ],
@@ -45,6 +53,18 @@ def test_the_interpreter_catches(write, message):
     write(b, b.array("array", I64, 1), b.scratch("scratch", I64, "size"))
     with pytest.raises(KernelError, match=message):
         interpreted(b.finish(), 2, array=np.zeros(9, I64), size=9)
+
+
+def test_among_threads_scalar_code_races_until_it_is_fenced():
+    b = Builder("count")
+    counter = b.array("counter", I64, 1)
+    with b.loop("turn", 1, 3):
+        counter[0] += 1
+    kernel, found = b.finish(), np.zeros(1, I64)
+    with pytest.raises(KernelError, match=r"race for counter\[0\]"):
+        interpret(kernel, {"counter": found}, range(1), threaded=True)
+    interpret(fence(kernel), {"counter": found}, range(1), threaded=True)
+    assert found == 3
 
 
 def test_types_must_agree():

@@ -2,10 +2,10 @@ import numpy as np
 
 from semiparse.kernels import F64, I64, Builder
 from semiparse.kernels.heap import Heap
-from tests.kernels.running import both_ways
+from tests.kernels.running import each_way
 
 
-@both_ways
+@each_way
 def test_a_heap_sorts(run):
     b = Builder("sort")
     keys, order, heap = b.array("keys", F64, 1), b.array("order", I64, 1), Heap(b, "heap", size="count")

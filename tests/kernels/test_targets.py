@@ -1,4 +1,4 @@
-"""The interpreter and the machine code both do what NumPy does."""
+"""The interpreter, the machine code and Triton all do what NumPy does."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from semiparse.kernels import BOOL, F32, F64, I32, I64, Builder, Lanes, elementary, larger, smaller, where
 from semiparse.kernels.effort import effort_of
 from semiparse.kernels.native import Call, Function
-from tests.kernels.running import both_ways, compiled
+from tests.kernels.running import compiled, each_way
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
 
@@ -22,7 +22,7 @@ def mapped(run, formula, result, *inputs):
     return values
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("dtype", [F32, F64, I32, I64], ids=str)
 @pytest.mark.parametrize(
     ("formula", "reference"),
@@ -40,7 +40,15 @@ def test_arithmetic(run, dtype, formula, reference):
     assert mapped(run, formula, dtype, x, y).tolist() == (reference or formula)(x, y).tolist()
 
 
-@both_ways
+@each_way
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+@pytest.mark.parametrize("number", [*SPECIAL, 0.1, 1e-42])
+def test_constants_keep_every_bit(run, dtype, number):
+    found = mapped(run, lambda x: where(x > 0.0, number, x), dtype, np.ones(1, dtype))
+    assert found.tobytes() == dtype.type(number).tobytes()
+
+
+@each_way
 def test_integer_division_and_bits(run):
     def formula(x, y):
         return (x // y) ^ (x % y << 3) | (x >> 2)
@@ -49,7 +57,7 @@ def test_integer_division_and_bits(run):
     assert mapped(run, formula, I64, x, y).tolist() == formula(x, y).tolist()
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 def test_exp_and_log_over_the_whole_range(run, dtype):
     info, generator = np.finfo(dtype), np.random.default_rng(0)
@@ -64,7 +72,7 @@ def test_exp_and_log_over_the_whole_range(run, dtype):
     np.testing.assert_allclose(mapped(run, elementary.log, dtype, positive), logs, **close)
 
 
-@both_ways
+@each_way
 def test_diagonals_of_a_strided_array(run):
     b = Builder("diagonals")
     matrices, diagonals = b.array("matrices", F64, 3), b.array("diagonals", F64, 2)
@@ -75,7 +83,7 @@ def test_diagonals_of_a_strided_array(run):
     assert found.tolist() == (given.diagonal(axis1=1, axis2=2) + 1).tolist()
 
 
-@both_ways
+@each_way
 def test_idle_lanes_leave_scratch_memory_as_it_was(run):
     b = Builder("overwrite")
     memory, out = b.scratch("memory", I32, "size"), b.array("out", I32, 1)
@@ -91,7 +99,7 @@ def test_idle_lanes_leave_scratch_memory_as_it_was(run):
     assert found.tolist() == [0, *[5] * 10, 0]
 
 
-@both_ways
+@each_way
 def test_while_and_when(run):
     b = Builder("collatz")
     steps, x = b.array("steps", I64, 1), b.variable("x", b.task + 1)
@@ -124,7 +132,7 @@ def test_a_stopped_call_does_no_task():
     assert found.tolist() == [1, 0, 0]
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 def test_across_the_lanes(run, dtype):
     b = Builder("across")
@@ -139,7 +147,7 @@ def test_across_the_lanes(run, dtype):
     assert found.T.tolist() == [given.sum(axis=1).tolist(), given.max(axis=1).tolist()]
 
 
-@both_ways
+@each_way
 @pytest.mark.parametrize("at_work", range(1, 9))
 def test_idle_lanes_leave_a_packed_array_as_it_was(run, at_work):
     b = Builder("leading")

@@ -26,7 +26,7 @@ from semiparse.tensors import scaled_by_sentence
 SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
 _COARSEST_FLOAT32 = 2**13  # Past this log Z, float32 would round a probability by more than 0.1%.
 _SHRINK = 2.0**-64
-_OPERATIONS_FOR_A_STEP = 8  # At one width.
+_OPERATIONS_FOR_A_STEP = 12  # At one width.
 
 
 @dataclass(frozen=True)
