@@ -65,8 +65,8 @@ def total_score(scores: Mapping[str, Tensor], entries: Entries, dtype: torch.dty
 
 
 def _taken(part: Tensor, flat: Tensor) -> Tensor:
-    """`take` copies no strided part, but on CUDA its gradient cannot be made deterministic."""
-    return part.take(flat) if part.is_cpu else part.flatten().index_select(0, flat.flatten()).view_as(flat)
+    """`take` copies no strided part, but on CUDA only the gradient of indexing is added in a fixed order."""
+    return part.take(flat) if part.is_cpu else part.flatten()[flat]
 
 
 def to_indicators(entries: Entries, like: Mapping[str, Tensor]) -> dict[str, Tensor]:

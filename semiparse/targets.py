@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from semiparse import arrays
 from semiparse.kernels import DType, Kernel
@@ -20,6 +21,8 @@ from semiparse.tensors import CPU
 Buffer = Any  # An array or a tensor, as the target has them.
 Compiled = Any  # A kernel, as the target has them.
 Build = Callable[..., Kernel]  # It takes the keyword `lanes`, if it is to run under Triton.
+
+_OLDEST_TRITON = "3.6"
 
 
 class Host:
@@ -105,9 +108,15 @@ def require_triton(device: torch.device) -> None:
             "which is for Linux, or use backend='auto'",
             name="triton",
         )
-    from semiparse.kernels.triton_function import is_interpreting
+    import triton
 
-    if device.type == "meta" or not (device.type == "cuda" or is_interpreting()):  # ROCm is "cuda" too.
+    if TorchVersion(triton.__version__) < _OLDEST_TRITON:
+        raise ImportError(
+            f"backend='triton' needs Triton {_OLDEST_TRITON} or later, not {triton.__version__}"
+        )
+    if device.type == "meta" or not (
+        device.type == "cuda" or triton.knobs.runtime.interpret
+    ):  # ROCm is "cuda" too.
         raise ValueError(
             f"backend='triton' runs on a CUDA or ROCm device, but the scores are on {device}: "
             "use backend='auto', or set TRITON_INTERPRET=1 to interpret the kernels, very slowly"

@@ -25,12 +25,8 @@ from semiparse.kernels.native import Arguments
 LANES = 64
 
 
-def in_torch(dtype: DType) -> torch.dtype:
+def _in_torch(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
-
-
-def is_interpreting() -> bool:
-    return triton.knobs.runtime.interpret
 
 
 class TritonFunction:
@@ -47,7 +43,7 @@ class TritonFunction:
         if not tasks:
             return
         values = list(self._values(tasks, device, arguments))
-        if is_interpreting():
+        if triton.knobs.runtime.interpret:
             with np.errstate(all="ignore"):
                 self._jit(interpreted=True)[tasks,](*values)
             return
@@ -81,11 +77,11 @@ class TritonFunction:
                 yield int(arguments[name])
             elif node.op is Op.SCRATCH:
                 yield torch.empty(
-                    tasks, parameter.entries(arguments), dtype=in_torch(node.dtype), device=device
+                    tasks, parameter.entries(arguments), dtype=_in_torch(node.dtype), device=device
                 )
             else:
                 given = torch.as_tensor(arguments[name], device=device)
-                if given.dtype != in_torch(node.dtype) or given.ndim != rank:
+                if given.dtype != _in_torch(node.dtype) or given.ndim != rank:
                     raise TypeError(
                         f"{name} must have {rank} axes of {node.dtype}, not {given.ndim} of {given.dtype}"
                     )

@@ -15,7 +15,7 @@ from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
 from semiparse.deduction.schedule import program_of
-from semiparse.semirings import Semiring
+from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.adapter import neutral_score
 from semiparse.tensors import for_each
 from semiparse.trees import UNKNOWN
@@ -109,8 +109,10 @@ class State(NamedTuple):
         return Problem(scores, lengths, longest, size, self.max_bytes, self.costs)
 
     def problem_in(self, semiring: Semiring) -> Problem:
-        """A part that was left out must change no product."""
+        """As a semiring needs it. A part that was left out must change no product."""
         problem = self.problem()
+        if isinstance(semiring, CountingSemiring):
+            problem = problem.beside_float64()
         absent = problem.scores.keys() - self.scores.keys()
         if absent and (score := neutral_score(semiring)):
             return problem._replace(

@@ -27,12 +27,16 @@ class Elsewhere:
 class TwoCases(Elsewhere):
     """For where it is slow: two of the pairs of a kind of scores and a root mode."""
 
+    def cases(self, test):
+        return [
+            ("forbidden", False),
+            ("shared" if self.family.shareable else "ties", self.family.root_modes[-1]),
+        ]
+
     def variety(self, metafunc):
-        multiroot = self.family.root_modes[-1]
         if "kind" not in metafunc.fixturenames:
-            return [("multiroot", [multiroot])]
-        second = "shared" if self.family.shareable else "ties"
-        metafunc.parametrize(("kind", "multiroot"), [("forbidden", False), (second, multiroot)])
+            return [("multiroot", self.family.root_modes[-1:])]
+        metafunc.parametrize(("kind", "multiroot"), self.cases(metafunc.function.__name__))
         return []
 
 

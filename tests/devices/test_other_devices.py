@@ -76,6 +76,9 @@ def test_a_device_without_float64_answers_every_query(family, backend, monkeypat
     scores, _ = inputs(family, [20])
     there, here = (family.structure(x, backend=backend) for x in (on_device(scores), scores))
     assert_close((there.count, there.log_count), (here.count, here.log_count))
+    if family.has_rules:
+        counting = semirings.CountingSemiring
+        assert_close(*((dist.evaluate(counting), dist.chart(counting)) for dist in (there, here)))
 
 
 def test_every_operation_can_be_made_deterministic_and_none_is_narrowed_by_autocast(family, backend, log):

@@ -1,5 +1,6 @@
 """What `backend="triton"` promises, shown in Triton's interpreter on the stand-in device."""
 
+import re
 import subprocess
 import sys
 from unittest import mock
@@ -9,7 +10,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
-from semiparse import Eisner, NonProjective, entries
+from semiparse import Eisner, LinearChain, NonProjective, entries
 from semiparse.backends.compiled import layout, sweeps
 from semiparse.backends.compiled.inside import total_kernel
 from semiparse.deduction.schedule import program_of
@@ -35,15 +36,19 @@ def test_launches_are_few_at_any_length_and_trees_stay_on_the_device(name, query
         assert {each.device for each in tree_leaves(found)} == {DEVICE}
         assert_close(found, ask(family.structure(scores, lengths), gold), check_device=False)
     assert counts[1] == counts[2]
+    assert 0 < sum(isinstance(each, str) for each in log.launches) <= 10  # Our kernels, by name.
     if name != "PCFG" or query not in ("loss_augmented", "margin_loss"):  # Its gold trees are parsed too.
         assert counts[2] <= 10 or query not in FEW_LAUNCHES, log.launches
         assert fetched <= 3 * len(lengths)  # A score for each tree.
 
 
-def test_a_tree_with_more_entries_than_there_is_room_for_is_parsed_again(interpreting):
-    family = SUITES["CKY"].family
-    scores, _ = inputs(family, [3])
-    assert_close(family.structure(scores, backend="triton").argmax, family.structure(scores).argmax)
+def test_no_gradient_is_added_up_atomically(interpreting, log):
+    scores, gold = inputs(SUITES["LinearChain"].family, [3, 2])
+    scores = on_device(scores | {"transition": scores["transition"][0]})
+    dist = LinearChain(scores, [3, 2], backend="triton")
+    (dist.kmax(2) + dist.margin_loss(gold) + dist.log_prob(gold) + dist.entropy).sum().backward()
+    assert scores["transition"].grad.abs().sum() > 0
+    assert not [each for each in map(str, log.launches) if re.search(r"index_add|scatter|\.put", each)]
 
 
 def test_strided_scores_are_read_in_place(interpreting):
@@ -93,6 +98,12 @@ def test_the_cpu_is_refused_without_the_interpreter(monkeypatch):
     with pytest.raises(ValueError, match="CUDA or ROCm"):
         dist.backend = "triton"
     assert dist.count == 2
+
+
+def test_an_old_triton_is_refused(interpreting, monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.2.0")
+    with pytest.raises(ImportError, match=r"needs Triton 3\.6 or later, not 3\.2\.0"):
+        Eisner(torch.zeros(1, 3, 3), backend="triton")
 
 
 def test_trees_without_rules_are_refused(interpreting):

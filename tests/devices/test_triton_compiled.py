@@ -4,12 +4,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import Eisner
+from semiparse import Eisner, LinearChain
 from semiparse.targets import Triton
 from tests.devices import emulation
 from tests.devices.cards import CARDS, check_it_compiles
 from tests.devices.inherited import SUITES, WITH_RULES
 from tests.devices.queries import check_against_the_cpu
+from tests.library.families import Tags
 from tests.library.users_semirings import TRACEABLE
 
 pytestmark = [pytest.mark.triton, pytest.mark.timeout(1800)]
@@ -63,6 +64,7 @@ def test_traced_semirings(semiring, launched):
     check_they_compile(launched)
 
 
-def test_a_sentence_that_fills_both_warps(launched):
-    check_against_the_cpu(SUITES["Eisner"].family, [70], False, torch.float32, ["argmax", "marginals"])
+@pytest.mark.parametrize(("family", "words"), [(SUITES["Eisner"].family, 70), (Tags(LinearChain, 70), 3)])
+def test_more_spans_or_labels_than_threads(family, words, launched):
+    check_against_the_cpu(family, [words], False, torch.float32, ["argmax", "marginals"])
     assert len(launched) == 3

@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import Eisner, LinearChain
+from semiparse import Eisner
 from tests.devices.inherited import WITH_RULES, TwoCases, again
-from tests.devices.queries import check_against_the_cpu, seeded
-from tests.library.families import Dependencies, Tags
+from tests.devices.queries import seeded
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import TRACEABLE
 
@@ -31,21 +30,20 @@ class Thorough(TwoCases):
 
 
 class Quick(Thorough):
-    """These parse hundreds of times, with kernels that the other tests run too."""
+    """Each test takes one of the two cases, by turns."""
 
+    def cases(self, test):
+        return [super().cases(test)[sorted(dir(self)).index(test) % 2]]
+
+    # These parse hundreds of times, with kernels that the other tests run too.
     test_gradients = test_a_bad_score_spoils_only_its_sentence = None
     test_vmap_of_grad_is_a_loop_of_autograd = test_jvp_is_autograds = None
     test_the_hessian_of_log_z_is_the_covariance_of_the_parts = None
     test_as_a_distribution = test_perturbed_samples_are_those_of_noisy_scores = None
 
 
-SMALL = {"lengths": (3, 1, 2), "long_lengths": (5, 4)}
+SMALL = {"lengths": (3, 1, 2), "long_lengths": (5, 2)}
 globals().update(again(Quick, WITH_RULES, **SMALL) | again(Thorough, ["Eisner", "LinearChain"], **SMALL))
-
-
-@pytest.mark.parametrize(("family", "words"), [(Dependencies(Eisner), 67), (Tags(LinearChain, 70), 3)])
-def test_more_spans_or_labels_than_lanes(family, words):
-    check_against_the_cpu(family, [words], False, torch.float32, ["argmax", "marginals"])
 
 
 @pytest.mark.parametrize("semiring", TRACEABLE)

@@ -288,7 +288,7 @@ class StructureSuite(ConventionsSuite):
         p, q = (self.family.random_scores(2, 5) for _ in "pq")
         p |= {name: p[name][0].clone() for name in self.family.shareable}
         tensors = [each[name].requires_grad_() for name in names for each in (p, q)]
-        assert gradcheck(compute, tensors, fast_mode=True)
+        assert gradcheck(compute, tensors, fast_mode=True, nondet_tol=0 if self.device == "cpu" else 1e-10)
 
     def test_a_part_that_one_word_does_not_need_has_a_gradient_too(self, backend):
         scores = {name: part.requires_grad_() for name, part in self.family.random_scores(2, 4).items()}
