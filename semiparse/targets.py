@@ -114,9 +114,8 @@ def require_triton(device: torch.device) -> None:
         raise ImportError(
             f"backend='triton' needs Triton {_OLDEST_TRITON} or later, not {triton.__version__}"
         )
-    if device.type == "meta" or not (
-        device.type == "cuda" or triton.knobs.runtime.interpret
-    ):  # ROCm is "cuda" too.
+    is_a_card = device.type == "cuda"  # PyTorch calls ROCm's that too.
+    if device.type == "meta" or not (is_a_card or triton.knobs.runtime.interpret):
         raise ValueError(
             f"backend='triton' runs on a CUDA or ROCm device, but the scores are on {device}: "
             "use backend='auto', or set TRITON_INTERPRET=1 to interpret the kernels, very slowly"

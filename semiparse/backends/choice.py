@@ -37,9 +37,7 @@ _DEVICE_TERM = 40 / 500e9  # In a pass, PyTorch reads and writes about 40 bytes 
 
 
 class Effort(NamedTuple):
-    host_term: (
-        float  # Seconds, on one thread, from the benchmark. Structures differ from it by half or double.
-    )
+    host_term: float  # Seconds on one thread, from the benchmark, to within a factor of two or so.
     passes: int  # Of PyTorch over its charts, and of the scores between the devices.
 
 

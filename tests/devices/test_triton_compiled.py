@@ -15,6 +15,11 @@ from tests.library.users_semirings import TRACEABLE
 
 pytestmark = [pytest.mark.triton, pytest.mark.timeout(1800)]
 
+# Every class that the library exports, once, and one with labelled arcs. Each takes a minute or two.
+STRUCTURES = [
+    name for name in WITH_RULES if name not in ("PCFG", "LabelledEisner2O", "SiblingSpanFromTheManual")
+]
+
 
 @pytest.fixture
 def launched(monkeypatch):
@@ -38,7 +43,7 @@ def check_they_compile(functions):
 
 @pytest.mark.parametrize(
     ("name", "multiroot", "dtype"),
-    [*((name, False, torch.float32) for name in WITH_RULES), ("Eisner", True, torch.float64)],
+    [*((name, False, torch.float32) for name in STRUCTURES), ("Eisner", True, torch.float64)],
     ids=str,
 )
 def test_named_queries(name, multiroot, dtype, launched):
