@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from semiparse.arrays import Array, absent, positions
-from semiparse.kernels import F32, F64, I64, Builder, DType, Kernel
+from semiparse.kernels import F32, F64, I32, I64, Builder, DType, Kernel, larger, where
 from semiparse.targets import HOST, Buffer, target_of
 
 Entries = dict[str, Buffer]
@@ -118,6 +118,32 @@ def _column_kernel(rank: int, axis: int, word_axis: int, lanes: int = 8) -> Kern
     with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
         indices = indices_of(entries[b.task, slot], [b.integer(f"extent{number}") for number in range(rank)])
         column[b.task, indices[word_axis]] = indices[axis]
+    return b.finish()
+
+
+def heads_from_spans(spans: Buffer, size: int) -> Buffer:
+    """(trees, E) flat entries of `span`, padded with -1, to (trees, N) heads."""
+    target = target_of(spans)
+    heads = target.empty((len(spans), size), I64)
+    arguments = {"spans": spans, "slots": spans.shape[1], "size": size, "heads": heads}
+    target.launch(target.compiled(_from_spans), len(spans), arguments)
+    return heads
+
+
+def _from_spans(lanes: int = 8) -> Kernel:
+    """A word's head is the other word whose span is the narrowest around it."""
+    b = Builder("heads_from_spans", lanes)
+    spans, heads = b.array("spans", I64, rank=2), b.array("heads", I64, rank=2, packed=True)
+    size = b.integer("size")
+    with b.lane_loop("d", 0, size - 1) as (first, lane):
+        d, head = lane.numbers() + first.to(I32), b.variable("head", -1, I32, vector=True)
+        narrowest = b.variable("narrowest", size.to(I32), vector=True)
+        with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(spans[b.task, slot] >= 0):
+            l, r, h = (index.to(I32) for index in indices_of(spans[b.task, slot], [size] * 3))
+            is_nearer = (d >= l) & (d <= r) & (d != h) & (r - l < narrowest.value)
+            head.value = where(is_nearer, h, where(d == h, larger(head.value, 0), head.value))
+            narrowest.value = where(is_nearer, r - l, narrowest.value)
+        heads[b.task, first + lane] = head.value.to(I64)
     return b.finish()
 
 

@@ -1,4 +1,4 @@
-"""From heads to siblings and spans and back, for projective trees."""
+"""From heads to siblings and spans, for projective trees."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ import numpy as np
 
 from semiparse import kernels
 from semiparse.arrays import Array, Flags, absent
-from semiparse.entries import indices_of
-from semiparse.kernels import BOOL, I32, I64, Builder, Kernel, Value, larger, smaller, where
+from semiparse.kernels import BOOL, I64, Builder, Value, larger, smaller, where
 from semiparse.kernels.native import Function
-from semiparse.targets import Buffer, target_of
 from semiparse.trees import Trees
 
 
@@ -25,15 +23,6 @@ def analyse(heads: Array, lengths: Array, multiroot: bool) -> tuple[Trees, Flags
     }
     _analysis()(len(heads), heads=heads, lengths=lengths, valid=valid, **sizes, **trees._asdict())
     return trees, valid
-
-
-def heads_from_spans(spans: Buffer, size: int) -> Buffer:
-    """(trees, E) flat entries of `span`, padded with -1, to (trees, N) heads."""
-    target = target_of(spans)
-    heads = target.empty((len(spans), size), I64)
-    arguments = {"spans": spans, "slots": spans.shape[1], "size": size, "heads": heads}
-    target.launch(target.compiled(_from_spans), len(spans), arguments)
-    return heads
 
 
 @cache
@@ -78,20 +67,3 @@ def _subtrees_touch(b: Builder, fields: dict[str, kernels.Array], n: Value) -> V
                 touching.value &= fields[near][t, d] == edge + outward
                 fields["sibling"][t, d], inner[h] = inner[h], d
     return touching.value
-
-
-def _from_spans(lanes: int = 8) -> Kernel:
-    """A word's head is the other word whose span is the narrowest around it."""
-    b = Builder("heads_from_spans", lanes)
-    spans, heads = b.array("spans", I64, rank=2), b.array("heads", I64, rank=2, packed=True)
-    size = b.integer("size")
-    with b.lane_loop("d", 0, size - 1) as (first, lane):
-        d, head = lane.numbers() + first.to(I32), b.variable("head", -1, I32, vector=True)
-        narrowest = b.variable("narrowest", size.to(I32), vector=True)
-        with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(spans[b.task, slot] >= 0):
-            l, r, h = (index.to(I32) for index in indices_of(spans[b.task, slot], [size] * 3))
-            is_nearer = (d >= l) & (d <= r) & (d != h) & (r - l < narrowest.value)
-            head.value = where(is_nearer, h, where(d == h, larger(head.value, 0), head.value))
-            narrowest.value = where(is_nearer, r - l, narrowest.value)
-        heads[b.task, first + lane] = head.value.to(I64)
-    return b.finish()

@@ -11,8 +11,7 @@ from tests.manual import ROOT
 LAYERS = [
     {"deduction", "kernels", "arrays", "tensors", "tracers"},
     {"trees", "targets"},
-    {"entries"},
-    {"semirings", "projective", "scores", "parts"},
+    {"semirings", "projective", "entries", "scores", "parts"},
     {"backends"},
     {"operators"},
     {"structures"},

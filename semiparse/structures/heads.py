@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from semiparse.arrays import positions
-from semiparse.entries import Entries, flatten
-from semiparse.projective import analyse, heads_from_spans
+from semiparse.entries import Entries, flatten, heads_from_spans
+from semiparse.projective import analyse
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
 from semiparse.trees import LabelledTrees, with_label

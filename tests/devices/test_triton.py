@@ -23,7 +23,16 @@ from tests.devices.stand_in import DEVICE
 
 
 @pytest.mark.parametrize("query", QUERIES)
-@pytest.mark.parametrize("name", ["HeadSplitEisner", "HeadedSpan", "LinearChain", "PCFG"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HeadedSpan",
+        *(
+            pytest.param(each, marks=pytest.mark.triton)
+            for each in ("HeadSplitEisner2O", "LinearChain", "PCFG")
+        ),
+    ],
+)
 def test_launches_are_few_at_any_length_and_trees_stay_on_the_device(name, query, interpreting, log):
     family, ask, counts = SUITES[name].family, QUERIES[query], []
     for lengths in ([3, 2], [2, 2], [4, 2]):  # The first may also try a semiring, or find too little room.
