@@ -17,7 +17,7 @@ from semiparse.deduction.membership import derives
 from semiparse.deduction.schedule import as_written
 from semiparse.entries import Entries, indices_of, on_host, same_trees, to_indicators
 from semiparse.structures.state import State
-from semiparse.targets import Buffer
+from semiparse.targets import Buffer, target_of
 from semiparse.tensors import CPU
 
 
@@ -67,10 +67,7 @@ class Codec(ABC):
             raise ValueError(f"the tree of sentence {int(faulty.argmax()) % self.state.batch_size} {fault}")
 
     def tensor(self, buffer: Buffer) -> Tensor:
-        tensor, device = (
-            buffer if isinstance(buffer, Tensor) else torch.from_numpy(buffer),
-            self.state.batch.device,
-        )
+        tensor, device = target_of(buffer).tensor(buffer), self.state.batch.device
         return tensor if device == CPU else tensor.to(device)
 
     def _derived(self, trees: GivenTrees) -> Flags:

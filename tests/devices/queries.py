@@ -6,10 +6,7 @@ from torch.utils._pytree import tree_map
 
 from semiparse.semirings import EntropySemiring, MaxSemiring
 from tests.devices.stand_in import DEVICE
-
-
-def seeded():
-    return torch.Generator().manual_seed(0)
+from tests.library.conventions import seeded
 
 
 def gradient_of_marginals(dist, gold):

@@ -130,11 +130,11 @@ def test_a_divergence_between_two_devices_is_refused():
 
 
 @pytest.mark.parametrize("semiring", [*TRACEABLE, semirings.LogSemiring, semirings.CountingSemiring])
-def test_semirings_go_through_the_host_too(semiring, log, monkeypatch):
-    arc, kind = torch.randn(2, 30, 30), semiring
+def test_semirings_go_through_the_host_too(semiring, log):
+    arc = torch.randn(2, 30, 30)
     expected, there = Eisner(arc).evaluate(semiring), semiring()
-    if hasattr(kind, "temperatures"):
-        there.temperatures = kind.temperatures.to(DEVICE)
+    if hasattr(semiring, "temperatures"):
+        there.temperatures = semiring.temperatures.to(DEVICE)
     Eisner(arc.to(DEVICE)).evaluate(there)  # It is tried first.
     log.clear()
     found = Eisner(arc.to(DEVICE)).evaluate(there)

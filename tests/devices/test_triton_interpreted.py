@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from semiparse import Eisner
 from tests.devices.inherited import WITH_RULES, TwoCases, again
-from tests.devices.queries import seeded
+from tests.library.conventions import seeded
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import TRACEABLE
 

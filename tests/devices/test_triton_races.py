@@ -12,7 +12,7 @@ from semiparse.kernels.verifier import KernelError
 from semiparse.targets import Triton
 from tests.devices.inherited import SUITES, WITH_RULES
 from tests.devices.queries import QUERIES, check_against_the_cpu
-from tests.library.families import Brackets, Dependencies, Tags
+from tests.library.families import Tags
 from tests.library.test_kernels_interpreted import RANDOM_SYSTEMS, answers, scores_for
 
 
@@ -54,8 +54,8 @@ def test_no_kernel_of_random_rules_has_a_fault(structure, launches):
 @pytest.mark.parametrize(
     ("family", "words"),
     [
-        (Dependencies(SUITES["Eisner2O"].family.structure), 67),
-        (Brackets(SUITES["CKY"].family.structure, 2), 67),
+        (SUITES["Eisner2O"].family, 67),
+        (SUITES["CKY"].family, 67),
         (Tags(SUITES["LinearChain"].family.structure, 70), 19),
     ],
 )

@@ -47,7 +47,7 @@ def test_both_directions_equal_brute_force(pair, multiroot, kinds, backend):
 
 @on_both_back_ends
 def test_both_sides_get_their_gradients(backend):
-    def each_way(arc, sib, students):
+    def both_ways(arc, sib, students):
         teacher = Eisner2O({"arc": arc, "sib": sib}, [4, 3], backend=backend)
         student = Eisner(students, [4, 3], backend=backend)
         return teacher.kl(student), student.kl(teacher)
@@ -55,9 +55,9 @@ def test_both_sides_get_their_gradients(backend):
     inputs = [
         x.requires_grad_() for x in (*random_scores(Eisner2O, 2, 5).values(), torch.randn(2, 5, 5).double())
     ]
-    assert gradcheck(each_way, inputs, fast_mode=True)
-    transformed = torch.func.grad(lambda *x: sum(each_way(*x)).sum(), (0, 1, 2))(*inputs)
-    assert_close(transformed, torch.autograd.grad(sum(each_way(*inputs)).sum(), inputs))
+    assert gradcheck(both_ways, inputs, fast_mode=True)
+    transformed = torch.func.grad(lambda *x: sum(both_ways(*x)).sum(), (0, 1, 2))(*inputs)
+    assert_close(transformed, torch.autograd.grad(sum(both_ways(*inputs)).sum(), inputs))
 
 
 def test_masks_and_costs_come_along():

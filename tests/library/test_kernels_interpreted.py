@@ -19,7 +19,6 @@ from semiparse import (
 from semiparse.deduction.reading import kinds_of
 from semiparse.deduction.schedule import program_of
 from semiparse.kernels.interpreter import interpret
-from semiparse.kernels.native import Function
 from semiparse.semirings import MaxSemiring
 from semiparse.targets import Host
 from tests.library.random_rules import description
@@ -37,10 +36,14 @@ RANDOM_SYSTEMS = [
 ]
 
 
-class Interpreted(Function):
+class Interpreted:
+    """It reports no effort, so no launch goes to the threads, which would need machine code."""
+
     def __init__(self, build, *settings):
-        super().__init__(kernel := build(*settings))
-        self.kernel = kernel
+        self.kernel, self.effort = build(*settings), {}
+
+    def scratch_bytes(self, arguments):
+        return 1
 
 
 def launch(host, function, tasks, arguments):

@@ -105,12 +105,8 @@ class Launcher:
         dtype: DType,
         room: int = 0,
     ) -> Parses:
-        program, target, batch_size, longest = (
-            self.program,
-            self.target,
-            len(problem.lengths),
-            problem.longest,
-        )
+        program, target = self.program, self.target
+        batch_size, longest = len(problem.lengths), problem.longest
         if room or trees > 1:
             numbers = trees * batch_size * (len(program.parts) * (room or longest) + 1)
             require_bytes(numbers * I64.itemsize, problem.max_bytes, longest, trees)
