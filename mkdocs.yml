@@ -25,6 +25,7 @@ nav:
       - performance.md
   - The parser:
       - command-line.md
+      - raw-text.md
       - training.md
       - model-format.md
       - results.md

@@ -1,11 +1,14 @@
-"""The speed of the whole `tiny` parser on a real treebank.
+"""The speed of the whole parser on a real treebank.
 
-    python benchmarks/end_to_end.py TRAIN.conllu TEST.conllu [--threads N]
+    python benchmarks/end_to_end.py TRAIN.conllu TEST.conllu [--threads N] [--spacy MODEL]
 
-Parsing runs the built-in model from file to file. Training times the same updates for two systems in turn.
+Parsing runs the built-in model from file to file: on gold words, and on raw text in turn with spaCy.
+Training times the same updates of `tiny` for two systems in turn.
 """
 
 import argparse
+import functools
+import gc
 import os
 import statistics
 import tempfile
@@ -13,8 +16,10 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+import spacy
 import torch
 from accelerate import Accelerator
+from threadpoolctl import threadpool_limits
 
 from semiparse_models.network.building import untrained_model
 from semiparse_models.network.model import Model
@@ -22,17 +27,22 @@ from semiparse_models.parsing import decoding
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.streaming import parse_stream
 from semiparse_models.recipes.loading import load_recipe
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
+from semiparse_models.segmenting.segmenter import Segmenter
+from semiparse_models.segmenting.streaming import read_text
+from semiparse_models.segmenting.windows import read_windows
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
 from semiparse_models.storage.lines import read_lines
 from semiparse_models.storage.output import open_output
 from semiparse_models.training.checkpoint import State
-from semiparse_models.training.examples import make_examples, make_vocabulary, plan_epoch
+from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.conll import read_conll, read_treebank
+from semiparse_models.treebank.tokens import raw_text
 
 PARSING_RUNS = 5
 TRAINING_UPDATES = 30
 SYSTEMS = ("biaffine", "2o-span-headsplit")
+CACHE = type(functools.cache(print))
 
 
 class Timed:
@@ -48,10 +58,50 @@ class Timed:
         return result
 
 
-def parse_file(model: Model, path: Path) -> None:
+def write_parses(model: Model, sentences, options: Options) -> None:
     with open_output(Path(os.devnull)) as stream:
-        for results in parse_stream(model, read_conll(read_lines(path), path.name), Options()):
+        for results in parse_stream(model, sentences, options):
             stream.writelines(str(result.parses[0]) for result in results)
+
+
+def parse_file(model: Model, path: Path) -> None:
+    write_parses(model, read_conll(read_lines(path), path.name), Options())
+
+
+def parse_text(model: Model, segmenter: Segmenter, path: Path) -> None:
+    write_parses(model, read_text(segmenter, read_windows(read_lines(path)), path.name), Options(tag=True))
+
+
+def forget_words() -> None:
+    """So that each run hashes every word anew, as on text that it has not seen."""
+    for each in gc.get_objects():
+        if type(each) is CACHE and each.__module__.startswith("semiparse_models"):
+            each.cache_clear()
+
+
+def time_raw_text(path: Path, folder: Path, spacy_model: str) -> None:
+    """spaCy only makes its documents, and writes nothing."""
+    sentences, text = read_treebank(path), folder / "text.txt"
+    text.write_text(raw_text(sentences), "utf-8")
+    paragraphs = raw_text(sentences).strip().split("\n\n")
+    model, segmenter, nlp = load_model(DEFAULT_MODEL), load_segmenter(DEFAULT_MODEL), spacy.load(spacy_model)
+    contenders = {
+        "semiparse": lambda: parse_text(model, segmenter, text),
+        "spaCy": lambda: list(nlp.pipe(paragraphs)),
+        "spaCy without named entities": lambda: list(nlp.pipe(paragraphs, disable=["ner"])),
+    }
+    speeds = {name: [] for name in contenders}
+    for _ in range(1 + PARSING_RUNS):  # The first warms up.
+        for name, contender in contenders.items():
+            forget_words()
+            (timed := Timed(contender))()
+            speeds[name].append(sum(map(len, sentences)) / timed.seconds)
+    medians = {name: statistics.median(each[1:]) for name, each in speeds.items()}
+    for name, speed in medians.items():
+        ratio = (
+            "" if name == "semiparse" else f"; semiparse is {medians['semiparse'] / speed:.2f} times as fast"
+        )
+        print(f"raw text, {name}: {speed:,.0f} words/s{ratio}")
 
 
 def time_parsing(path: Path) -> None:
@@ -71,13 +121,12 @@ def time_parsing(path: Path) -> None:
 def time_training(path: Path, folder: Path) -> None:
     recipe = load_recipe("tiny")
     examples, _ = make_examples(read_treebank(path), recipe)
-    plan = plan_epoch(examples, [len(example.sentence) for example in examples], recipe, epoch=1)
-    warm_up, *updates = [[examples[index] for index in update] for update in plan[: TRAINING_UPDATES + 1]]
     steps = {}
     for system in SYSTEMS:
         recipe = load_recipe("tiny", [f"system={system}"])
         model = untrained_model(recipe, make_vocabulary(examples))
-        trainer = Trainer(Accelerator(cpu=True), model, [], folder, State(data=""))
+        trainer = Trainer(Accelerator(cpu=True), model, examples, [], folder, State(data=""))
+        warm_up, *updates = trainer.plan(epoch=1)[: TRAINING_UPDATES + 1]  # The same for every system.
         trainer.update(warm_up, 0.01)
         steps[system] = Timed(trainer.update)
     for update in updates:
@@ -94,12 +143,17 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument(
+        "--spacy", default="en_core_web_sm", help="the name or the folder of spaCy's pipeline"
+    )
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
+    threadpool_limits(arguments.threads)  # NumPy's, which spaCy uses.
     torch.manual_seed(0)
     print(f"threads: {arguments.threads}")
     time_parsing(arguments.test)
     with tempfile.TemporaryDirectory() as folder:
+        time_raw_text(arguments.test, Path(folder), arguments.spacy)
         time_training(arguments.train, Path(folder))
 
 

@@ -10,7 +10,7 @@ import json
 import statistics
 from pathlib import Path
 
-from semiparse_models.evaluation import evaluate
+from semiparse_models.evaluation.attachment import evaluate
 from semiparse_models.parsing.annotation import annotate
 from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.storage.folder import load_model

@@ -19,7 +19,7 @@ def test_a_command_that_needs_no_tensor_imports_no_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "semiparse_models", *arguments]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert imported & {"typer", "torch", "spacy"} == {"typer"}
+    assert imported & {"typer", "torch"} == {"typer"}
 
 
 def test_the_version_is_the_packages(command):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from semiparse_models.evaluation import Evaluation, paired_bootstrap
+from semiparse_models.evaluation.attachment import Evaluation, paired_bootstrap
 from semiparse_models.treebank.columns import DEPREL, HEAD
 from semiparse_models.treebank.conll import read_treebank
 from tests.models.support import CASES, CLEAN, TREEBANKS, conll, needs_treebanks, toy_treebank, with_heads

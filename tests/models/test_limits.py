@@ -9,7 +9,7 @@ from semiparse import Eisner
 from semiparse_models import InputError, Parser
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.conll import read_conll
-from semiparse_models.treebank.text import read_text, read_tokens
+from semiparse_models.treebank.split_lines import read_tokens
 from tests.models.support import CLEAN, conll, random_model, train_arguments
 
 
@@ -66,8 +66,6 @@ def test_a_line_of_gigabytes(command, tmp_path, arguments):
         (read_conll, lambda: repeat("#")),
         (read_conll, lambda: (f"{word}\t{'x' * 1000}" + "\t_" * 8 for word in count(1))),
         (read_tokens, lambda: ["a " * 1_000_001]),
-        (read_text, lambda: repeat("and so on " * 100)),
-        (read_text, lambda: repeat("x" * 10**6)),
     ],
 )
 def test_a_sentence_that_never_ends(reader, lines):

@@ -227,11 +227,8 @@ def test_kbest_writes_the_comments_that_the_command_does(command, write):
 def test_eight_threads_share_a_parser():
     parser = Parser(random_model()[0])
 
-    def words(job):  # New to the tokenizer, which remembers those that it has split.
-        return [word for number in range(12) for word in ("(", f"dog{job}x{number}", ")")]
-
-    def parse(job):
-        return parser.parse([" ".join(words(job)).replace("( ", "(").replace(" )", ")")])[0]
+    def parse(job):  # Words that are new to the caches.
+        return parser.parse([" ".join(f"(dog{job}x{number})" for number in range(12))])[0]
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -240,5 +237,4 @@ def test_eight_threads_share_a_parser():
             found = list(pool.map(parse, range(64)))
     finally:
         sys.setswitchinterval(interval)
-    assert [[token["form"] for token in tokens] for tokens in found] == [words(job) for job in range(64)]
-    assert [heads_of(tokens) for tokens in found] == [heads_of(parse(job)) for job in range(64)]
+    assert found == [parse(job) for job in range(64)]

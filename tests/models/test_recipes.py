@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 
 from semiparse_models import InputError
-from semiparse_models.evaluation import CONVENTIONS
+from semiparse_models.evaluation.attachment import CONVENTIONS
 from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.recipes.schema import TrainingSettings
 

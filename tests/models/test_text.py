@@ -1,15 +1,57 @@
-from itertools import islice, repeat
+"""Raw text, whatever the segmenter makes of it: nothing is lost, and memory stays flat."""
 
+import subprocess
+import textwrap
+import unicodedata
+from functools import cache
+from itertools import count, islice, repeat
+
+import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from semiparse_models import Parser, limits
+from semiparse_models.network.edits import Edit
+from semiparse_models.parsing.raw_text import split_text
+from semiparse_models.recipes.schema import SegmenterSettings
+from semiparse_models.segmenting.pieces import pieces_of
+from semiparse_models.segmenting.segmenter import Conventions, Segmenter
+from semiparse_models.segmenting.streaming import read_text
+from semiparse_models.segmenting.windows import read_windows
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_segmenter
 from semiparse_models.treebank.columns import MISC
-from semiparse_models.treebank.text import read_text, read_tokens
-from tests.models.support import seeded
+from semiparse_models.treebank.split_lines import read_tokens
+from semiparse_models.treebank.tokens import Token, raw_text, text_of, tokens_of
+from tests.models.support import COMMAND, conll, read, seeded
+
+built_in = cache(lambda: load_segmenter(DEFAULT_MODEL))
+
+
+@cache
+def untrained(bias=(0, 0, 0)):
+    """It cuts anywhere, inside words too, and joins across spaces."""
+    torch.manual_seed(0)
+    settings = SegmenterSettings(buckets=64, size=4, lstm_layers=1, lstm_size=4)
+    segmenter = Segmenter(settings, Conventions(spaced_words=True, expansions=[Edit()]))
+    segmenter.emission.bias.data = torch.tensor(bias * 2, dtype=torch.float32)
+    return segmenter.eval()
+
+
+def sentences(lines, segmenter=None):
+    return read_text(segmenter or built_in(), read_windows(lines), "test")
+
+
+def texts(text):
+    return [sentence.comment("text") for sentence in sentences(text.split("\n"))]
+
+
+def squeezed(text):
+    return unicodedata.normalize("NFC", "".join(text.replace("\u200b", " ").split()))
 
 
 def test_text_is_split_as_in_the_english_treebanks():
-    first, second, third = read_text(["Dr. Lee can't", 'come. "Why?"', "", "A heading"], "test")
+    first, second, third = sentences(["Dr. Lee can't", 'come. "Why?"', "", "A heading"])
     assert first.words == ["Dr.", "Lee", "ca", "n't", "come", "."]
     assert first.column(MISC) == ["_", "_", "SpaceAfter=No", "_", "SpaceAfter=No", "_"]
     assert first.comment("text") == "Dr. Lee can't come."
@@ -18,30 +60,121 @@ def test_text_is_split_as_in_the_english_treebanks():
     assert [sentence.comment("sent_id") for sentence in (first, second, third)] == ["1", "2", "3"]
 
 
+ODD = [
+    *"aB1 .?!\"'-(_#\t\n\r\f\x1c\x85\xa0\u2028\u2029\u200b\u0600。你ก🙂",
+    "e\u0301",
+    "a\xadb",
+    "👩\u200d💻",
+    "\n- ",
+]
+
+
+@pytest.mark.parametrize("segmenter", [built_in, untrained])
 @seeded
-@given(st.lists(st.text(st.sampled_from("aB .?!\"'-(\t\xa0\u2028\u200b。你🙂"), max_size=30), max_size=4))
-def test_no_character_is_lost_and_spaces_can_be_rebuilt(lines):
-    sentences = list(read_text(lines, "test"))
-    assert "".join(word for sentence in sentences for word in sentence.words) == "".join(
-        "".join(lines).split()
-    )
-    for sentence in sentences:
+@given(st.lists(st.sampled_from(ODD), max_size=40).map("".join), st.sampled_from([1, 1, 30]))
+def test_no_character_is_lost_and_offsets_and_spaces_are_right(segmenter, text, times):
+    text *= times
+    found = read("".join(map(str, sentences(text.split("\n"), segmenter()))))
+    assert "".join(squeezed(word) for sentence in found for word in sentence.words) == squeezed(text)
+    for sentence, in_python in zip(found, split_text(segmenter(), text), strict=True):
         pairs = zip(sentence.words, sentence.column(MISC), strict=True)
         assert "".join(word + " " * (misc == "_") for word, misc in pairs).strip() == sentence.comment("text")
+        typed = [text[word["misc"]["start_char"] : word["misc"]["end_char"]] for word in in_python]
+        assert list(map(squeezed, typed)) == list(map(squeezed, sentence.words))
+        assert all(word and word == word.strip() for word in typed)
+
+
+def test_no_cut_falls_inside_a_character():
+    characters = ["e\u0323\u0301", "👨\u200d👩\u200d👧", "🇫🇷", "🇮🇹", "1\ufe0f\u20e3", "한", "n\xad", "o"]
+    (sentence,) = sentences([unicodedata.normalize("NFD", "".join(characters))], untrained((0, 99, 0)))
+    assert sentence.words == [unicodedata.normalize("NFC", each) for each in characters]
+
+
+def test_a_long_run_without_spaces_is_read_in_slices_that_cut_no_character():
+    characters = ["🇫🇷", "e\u0301", "🇮🇹", "你"] * 5000
+    assert [each for piece in pieces_of("".join(characters)) for each in piece.characters] == characters
+    assert max(len(each) for piece in pieces_of("a" + "\u0301" * 10**5) for each in piece.characters) == 500
+
+
+def test_line_breaks_and_wider_spaces_change_nothing():
+    text = "The mill stood by the river. It closed in 1950. Nobody, said Mr. Gray, knew why. " * 40
+    expected = texts(text)
+    assert len(expected) == 120
+    for width in (5, 23, 70):
+        assert texts(textwrap.fill(text, width, break_long_words=False)) == expected
+    assert texts(text.replace(" ", " \t\xa0")) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("To do\n• wash\n•dry it\n  well\n* fold", ["To do", "• wash", "•dry it well", "* fold"]),
+        ("Steps\n1. open it\n2) shut it", ["Steps", "1. open it", "2) shut it"]),
+        ("Buy:\n- milk", ["Buy:", "- milk"]),
+        ("Buy\n- fresh\n  milk", ["Buy", "- fresh milk"]),
+        ("We met the man\n- a tall one - and\nleft", ["We met the man - a tall one - and left"]),
+        ("We had to add\n+ 2", ["We had to add + 2"]),
+        ("It fell to\n-5 last night", ["It fell to -5 last night"]),
+        ("He was\n12. She was older.", ["He was 12.", "She was older."]),
+        ("one\fand two\n \u200b\xad\nand three", ["one", "and two", "and three"]),
+    ],
+)
+def test_list_items_and_paragraphs_start_sentences(text, expected):
+    assert texts(text) == expected
 
 
 def test_endless_text_without_blank_lines_streams():
-    sentences = list(islice(read_text(repeat("on the mat. The cat sat"), "test"), 1, 1500))
-    assert {sentence.comment("text") for sentence in sentences} == {"The cat sat on the mat."}
-    assert [sentence.first_line for sentence in sentences] == list(range(1, 1500))
+    found = list(islice(sentences(repeat("on the mat. The cat sat")), 1, 3000))
+    assert {sentence.comment("text") for sentence in found} == {"The cat sat on the mat."}
+    assert [sentence.first_line for sentence in found] == list(range(1, 3000))
 
 
-def test_a_giant_run_of_punctuation_is_one_word():
-    (sentence,) = read_text(["see " + "(" * 100_000], "test")
-    assert sentence.words == ["see", "(" * 100_000]
+def test_what_never_ends_is_cut_at_the_limits():
+    read_so_far = count()
+    lines = (f"word {next(read_so_far)}" for _ in count())
+    assert len(next(sentences(lines, untrained((0, 99, -99))))) == limits.RUN_ON_TOKENS
+    assert next(read_so_far) < 2 * limits.RUN_ON_TOKENS
+    (sentence,) = sentences(["x" * (limits.TOKEN_CHARACTERS + 5)], untrained((99, 0, 0)))
+    assert list(map(len, sentence.words)) == [limits.TOKEN_CHARACTERS, 5]
+
+
+def test_a_paragraph_from_a_pipe_is_answered_before_the_next_comes():
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "parse", "--format", "text"], text=True, **pipes) as process:
+        try:
+            print("Rain fell.\n", file=process.stdin, flush=True)
+            assert [process.stdout.readline() for _ in range(2)] == [
+                "# sent_id = 1\n",
+                "# text = Rain fell.\n",
+            ]
+        finally:
+            process.kill()
+
+
+def test_odd_text_from_python():
+    parser = Parser.load()
+    assert parser.parse_text("") == parser.parse_text(" \n\u200b") == []
+    assert "".join(word["form"] for each in parser.parse_text("a\0 \ud83d") for word in each) == "a\0\ud83d"
+    with pytest.raises(TypeError, match="one string of running text"):
+        parser.parse_text(["A list."])
 
 
 def test_tokens_are_split_at_white_space_only():
     first, second = read_tokens(["# it  costs\t10\xa0000", " ", "can't."], "test")
     assert first.words == ["#", "it", "costs", "10", "000"]
     assert (second.words, second.first_line) == (["can't."], 3)
+
+
+def test_a_treebanks_spaces_come_from_its_text_or_else_from_space_after():
+    rows = "1-2\tdel\n1\tde\n2\tel\n2.1\tnone\n3\t!\n".replace("\n", "\t_" * 8 + "\n")
+    marked = rows.replace("_\n", "Gloss=of|SpaceAfter=No\n", 1)
+    for text in [f"# text = del!\n{rows}", marked, f"# text = another text\n{marked}"]:
+        assert tokens_of(read(text)[0]) == [Token("del", False, ("de", "el")), Token("!")]
+    assert text_of(tokens_of(read(rows)[0])) == "del ! "
+    assert raw_text(read(f"{marked}\n{marked}\n# newpar id = 2\n{rows}")) == "del! del!\n\ndel !\n\n"
+
+
+@pytest.mark.parametrize(("space", "expected"), [(" ", "a b a b\n\n"), ("", "abab\n\n")])
+def test_no_space_after_every_sentence_is_believed_only_of_a_script_without_spaces(space, expected):
+    sentence = f"# text = a{space}b\n" + conll(("a", "X", 0, "root"), ("b", "X", 1, "dep"))
+    assert raw_text(read(sentence.replace("_\n\n", "SpaceAfter=No\n\n") * 2)) == expected

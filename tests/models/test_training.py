@@ -8,13 +8,15 @@ import time
 
 import pytest
 import torch
+from accelerate import Accelerator
 from safetensors.torch import load_file
 
 from semiparse_models.storage.folder import load_config, load_model
 from semiparse_models.systems import SYSTEMS
-from semiparse_models.training.examples import plan_epoch
+from semiparse_models.training.checkpoint import State
+from semiparse_models.training.loop import rate_factor
 from semiparse_models.training.loss import Loss
-from semiparse_models.training.trainer import make_optimizer, rate_factor
+from semiparse_models.training.trainer import Trainer
 from tests.models.support import (
     CASES,
     COMMAND,
@@ -29,6 +31,10 @@ from tests.models.support import (
 
 def weights(folder):
     return load_file(folder / "model.safetensors")
+
+
+def trainer(*changes):
+    return Trainer(Accelerator(), *random_model(*changes), [], None, State(""))
 
 
 def las(command, gold, folder):
@@ -167,11 +173,10 @@ def test_splitting_an_update_into_batches_does_not_change_it(command, treebank, 
 
 
 def test_an_epoch_uses_each_sentence_once_in_a_new_order():
-    model, examples = random_model("training.update_words=30")
-    lengths = [len(example.sentence) for example in examples]
-    first, second = (plan_epoch(examples, lengths, model.recipe, epoch) for epoch in (1, 2))
-    assert sorted(index for update in first for index in update) == list(range(len(examples)))
-    assert len(first) == round(sum(lengths) / 30)
+    training = trainer("training.update_words=30")
+    first, second = map(training.plan, (1, 2))
+    assert sorted(id(each) for update in first for each in update) == sorted(map(id, training.examples))
+    assert len(first) == round(sum(map(len, training.examples)) / 30)
     assert first != second
 
 
@@ -184,7 +189,7 @@ def test_the_rate_warms_up_then_decays():
 
 def test_the_recipe_sets_adams_epsilon():
     for changes, epsilon in [([], 1e-8), (["training.epsilon=1e-6"], 1e-6)]:
-        assert make_optimizer(Loss(random_model(*changes)[0])).defaults["eps"] == epsilon
+        assert trainer(*changes).optimizer.defaults["eps"] == epsilon
 
 
 def test_the_recipes_convention_picks_the_best_epoch(command, treebank, write, tmp_path):

@@ -13,7 +13,7 @@ from tokenizers import ByteLevelBPETokenizer, processors
 
 from semiparse_models import InputError, Parser
 from semiparse_models.network.pretrained import load_pretrained
-from semiparse_models.network.spelling import SPELLING
+from semiparse_models.network.spelling import Spelling
 from semiparse_models.network.transformer import TransformerEmbedder, windows
 from semiparse_models.recipes.schema import TransformerSettings
 from semiparse_models.storage.folder import load_model
@@ -87,7 +87,8 @@ def encoder(request, tmp_path_factory):
 
 def load(folder, freeze=()):
     settings = TransformerSettings(name=str(folder), learning_rate=1e-3, freeze=list(freeze))
-    return TransformerEmbedder(*load_pretrained(settings), SPELLING).eval()
+    spelling = Spelling(undoes_backslashes=True, subwords_in_context=True)
+    return TransformerEmbedder(*load_pretrained(settings), spelling).eval()
 
 
 @pytest.fixture(scope="module")

@@ -7,19 +7,27 @@ from typing import Annotated, Any
 
 import typer
 
-from semiparse_models import evaluation
 from semiparse_models.errors import InputError
+from semiparse_models.evaluation import attachment
+from semiparse_models.evaluation.aligned import score_aligned
 from semiparse_models.treebank.conll import read_treebank
+from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
 
 
 def evaluate(
     gold: Annotated[Path, typer.Argument(metavar="GOLD", help="The right trees.")],
-    predicted: Annotated[Path, typer.Argument(metavar="PREDICTED", help="The same words, parsed.")],
+    predicted: Annotated[
+        Path,
+        typer.Argument(metavar="PREDICTED", help="The same words, or with --align the same text, parsed."),
+    ],
     convention: Annotated[
-        str, typer.Option(metavar="|".join(evaluation.CONVENTIONS), help="Which words and labels count.")
+        str, typer.Option(metavar="|".join(attachment.CONVENTIONS), help="Which words and labels count.")
     ] = "conll18",
+    align: Annotated[
+        bool, typer.Option("--align", help="Score the words, sentences, tags and lemmas too, as udeval does.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     against: Annotated[
         list[Path] | None,
@@ -30,28 +38,48 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score parsed sentences against gold ones."""
-    if convention not in evaluation.CONVENTIONS:
-        raise InputError(f"the convention {convention!r} is not one of {', '.join(evaluation.CONVENTIONS)}")
-    truth = read_treebank(gold, encoding)
-    if not truth:
-        raise InputError(f"{gold}: there are no sentences")
-    scores = evaluation.evaluate(truth, read_treebank(predicted), convention)
-    evaluation.check_convention(truth, convention)
+    if convention not in attachment.CONVENTIONS:
+        raise InputError(f"the convention {convention!r} is not one of {', '.join(attachment.CONVENTIONS)}")
+    if align and (against or convention != "conll18"):
+        raise InputError(
+            "--align scores one file as the official scorer does: drop --against and --convention"
+        )
+    truth = _read(gold, encoding)
+    if align:
+        measures = {name: score.summary() for name, score in score_aligned(truth, _read(predicted)).items()}
+        typer.echo(json.dumps(measures) if as_json else _tabulate(measures))
+        return
+    scores = attachment.evaluate(truth, read_treebank(predicted), convention)
+    attachment.check_convention(truth, convention)
     report: dict[str, Any] = scores.summary()
     if against:
         if len(against) > 1:
             logger.warning("--against takes one file, so only the last is compared: %s", against[-1])
-        other = evaluation.evaluate(truth, read_treebank(against[-1]), convention)
+        other = attachment.evaluate(truth, read_treebank(against[-1]), convention)
         report["against"] = {
-            metric: {"other": other.percent(metric), **evaluation.paired_bootstrap(scores, other, metric)}
+            metric: {"other": other.percent(metric), **attachment.paired_bootstrap(scores, other, metric)}
             for metric in ("uas", "las")
         }
     typer.echo(json.dumps(report) if as_json else _describe(report))
 
 
+def _read(path: Path, encoding: str | None = None) -> list[Sentence]:
+    if not (sentences := read_treebank(path, encoding)):
+        raise InputError(f"{path}: there are no sentences")
+    return sentences
+
+
+def _tabulate(measures: dict[str, dict[str, float]]) -> str:
+    rows = (
+        f"{name:9} {score['precision']:9.2f} {score['recall']:7.2f} {score['f1']:7.2f}"
+        for name, score in measures.items()
+    )
+    return "\n".join([f"{'':9} {'precision':>9} {'recall':>7} {'F1':>7}", *rows])
+
+
 def _describe(report: dict[str, Any]) -> str:
     convention = report["convention"]
-    subtypes = evaluation.CONVENTIONS[convention].subtypes
+    subtypes = attachment.CONVENTIONS[convention].subtypes
     main, other = ("with", "without") if subtypes else ("without", "with")
     lines = [
         f"UAS {report['uas']:6.2f}  ({convention}, {report['words']} words)",

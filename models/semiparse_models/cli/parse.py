@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -18,9 +18,9 @@ from semiparse_models.parsing.options import Options
 from semiparse_models.storage.lines import STANDARD_STREAM, decode_lines, display_name, read_lines
 from semiparse_models.storage.output import open_output
 from semiparse_models.treebank.conll import read_conll
-from semiparse_models.treebank.pauses import with_pauses
+from semiparse_models.treebank.pauses import Item, with_pauses
 from semiparse_models.treebank.sentence import Sentence
-from semiparse_models.treebank.text import read_text, read_tokens
+from semiparse_models.treebank.split_lines import read_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +31,6 @@ class Format(StrEnum):
     conllu = "conllu"
     tokens = "tokens"
     text = "text"
-
-
-_READERS = {Format.conllu: read_conll, Format.tokens: read_tokens, Format.text: read_text}
 
 
 def parse(
@@ -55,6 +52,9 @@ def parse(
         Format | None,
         typer.Option(help="The input's format: conllu for a file and text for --text, if not given."),
     ] = None,
+    tag: Annotated[
+        bool, typer.Option("--tag", help="Replace LEMMA, UPOS, XPOS and FEATS too. Text always gets them.")
+    ] = False,
     confidence: Annotated[
         bool, typer.Option("--confidence", help="Add the probability of each head, label and tree.")
     ] = False,
@@ -71,19 +71,32 @@ def parse(
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
-    """Parse sentences and write CoNLL-U. Only HEAD and DEPREL change, and MISC with --confidence."""
+    """Parse text or sentences, and write CoNLL-U. In a treebank, only HEAD and DEPREL change by default."""
     # oneDNN keeps an LSTM kernel for each shape of batch. Its usual 1,024 would creep up to 200 MB.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-    options = Options(confidence=confidence, keep_heads=keep_heads, kbest=kbest, mbr=mbr)
-    sentences = _read(file, text, format, encoding)
+    format = format or (Format.text if text else Format.conllu)
+    options = Options(confidence, keep_heads, kbest, mbr, tag=tag or format == Format.text)
+    source = _source(file, text, encoding)
 
     # These load PyTorch, which the other commands must not wait for.
     from semiparse_models.network.devices import usable_device
     from semiparse_models.parsing.streaming import parse_stream
-    from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
+    from semiparse_models.parsing.tags import require_tagger
+    from semiparse_models.segmenting.streaming import read_text
+    from semiparse_models.segmenting.windows import read_windows
+    from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
 
-    chosen = usable_device(device)
-    loaded = load_model(model or DEFAULT_MODEL).to(chosen)
+    chosen, folder = usable_device(device), model or DEFAULT_MODEL
+    loaded = load_model(folder).to(chosen)
+    if tag:
+        require_tagger(loaded.vocabulary)
+    sentences: Iterable[Sentence | None]
+    if format == Format.text:
+        windows = source.paced(read_windows(source.lines))
+        sentences = read_text(load_segmenter(folder).to(chosen), windows, source.name)
+    else:
+        reader = read_conll if format == Format.conllu else read_tokens
+        sentences = source.paced(reader(source.lines, source.name))
     if (confidence or mbr) and loaded.recipe.loss == "margin":
         logger.warning("this model was trained with the margin loss, so its probabilities are not calibrated")
     skipped = 0
@@ -98,14 +111,21 @@ def parse(
         raise typer.Exit(SOME_SENTENCES_SKIPPED)
 
 
-def _read(
-    file: Path | None, text: list[str] | None, format: Format | None, encoding: str | None
-) -> Iterable[Sentence | None]:
+class _Source(NamedTuple):
+    lines: Iterable[str]
+    name: str
+    may_pause: bool
+
+    def paced(self, items: Iterable[Item]) -> Iterable[Item | None]:
+        return with_pauses(items) if self.may_pause else items
+
+
+def _source(file: Path | None, text: list[str] | None, encoding: str | None) -> _Source:
     if text:
         if file is not None:
             raise InputError("give a file or --text, not both")
         lines = decode_lines(io.BytesIO(os.fsencode("\n\n".join(text))), "--text", encoding or "UTF-8")
-        return _READERS[format or Format.text](lines, "--text")
+        return _Source(lines, "--text", may_pause=False)
     file = file or STANDARD_STREAM
-    sentences = _READERS[format or Format.conllu](read_lines(file, encoding), display_name(file))
-    return sentences if file != STANDARD_STREAM and file.is_file() else with_pauses(sentences)
+    may_pause = file == STANDARD_STREAM or not file.is_file()
+    return _Source(read_lines(file, encoding), display_name(file), may_pause)

@@ -3,19 +3,22 @@
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from semiparse_models import limits
 from semiparse_models.errors import InputError
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.hashed import HashedEmbedder
 from semiparse_models.network.model import Model
-from semiparse_models.network.spelling import SPELLING, Spelling
+from semiparse_models.network.spelling import Spelling, spelling_of
 from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.recipes.schema import Recipe
+from semiparse_models.recipes.schema import Recipe, SegmenterSettings
+from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 
 
-def untrained_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling = SPELLING) -> Model:
+def untrained_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling | None = None) -> Model:
     """The network as training starts from it."""
+    spelling = spelling or spelling_of(recipe)
     if recipe.hashed:
         with torch.device("meta"):
             _check_size(HashedEmbedder(recipe.hashed, spelling), recipe, vocabulary)
@@ -28,6 +31,12 @@ def untrained_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling =
     embedder = TransformerEmbedder(*load_pretrained(recipe.transformer), spelling)
     _check_size(embedder, recipe, vocabulary)
     return Model(embedder, recipe, vocabulary)
+
+
+def untrained_segmenter(settings: SegmenterSettings, conventions: Conventions) -> Segmenter:
+    with torch.device("meta"):
+        _check_outline(nn.ModuleDict({"segmenter": Segmenter(settings, conventions)}))
+    return Segmenter(settings, conventions)
 
 
 def saved_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling, assets: Path) -> Model:
@@ -47,6 +56,10 @@ def saved_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling, asse
 def _check_size(embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
     with torch.device("meta"):  # Shapes alone: no memory, and no random numbers.
         outline = Model(embedder, recipe, vocabulary)
+    _check_outline(outline)
+
+
+def _check_outline(outline: nn.Module) -> None:
     sizes = {name: weight.numel() for name, weight in outline.named_parameters() if weight.is_meta}
     if sum(sizes.values()) > limits.WEIGHTS:
         raise InputError(

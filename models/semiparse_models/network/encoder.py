@@ -20,6 +20,8 @@ class Encoding(NamedTuple):
     """B, N, size: the paper's h. Boundary k lies between words k and k + 1."""
     first_layer: Tensor
     """B, N, size: the lowest BiLSTM layer, which the tagging loss reads."""
+    vectors: Tensor
+    """words, input size: what the BiLSTM read, sentence after sentence."""
     lengths: Tensor
 
 
@@ -31,7 +33,7 @@ class Encoder(nn.Module):
         self.embedder = embedder
         self.vocabulary = vocabulary
         self.tags = nn.Embedding(len(vocabulary.tags) + 1, settings.tag_size, 0) if recipe.tags else None
-        input_size = embedder.size + (settings.tag_size if recipe.tags else 0)
+        self.input_size = input_size = embedder.size + (settings.tag_size if recipe.tags else 0)
         self.markers = nn.Parameter(torch.randn(2, input_size))  # The start and the end of a sentence.
         sizes = [input_size] + [self.size] * (settings.lstm_layers - 1)
         self.layers = nn.ModuleList(BiLSTMLayer(size, settings.lstm_size) for size in sizes)
@@ -39,7 +41,8 @@ class Encoder(nn.Module):
 
     def forward(self, sentences: Sequence[Sentence]) -> Encoding:
         lengths = torch.tensor([len(sentence) for sentence in sentences], device=self.markers.device)
-        states = self._between_markers(self._embed(sentences), lengths)
+        vectors = self._embed(sentences)
+        states = self._between_markers(vectors, lengths)
         outputs = []
         for layer in self.layers:
             states = layer(self.dropout(states), lengths + 2).float()
@@ -47,7 +50,7 @@ class Encoder(nn.Module):
         states = self.dropout(states)
         rightward, leftward = states.chunk(2, dim=-1)
         boundaries = torch.cat([rightward[:, :-1], leftward[:, 1:]], dim=-1)
-        return Encoding(states[:, :-1].contiguous(), boundaries, outputs[0][:, :-1], lengths)
+        return Encoding(states[:, :-1].contiguous(), boundaries, outputs[0][:, :-1], vectors, lengths)
 
     def _embed(self, sentences: Sequence[Sentence]) -> Tensor:
         vectors = self.embedder([sentence.words for sentence in sentences]).float()

@@ -11,13 +11,14 @@ from semiparse import DependencyStructure
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.encoder import Encoder, Encoding
 from semiparse_models.network.scorers import DistanceBiaffine, LabelBiaffine, PartScores, part_scorer
+from semiparse_models.network.tagger import Tagger
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.systems import SYSTEMS
 
 
 class Model(nn.Module):
-    """An encoder, and scorers: for each part that the recipe's system has, for labels, and for lowering."""
+    """An encoder, and scorers: for each part that the recipe's system has, labels, lowering and tags."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -31,6 +32,10 @@ class Model(nn.Module):
         self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self._classes))
         lowers = vocabulary.marks and vocabulary.lowering == "pointer"
         self.pointer = DistanceBiaffine(size, settings.label_size, settings.dropout) if lowers else None
+        self.tagger = None
+        if recipe.tagger and vocabulary.columns:
+            features = self.encoder.input_size + 2 * size
+            self.tagger = Tagger(features, recipe.tagger.size, settings.dropout, vocabulary)
 
     @property
     def device(self) -> torch.device:

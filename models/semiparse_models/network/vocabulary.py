@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from semiparse_models.network.edits import StoredEdit
 from semiparse_models.recipes.schema import Table
-from semiparse_models.treebank.columns import BLANK, XPOS
+from semiparse_models.treebank.columns import BLANK, LEMMA, XPOS
 from semiparse_models.treebank.sentence import Sentence
 
 UNIVERSAL_TAGS = frozenset(
@@ -27,6 +28,16 @@ class Vocabulary(Table):
     """What finds a lifted word's true head: its mark alone, or a scorer of its own."""
     tags: list[str]
     """Class 0 is an unseen tag, so these count from 1."""
+    values: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    """The classes of each column that the tagger fills."""
+    lemma_edits: list[StoredEdit] = Field(default_factory=list)
+    curly_lemmas: bool = False
+    """Whether a lemma keeps its word's curly quotes and apostrophes."""
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those that the tagger fills."""
+        return [LEMMA] * bool(self.lemma_edits) + list(self.values)
 
     @cached_property
     def root_labels(self) -> list[str]:

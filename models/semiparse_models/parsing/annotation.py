@@ -1,6 +1,8 @@
-"""Writing trees, and what is known about them, into sentences."""
+"""Writing trees, what is known about them, and tags, into sentences."""
 
 from collections.abc import Sequence
+
+import torch
 
 from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
@@ -15,6 +17,7 @@ _BEST_TREE = Options()
 _SAID_ONCE = (DECLARATION, "newdoc", "newpar")
 
 
+@torch.inference_mode()
 def annotate(
     model: Model, sentences: Sequence[Sentence], options: Options = _BEST_TREE, numbers: Sequence[int] = ()
 ) -> list[list[Sentence]]:
@@ -24,18 +27,21 @@ def annotate(
     numbers = numbers or range(1, len(sentences) + 1)
     parses: list[list[Sentence]] = [[] for _ in sentences]
     for batch in batches(sentences, model):
-        for index, trees in zip(
-            batch, decode(model, [sentences[index] for index in batch], options), strict=True
-        ):
+        chosen = [sentences[index] for index in batch]
+        encoding = model.encoder(chosen)
+        tags = model.tagger.predict(encoding, chosen) if options.tag and model.tagger else [{}] * len(batch)
+        for index, trees, columns in zip(batch, decode(model, encoding, chosen, options), tags, strict=True):
             sentence = leftovers.without_old_scores(sentences[index])
+            # A CoNLL-U Plus file may have no place for some of them.
+            columns = {name: values for name, values in columns.items() if name in sentence.columns.names}
             for rank, tree in enumerate(trees, 1):
-                parse = _with_tree(sentence, tree)
+                parse = _with_tree(sentence, tree, columns)
                 parses[index].append(_ranked(parse, tree, rank, numbers[index]) if options.kbest else parse)
     return parses
 
 
-def _with_tree(sentence: Sentence, tree: Tree) -> Sentence:
-    sentence = sentence.with_columns({HEAD: [str(head) for head in tree.heads[1:]], DEPREL: tree.labels})
+def _with_tree(sentence: Sentence, tree: Tree, tags: dict[str, list[str]]) -> Sentence:
+    sentence = sentence.with_columns(tags | {HEAD: list(map(str, tree.heads[1:])), DEPREL: tree.labels})
     if tree.head_probabilities is None:
         return sentence
     probabilities = {

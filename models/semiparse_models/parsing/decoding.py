@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from semiparse import DependencyStructure
@@ -31,10 +30,10 @@ class Tree:
     head_probabilities: list[float] | None = None
 
 
-@torch.inference_mode()
-def decode(model: Model, sentences: Sequence[Sentence], options: Options) -> list[list[Tree]]:
+def decode(
+    model: Model, encoding: Encoding, sentences: Sequence[Sentence], options: Options
+) -> list[list[Tree]]:
     """For each sentence its distinct trees, best first: one, unless `options.kbest` asks for more."""
-    encoding = model.encoder(sentences)
     distribution = free = model.distribution(model.part_scores(encoding), encoding.lengths)
     kept = []
     if options.keep_heads:

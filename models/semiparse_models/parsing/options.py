@@ -12,6 +12,7 @@ class Options:
     keep_heads: bool = False
     kbest: int | None = None
     mbr: bool = False
+    tag: bool = False
 
     def __post_init__(self) -> None:
         if self.kbest is not None and self.kbest < 1:

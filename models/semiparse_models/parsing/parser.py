@@ -1,6 +1,8 @@
 """The parser as Python callers see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -14,22 +16,24 @@ from semiparse_models.errors import InputError
 from semiparse_models.network.devices import usable_device
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.options import Options
+from semiparse_models.parsing.raw_text import split_sentences, split_text
 from semiparse_models.parsing.streaming import parse_stream
-from semiparse_models.parsing.tags import require_own_tags
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_model
+from semiparse_models.parsing.tags import require_own_tags, require_tagger
+from semiparse_models.segmenting.segmenter import Segmenter
+from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
 from semiparse_models.treebank.token_lists import SentenceLike, as_sentence, as_token_list, with_parse
 
 
 class Parser:
     """A trained dependency parser. Get one from `Parser.load`.
 
-    Its methods take a list of sentences. Each is a list of words, a `conllu.TokenList`, or a string that
-    holds one sentence of raw text. They leave their input as it was, and give an empty sentence back
-    empty. Threads may share a parser, and it can be pickled.
+    `parse_text` takes running text. The other methods take a list of sentences. Each is a list of words, a
+    `conllu.TokenList`, or a string that holds one sentence of raw text. They leave their input as it was,
+    and give an empty sentence back empty. Threads may share a parser, and it can be pickled.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, segmenter: Segmenter | None = None) -> None:
+        self._model, self._segmenter = model, segmenter or load_segmenter(DEFAULT_MODEL)
 
     @classmethod
     def load(cls, folder: str | PathLike[str] | None = None, device: str | torch.device = "cpu") -> Self:
@@ -38,8 +42,8 @@ class Parser:
         Raises:
             InputError: If the folder is missing, damaged, or from a newer version, or the device is absent.
         """
-        chosen = usable_device(device)
-        return cls(load_model(DEFAULT_MODEL if folder is None else Path(folder)).to(chosen))
+        chosen, path = usable_device(device), DEFAULT_MODEL if folder is None else Path(folder)
+        return cls(load_model(path).to(chosen), load_segmenter(path).to(chosen))
 
     def parse(
         self,
@@ -49,6 +53,7 @@ class Parser:
         keep_heads: bool = False,
         mbr: bool = False,
         max_words: int = limits.PARSED_WORDS,
+        tag: bool = False,
     ) -> list[TokenList]:
         """Each sentence with its heads and labels filled in.
 
@@ -58,9 +63,24 @@ class Parser:
             keep_heads: Keep the heads and labels that are filled in, and predict the rest.
             mbr: Choose the tree with the most expected correct heads, in place of the best-scoring one.
             max_words: A longer sentence is returned with `None` for its heads, and a warning is logged.
+            tag: Also write the lemmas, tags and features that the model has. A string always gets them.
         """
-        options = Options(confidence=confidence, keep_heads=keep_heads, mbr=mbr)
+        options = Options(confidence=confidence, keep_heads=keep_heads, mbr=mbr, tag=tag)
         return [parses[0] for parses in self._parse(sentences, options, max_words)]
+
+    def parse_text(
+        self, text: str, *, confidence: bool = False, mbr: bool = False, max_words: int = limits.PARSED_WORDS
+    ) -> list[TokenList]:
+        """The sentences of running text, with every column that the model can fill.
+
+        Each word's `misc` has its offsets: `text[misc["start_char"] : misc["end_char"]]` is the word as it
+        was typed. The words of a multiword token that is not simply their letters have the token's offsets.
+        The other arguments are those of `parse`.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"expected one string of running text, not {text!r:.80}")
+        sentences, tag = split_text(self._segmenter, text), self._model.tagger is not None
+        return self.parse(sentences, confidence=confidence, mbr=mbr, max_words=max_words, tag=tag)
 
     def kbest(
         self,
@@ -70,14 +90,14 @@ class Parser:
         confidence: bool = False,
         keep_heads: bool = False,
         max_words: int = limits.PARSED_WORDS,
+        tag: bool = False,
     ) -> list[list[TokenList]]:
         """Up to `k` distinct trees for each sentence, best first, with `rank` and `score` in their metadata.
 
         The other arguments are those of `parse`.
         """
-        return self._parse(
-            sentences, Options(confidence=confidence, keep_heads=keep_heads, kbest=k), max_words
-        )
+        options = Options(confidence=confidence, keep_heads=keep_heads, kbest=k, tag=tag)
+        return self._parse(sentences, options, max_words)
 
     @torch.no_grad()
     def distribution(self, sentences: Iterable[SentenceLike]) -> DependencyStructure:
@@ -86,7 +106,10 @@ class Parser:
         If the system is projective, a crossing arc appears in its lifted form.
         """
         model = self._model
-        batch = [as_sentence(tokens, number) for number, tokens in enumerate(_token_lists(sentences), 1)]
+        batch = [
+            as_sentence(tokens, number)
+            for number, tokens in enumerate(self._token_lists(_listed(sentences)), 1)
+        ]
         if not batch:
             raise InputError("a distribution needs at least one sentence")
         for sentence in batch:
@@ -100,18 +123,26 @@ class Parser:
     def _parse(
         self, sentences: Iterable[SentenceLike], options: Options, max_words: int
     ) -> list[list[TokenList]]:
-        originals = _token_lists(sentences)
+        vocabulary, given = self._model.vocabulary, _listed(sentences)
+        if options.tag:
+            require_tagger(vocabulary)
+        wants_tags = [options.tag or isinstance(sentence, str) for sentence in given]
+        originals = self._token_lists(given)
         views = [as_sentence(tokens, number) for number, tokens in enumerate(originals, 1)]
-        results = (
-            result for chunk in parse_stream(self._model, views, options, max_words) for result in chunk
-        )
+        chunks = parse_stream(self._model, views, replace(options, tag=any(wants_tags)), max_words)
         return [
-            [with_parse(tokens, parse) for parse in result.parses]
-            for tokens, result in zip(originals, results, strict=True)
+            [with_parse(tokens, parse, vocabulary.columns if tag and not skipped else ()) for parse in parses]
+            for tokens, tag, (parses, skipped) in zip(
+                originals, wants_tags, chain.from_iterable(chunks), strict=True
+            )
         ]
 
+    def _token_lists(self, sentences: Sequence[SentenceLike]) -> list[TokenList]:
+        split = iter(split_sentences(self._segmenter, [each for each in sentences if isinstance(each, str)]))
+        return [next(split) if isinstance(each, str) else as_token_list(each) for each in sentences]
 
-def _token_lists(sentences: Iterable[SentenceLike]) -> list[TokenList]:
+
+def _listed(sentences: Iterable[SentenceLike]) -> list[SentenceLike]:
     if isinstance(sentences, str | TokenList):
-        raise TypeError("expected a list of sentences: put a single sentence in brackets")
-    return [as_token_list(sentence) for sentence in sentences]
+        raise TypeError("expected a list of sentences: put a single sentence in brackets, or call parse_text")
+    return list(sentences)

@@ -1,14 +1,22 @@
-"""Refusing sentences whose tags a model that reads tags cannot use."""
+"""Refusing tags that a model cannot read, and requests for tags that it cannot write."""
 
 from collections.abc import Sequence
 from itertools import chain
 
+from semiparse_models.errors import InputError
 from semiparse_models.network.vocabulary import UNIVERSAL_TAGS, Vocabulary
 from semiparse_models.treebank.columns import BLANK, UPOS
 from semiparse_models.treebank.sentence import Sentence
 
 _MANY_KINDS = 5
 _ADVICE = "use a model trained with --set tags=false"
+
+
+def require_tagger(vocabulary: Vocabulary) -> None:
+    if not vocabulary.columns:
+        raise InputError(
+            "this model predicts no tags or lemmas: train --recipe pipeline on a treebank that has them"
+        )
 
 
 def require_tags(sentences: Sequence[Sentence]) -> None:

@@ -18,6 +18,7 @@ from semiparse_models.systems import PROJECTIVE_SYSTEMS, SYSTEMS
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
 Size = Annotated[int, Field(gt=0, le=100_000)]
+Word = Annotated[str, Field(pattern=r"^\S+$")]
 
 
 class Table(BaseModel):
@@ -67,6 +68,31 @@ class TrainingSettings(Table):
     checkpoint_minutes: NonNegativeFloat = 10
 
 
+class TaggerSettings(Table):
+    columns: list[Literal["LEMMA", "UPOS", "XPOS", "FEATS"]]
+    size: Size = 192
+    weight: PositiveFloat = 0.5
+
+
+class SegmenterSettings(Table):
+    buckets: Annotated[int, Field(gt=0, le=2**32)] = 65_536
+    size: Size = 32
+    lstm_layers: Annotated[int, Field(gt=0, le=100)] = 2
+    lstm_size: Size = 80
+    dropout: Share = 0.3
+    learning_rate: PositiveFloat = 4e-3
+    passes: Annotated[int, Field(gt=0, le=100)] = 2
+    update_words: Count = 1000
+
+
+class VariantSettings(Table):
+    capitals: Share = 0.06
+    text: Share = 0.3
+    abbreviations: list[Word] = Field(default_factory=list)
+    before_names: list[Word] = Field(default_factory=list)
+    before_numbers: list[Word] = Field(default_factory=list)
+
+
 class Recipe(Table):
     version: Literal[1] = 1
     system: str
@@ -75,10 +101,14 @@ class Recipe(Table):
     seed: Annotated[int, Field(ge=0, le=2**64 - 1)] = 1
     tags: bool
     save_as: Literal["float32", "float16"] = "float32"
+    plain_spelling: bool = False
     hashed: HashedSettings | None = None
     transformer: TransformerSettings | None = None
     network: NetworkSettings
     training: TrainingSettings
+    tagger: TaggerSettings | None = None
+    segmenter: SegmenterSettings | None = None
+    variants: VariantSettings | None = None
 
     @property
     def is_projective(self) -> bool:
@@ -95,6 +125,14 @@ class Recipe(Table):
     def _has_one_embedder(self) -> Self:
         if (self.hashed is None) == (self.transformer is None):
             raise ValueError("exactly one of the tables [hashed] and [transformer] is needed")
+        return self
+
+    @model_validator(mode="after")
+    def _reads_no_answers(self) -> Self:
+        if self.tags and self.tagger and not {"UPOS", "XPOS"}.isdisjoint(self.tagger.columns):
+            raise ValueError("a model cannot both read tags and predict UPOS or XPOS: set tags = false")
+        if self.tags and self.segmenter:
+            raise ValueError("a model with a segmenter parses raw text, which has no tags: set tags = false")
         return self
 
 

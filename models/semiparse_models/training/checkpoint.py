@@ -4,9 +4,9 @@ It holds no random state, because every update is seeded from its own number.
 """
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -15,13 +15,14 @@ from semiparse_models.errors import InputError
 from semiparse_models.storage.tensor_files import load_tensors, save_tensors
 
 CHECKPOINT = "checkpoint.safetensors"
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass
 class State:
     data: str
     """A digest of the training and dev sentences."""
+    stage: Literal["segmenter", "parser"] = "parser"
     epoch: int = 1
     update: int = 0
     """The number of this epoch's updates that are done."""
@@ -33,6 +34,10 @@ class State:
     scaler: dict[str, Any] = field(default_factory=dict)
     """The loss scale of float16 training."""
 
+    def for_the_parser(self) -> "State":
+        """After the segmenter's last epoch."""
+        return replace(self, stage="parser", epoch=1)
+
 
 def save_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, state: State) -> None:
     tensors: dict[str, Tensor] = {f"weights/{name}": weight for name, weight in _trainable(module).items()}
@@ -41,13 +46,18 @@ def save_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, state
     save_tensors(folder / CHECKPOINT, tensors, {"version": _VERSION, "state": asdict(state)})
 
 
-def load_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, data: str) -> State:
-    tensors, note = load_tensors(folder / CHECKPOINT)
-    if note.get("version") != _VERSION:
+def load_state(folder: Path, data: str) -> State:
+    _, note = load_tensors(folder / CHECKPOINT)
+    if note.get("version") not in (1, _VERSION):  # Version 1 has no stage.
         raise InputError(f"{folder / CHECKPOINT} was written by another version of semiparse")
     state = State(**note["state"])
     if state.data != data:
         raise InputError(f"cannot resume {folder}: the run began with other training or dev sentences")
+    return state
+
+
+def load_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer) -> None:
+    tensors, _ = load_tensors(folder / CHECKPOINT)
     for name, weight in _trainable(module).items():
         weight.data.copy_(tensors.pop(f"weights/{name}"))
     moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
@@ -55,7 +65,6 @@ def load_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, data:
         _, index, name = key.split("/")
         moments[int(index)][name] = moment.clone()
     optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(moments)})
-    return state
 
 
 def _trainable(module: nn.Module) -> dict[str, nn.Parameter]:

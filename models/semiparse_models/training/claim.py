@@ -10,15 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from semiparse_models.errors import InputError
-from semiparse_models.storage.folder import CONFIG, ENCODER, WEIGHTS
+from semiparse_models.storage.folder import CONFIG, ENCODER, SEGMENTER, WEIGHTS
 from semiparse_models.storage.output import remove_partials
 from semiparse_models.storage.tensor_files import is_own_file
 from semiparse_models.training.checkpoint import CHECKPOINT
-from semiparse_models.training.trainer import METRICS
+from semiparse_models.training.loop import METRICS
 
 _LOCK = ".semiparse.lock"
 # The configuration vouches for the rest, so it is removed last.
-_RUN_FILES = (WEIGHTS, CHECKPOINT, ENCODER, METRICS, CONFIG)
+_RUN_FILES = (WEIGHTS, SEGMENTER, CHECKPOINT, ENCODER, METRICS, CONFIG)
 # How the files begin, so that one that was cut short is known too.
 _OWN_CONFIG = re.compile(rb'\s*\{\s*"format_version":\s*\d+,\s*"recipe":\s*\{')
 _OWN_METRICS = b'{"event": "started", "sentences": '
@@ -61,6 +61,7 @@ def refuse_foreign_files(folder: Path, keeping_encoder: bool = False) -> None:
     is_own = {
         CONFIG: has_config,
         WEIGHTS: is_own_file(folder / WEIGHTS, if_damaged=has_config),
+        SEGMENTER: is_own_file(folder / SEGMENTER, if_damaged=has_config),
         CHECKPOINT: is_own_file(folder / CHECKPOINT, if_damaged=has_config),
         METRICS: metrics.startswith(_OWN_METRICS) if metrics else has_config and metrics is not None,
         ENCODER: has_encoder or keeping_encoder,

@@ -1,17 +1,17 @@
-"""From a treebank to training examples, and from those to an epoch's updates."""
+"""From a treebank to the parser's training examples, and their vocabulary."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from semiparse import UNKNOWN
 from semiparse_models.errors import InputError
+from semiparse_models.network.edits import distinct_edits
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe
-from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD
+from semiparse_models.treebank.characters import straightened, visible
+from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA
 from semiparse_models.treebank.heads import descendants, read_tree, roots_of
 from semiparse_models.treebank.projective import lift, projective_subset
 from semiparse_models.treebank.sentence import Sentence
@@ -29,6 +29,11 @@ class Example:
     """Projective if the system is, and perhaps partly `UNKNOWN`."""
     marks: dict[int, str]
     true_heads: list[int]
+    annotated: frozenset[str] = frozenset()
+    """The tagger's columns that the sentence's file fills."""
+
+    def __len__(self) -> int:
+        return len(self.sentence)
 
 
 def make_example(sentence: Sentence, projective: bool = True) -> Example:
@@ -56,7 +61,7 @@ def _with_one_root(sentence: Sentence, heads: Sequence[int]) -> Sentence:
 def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[Example], dict[str, int]]:
     """The examples, and counts of what was changed or left out to make them."""
     examples = []
-    counts = dict.fromkeys(_COUNTED, 0)
+    counts, annotated = dict.fromkeys(_COUNTED, 0), _annotated_columns(sentences, recipe)
     for sentence in sentences:
         heads = read_tree(sentence, partial=True, multiroot=True)
         if UNKNOWN in heads and recipe.loss != "crf":
@@ -66,7 +71,8 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
             logger.warning("%s: left out, as it is longer than training.max_words", sentence.place())
             counts["long_sentences"] += 1
             continue
-        examples.append(example := make_example(sentence, recipe.is_projective))
+        example = make_example(sentence, recipe.is_projective)
+        examples.append(replace(example, annotated=annotated[sentence.source]))
         counts["sentences"] += 1
         counts["words"] += len(sentence)
         counts["multi_root_sentences"] += heads.count(0) > 1
@@ -76,6 +82,20 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         raise InputError(f"{sentences[0].source}: there are no heads to learn from")
     _log(counts, recipe)
     return examples, counts
+
+
+def _annotated_columns(sentences: Sequence[Sentence], recipe: Recipe) -> dict[str, frozenset[str]]:
+    """By file, of the sentences that are not too long."""
+    wanted = recipe.tagger.columns if recipe.tagger else []
+    found: dict[str, frozenset[str]] = {sentence.source: frozenset() for sentence in sentences}
+    for sentence in sentences:
+        if len(sentence) <= recipe.training.max_words:
+            known = found[sentence.source]
+            found[sentence.source] |= {name for name in wanted if name in known or not sentence.lacks(name)}
+    for source, names in found.items():
+        if empty := [name for name in wanted if name not in names]:
+            logger.info("%s has nothing to learn in %s", source, ", ".join(empty))
+    return found
 
 
 def _log(counts: dict[str, int], recipe: Recipe) -> None:
@@ -111,6 +131,8 @@ def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
     marks = {mark for example in examples for mark in example.marks.values()}
     tags = {tag for example in examples for tag in example.sentence.tags}
     root_label, *others = [label for label, _ in root_labels.most_common()] or ["root"]
+    columns = sorted({name for example in examples for name in example.annotated})
+    lemmas = _lemmas(examples)
     return Vocabulary(
         root_label=root_label,
         other_root_labels=others,
@@ -118,20 +140,31 @@ def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
         marks=sorted(marks - {BLANK}),
         lowering="pointer",
         tags=sorted(tags - {BLANK}),
+        values={name: _values(examples, name) for name in columns if name != LEMMA},
+        lemma_edits=distinct_edits(lemmas) if lemmas else [],
+        curly_lemmas=_are_curly(lemmas),
     )
 
 
-def plan_epoch(
-    examples: Sequence[Example], lengths: Sequence[int], recipe: Recipe, epoch: int
-) -> list[list[int]]:
-    """The examples of each update: of like length, in an order that the seed and the epoch decide.
+def _values(examples: Sequence[Example], name: str) -> list[str]:
+    values = {value for each in examples if name in each.annotated for value in each.sentence.column(name)}
+    return sorted(values if name == FEATS else values - {BLANK})  # Only among features is `_` an answer.
 
-    Each update has about `update_words` words.
-    """
-    generator = np.random.default_rng([recipe.seed, epoch])
-    order = np.argsort(np.asarray(lengths) * generator.uniform(0.97, 1.03, len(lengths)), kind="stable")
-    words_so_far = np.cumsum([len(examples[index].sentence) for index in order])
-    count = max(round(words_so_far[-1] / recipe.training.update_words), 1)
-    cuts = np.searchsorted(words_so_far, words_so_far[-1] * np.arange(1, count) / count, side="right")
-    updates = [update.tolist() for update in np.split(order, cuts) if len(update)]
-    return [updates[index] for index in generator.permutation(len(updates))]
+
+def _lemmas(examples: Sequence[Example]) -> set[tuple[str, str]]:
+    """Each word with its lemma."""
+    return {
+        (visible(word), visible(lemma))
+        for example in examples
+        if LEMMA in example.annotated
+        for word, lemma in zip(example.sentence.words, example.sentence.column(LEMMA), strict=True)
+        if lemma != BLANK
+    }
+
+
+def _are_curly(lemmas: Iterable[tuple[str, str]]) -> bool:
+    """Whether more of the curly words' lemmas have curly quotes than straight ones."""
+    found = [lemma for word, lemma in lemmas if straightened(word) != word]
+    return sum(straightened(lemma) != lemma for lemma in found) > sum(
+        "'" in lemma or '"' in lemma for lemma in found
+    )

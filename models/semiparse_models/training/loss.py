@@ -20,6 +20,7 @@ class Loss(nn.Module):
         self.model = model
         recipe, tags = model.recipe, model.vocabulary.tags
         learns_tags = recipe.training.tagging_weight > 0 and not recipe.tags and tags
+        # A side loss, which is not saved with the model. Checkpoints know it by this name.
         self.tagger = nn.Linear(model.encoder.size, len(tags) + 1) if learns_tags else None
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
@@ -39,7 +40,7 @@ class Loss(nn.Module):
             loss = loss + self._label_loss(encoding, examples, gold) + self._tagging_loss(encoding, examples)
             if (pointer := model.pointer_scores(encoding)) is not None:
                 loss = loss + head_loss(pointer, pad([example.true_heads for example in examples]))
-            return loss
+            return loss + self._columns_loss(encoding, examples)
 
     def _label_loss(self, encoding: Encoding, examples: Sequence[Example], gold: Tensor) -> Tensor:
         arcs = known_arcs(gold)
@@ -53,6 +54,16 @@ class Loss(nn.Module):
         tags = pad([[-1, *(ids.get(tag, -1) for tag in example.sentence.tags)] for example in examples])
         loss = cross_entropy(self.tagger(encoding.first_layer).flatten(0, 1), tags.flatten())
         return self.model.recipe.training.tagging_weight * loss
+
+    def _columns_loss(self, encoding: Encoding, examples: Sequence[Example]) -> Tensor | float:
+        tagger, settings = self.model.tagger, self.model.recipe.tagger
+        if tagger is None or settings is None:
+            return 0.0
+        targets = [tagger.targets(example.sentence, example.annotated) for example in examples]
+        return settings.weight * sum(
+            cross_entropy(scores, torch.tensor([target for each in targets for target in each[name]]))
+            for name, scores in tagger(encoding, [example.sentence for example in examples]).items()
+        )
 
 
 def head_loss(arcs: Tensor, heads: Tensor) -> Tensor:

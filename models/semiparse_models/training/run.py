@@ -13,15 +13,19 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import patch_environment
 
 from semiparse_models.errors import InputError
-from semiparse_models.evaluation import check_convention
-from semiparse_models.network.building import untrained_model
+from semiparse_models.evaluation.attachment import check_convention
+from semiparse_models.network.building import untrained_model, untrained_segmenter
 from semiparse_models.network.devices import usable_device
 from semiparse_models.parsing.tags import require_own_tags, require_tags
 from semiparse_models.recipes.schema import Recipe
+from semiparse_models.segmenting.segmenter import Segmenter
 from semiparse_models.storage.folder import CONFIG, WEIGHTS, Config, load_config, save_description
 from semiparse_models.training import claim
-from semiparse_models.training.checkpoint import CHECKPOINT, State
+from semiparse_models.training.checkpoint import CHECKPOINT, State, load_state
 from semiparse_models.training.examples import make_examples, make_vocabulary
+from semiparse_models.training.loop import Loop
+from semiparse_models.training.passages import conventions_of
+from semiparse_models.training.segmenter_trainer import SegmenterTrainer
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.columns import UPOS
 from semiparse_models.treebank.conll import read_treebank
@@ -83,19 +87,42 @@ def _run(
         model = untrained_model(recipe, make_vocabulary(examples))
     if recipe.tags:
         require_own_tags(dev, model.vocabulary)
-    trainer = Trainer(accelerator, model, dev, folder, State(_digest([*sentences, *dev])))
-    if begun:
-        trainer.resume()
-    accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
+    segmenter = _untrained_segmenter(recipe, sentences)
+    data = _digest([*sentences, *dev])
+    state = load_state(folder, data) if begun else State(data, "segmenter" if segmenter else "parser")
+
+    def begin(first: Loop[Any]) -> None:
+        if begun:
+            first.resume()
+        accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
+        if accelerator.is_main_process:
+            claim.remove_leftovers(folder)
+            if not begun:
+                claim.remove_run(folder)
+                save_description(model, folder, segmenter)
+                first.record("started", **counts, processes=accelerator.num_processes)
+                first.checkpoint()
+
+    if segmenter and state.stage == "segmenter":
+        with torch.random.fork_rng(devices=[]):  # The parser's random numbers do not depend on it.
+            begin(first := SegmenterTrainer(accelerator, segmenter, recipe, sentences, dev, folder, state))
+            first.run()
+        accelerator.free_memory()
+        trainer = Trainer(accelerator, model, examples, dev, folder, state.for_the_parser())
+    else:
+        begin(trainer := Trainer(accelerator, model, examples, dev, folder, state))
+    trainer.run()
     if accelerator.is_main_process:
-        claim.remove_leftovers(folder)
-        if not begun:
-            claim.remove_run(folder)
-            save_description(model, folder)
-            trainer.record("started", **counts, processes=accelerator.num_processes)
-            trainer.checkpoint()
-    trainer.run(examples)
+        trainer.finish()
     accelerator.wait_for_everyone()
+
+
+def _untrained_segmenter(recipe: Recipe, sentences: Sequence[Sentence]) -> Segmenter | None:
+    if recipe.segmenter is None:
+        return None
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        return untrained_segmenter(recipe.segmenter, conventions_of(sentences))
 
 
 def _start_accelerator(name: str | None) -> Accelerator:
@@ -157,7 +184,7 @@ def _check_same_recipe(folder: Path, begun: Recipe, given: Recipe) -> None:
     """A key that did not exist when the run began keeps its default, which is what the run had."""
     stored = _dotted(begun.model_dump(exclude_unset=True))
     before, now = _dotted(begun.model_dump()), _dotted(given.model_dump())
-    changed = [key for key in before if before[key] != now.get(key)]
+    changed = [key for key in before if before[key] != now.get(key, getattr(given, key, None))]
     if refused := [key for key in changed if key in stored]:
         raise InputError(
             f"cannot resume {folder}: the run began with other settings for {', '.join(refused)}"

@@ -3,20 +3,21 @@
 import queue
 import threading
 from collections.abc import Iterable, Iterator
-
-from semiparse_models.treebank.sentence import Sentence
+from typing import TypeVar
 
 _PATIENCE_SECONDS = 0.3
 
+Item = TypeVar("Item")
 
-def with_pauses(sentences: Iterable[Sentence]) -> Iterator[Sentence | None]:
-    """The sentences, with a `None` whenever the next is slow to come, as from a terminal or a pipe."""
-    arrivals: queue.Queue[Sentence | Exception] = queue.Queue(maxsize=256)
+
+def with_pauses(items: Iterable[Item]) -> Iterator[Item | None]:
+    """The items, with a `None` whenever the next is slow to come, as from a terminal or a pipe."""
+    arrivals: queue.Queue[Item | Exception] = queue.Queue(maxsize=256)
 
     def read() -> None:
         try:
-            for sentence in sentences:
-                arrivals.put(sentence)
+            for item in items:
+                arrivals.put(item)
             arrivals.put(StopIteration())
         except Exception as error:
             arrivals.put(error)

@@ -38,22 +38,6 @@ class Sentence:
     is_conll: bool = True
     """Whether `lines` stand in the source as they are here, so that each word has its own line number."""
 
-    @classmethod
-    def from_words(
-        cls,
-        words: Sequence[str],
-        source: str,
-        line: int,
-        comments: Sequence[str] = (),
-        misc: Sequence[str] | None = None,
-    ) -> "Sentence":
-        rows = [
-            "\t".join([str(number), word, *[BLANK] * 7, note])
-            for number, (word, note) in enumerate(zip(words, misc or [BLANK] * len(words), strict=True), 1)
-        ]
-        lines = [*comments, *rows]
-        return cls(lines, range(len(comments), len(lines)), source, line, is_conll=False)
-
     def __len__(self) -> int:
         return len(self.word_lines)
 

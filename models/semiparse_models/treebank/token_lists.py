@@ -10,27 +10,18 @@ from conllu.parser import DEFAULT_FIELDS, parse_dict_value
 from conllu.serializer import serialize_field
 
 from semiparse_models.errors import InputError
-from semiparse_models.treebank.columns import BLANK, HEAD, MISC
+from semiparse_models.treebank.columns import BLANK, FEATS, HEAD, MISC
 from semiparse_models.treebank.leftovers import WORD_PROBABILITIES
 from semiparse_models.treebank.sentence import Sentence, split_comment
-from semiparse_models.treebank.text import split_words
 
 SentenceLike = Sequence[str] | TokenList | str
 
 _SEPARATOR = re.compile("[\t\n\r]")
 
 
-def as_token_list(sentence: SentenceLike) -> TokenList:
+def as_token_list(sentence: Sequence[str] | TokenList) -> TokenList:
     if isinstance(sentence, TokenList):
         return sentence
-    if isinstance(sentence, str):
-        words, spaces = split_words(sentence + " ")
-        tokens = as_token_list(words)
-        for token, space in zip(tokens, spaces, strict=True):
-            token["misc"] = None if space else {"SpaceAfter": "No"}
-        if words:
-            tokens.metadata["text"] = " ".join(sentence.split())
-        return tokens
     if not isinstance(sentence, Sequence) or not all(isinstance(word, str) for word in sentence):
         raise TypeError(f"a sentence is a list of words, a TokenList or a string, not {sentence!r:.80}")
     blank = dict.fromkeys(DEFAULT_FIELDS)
@@ -52,8 +43,8 @@ def as_sentence(tokens: TokenList, number: int) -> Sentence:
     return Sentence(lines, range(start, len(lines)), source, first_line=None)
 
 
-def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
-    """A copy of `tokens` with what the parser changed in its `as_sentence` form."""
+def with_parse(tokens: TokenList, parse: Sentence, tagged: Iterable[str] = ()) -> TokenList:
+    """A copy of `tokens` with what the parser changed in its `as_sentence` form, and these other columns."""
     unchanged = _comments(tokens)
     comments = parse.lines[: len(parse.lines) - len(parse)]
     metadata = Metadata(unchanged.get(line) or split_comment(line) for line in comments)
@@ -67,6 +58,9 @@ def with_parse(tokens: TokenList, parse: Sentence) -> TokenList:
         new |= parse_dict_value(probabilities) or {}
         if new != old:
             token["misc"] = new or None
+    for name in tagged:
+        for token, value in zip(_words(result), parse.column(name), strict=True):
+            token[name.lower()] = parse_dict_value(value) if name == FEATS else value
     return result
 
 
@@ -80,7 +74,10 @@ def _refuse_separators(tokens: TokenList, source: str) -> None:
 
 def _whole(token: Token, fields: Iterable[str]) -> Token:
     """A copy with every field, since `serialize` writes only those that are there, one after another."""
-    return Token(dict.fromkeys(fields) | deepcopy(token)) if "id" in token else deepcopy(token)
+    copy = {
+        key: value if isinstance(value, str | int | None) else deepcopy(value) for key, value in token.items()
+    }
+    return Token(dict.fromkeys(fields) | copy if "id" in token else copy)
 
 
 def _comments(tokens: TokenList) -> dict[str, tuple[str, Any]]:

@@ -115,7 +115,8 @@ def evaluate(
     """Score `predicted`. With `partial`, words without a gold head are left out instead of refused."""
     trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
     _check_same_words(gold, predicted)
-    rules, guesses = CONVENTIONS[convention], _predicted_heads(predicted, trees)
+    rules = CONVENTIONS[convention]
+    guesses = predicted_heads(predicted, [tree.count(0) > 1 for tree in trees])
     counts, crossing = np.zeros((len(gold), 4), dtype=np.int64), Crossing()
     for row, truth, tree, guess, guessed_tree in zip(counts, gold, trees, predicted, guesses, strict=True):
         crossing.add(tree, guessed_tree, scored := rules.scored_words(truth))
@@ -151,11 +152,11 @@ def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict
     return {"difference": float(observed), "low": float(low), "high": float(high), "p_value": float(p_value)}
 
 
-def _predicted_heads(predicted: Sequence[Sentence], gold_trees: Sequence[list[int]]) -> list[list[int]]:
+def predicted_heads(predicted: Sequence[Sentence], multiroot: Sequence[bool]) -> list[list[int]]:
     """The heads as they stand, with a warning for those that form no tree."""
     found, broken, unparsed = [], 0, 0
-    for sentence, gold in zip(predicted, gold_trees, strict=True):
-        heads, fault = read_heads(sentence, partial=True, multiroot=gold.count(0) > 1)
+    for sentence, several in zip(predicted, multiroot, strict=True):
+        heads, fault = read_heads(sentence, partial=True, multiroot=several)
         found.append(heads)
         unparsed += BLANK in sentence.labels + sentence.column(HEAD)
         broken += fault is not None
@@ -174,7 +175,10 @@ def _check_same_words(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -
     for truth, guess in zip(gold, predicted, strict=False):
         for word, pair in enumerate(zip_longest(truth.words, guess.words), 1):
             if None in pair or len({unicodedata.normalize("NFC", form) for form in pair}) > 1:
-                raise InputError(f"the words differ: {_word_at(truth, word)}, but {_word_at(guess, word)}")
+                places = f"{_word_at(truth, word)}, but {_word_at(guess, word)}"
+                raise InputError(
+                    f"the words differ: {places}; to score what was parsed from raw text, give --align"
+                )
     if len(gold) != len(predicted):
         extra = max(gold, predicted, key=len)[min(len(gold), len(predicted))]
         raise extra.error(

@@ -1,0 +1,233 @@
+"""The `pipeline` recipe, from a treebank to full CoNLL-U from raw text."""
+
+import json
+import pickle
+import random
+import shutil
+import socket
+import subprocess
+import sys
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from semiparse_models import InputError, Parser
+from semiparse_models.storage.folder import load_config, load_segmenter
+from semiparse_models.training.loop import Loop
+from semiparse_models.training.passages import passages_of
+from semiparse_models.training.segmenter_trainer import SegmenterLoss
+from semiparse_models.treebank.columns import DEPREL, FEATS, HEAD, LEMMA, UPOS, XPOS
+from semiparse_models.treebank.tokens import raw_text, tokens_of
+from tests.models import toy_language
+from tests.models.conftest import run_command
+from tests.models.support import CASES, CLEAN, metrics, read, train_arguments
+
+TAGGED = [LEMMA, UPOS, XPOS, FEATS]
+UNSEEN = toy_language.treebank(30, seed=1)
+
+
+def arguments(treebank, folder, *changes):
+    return train_arguments(treebank, folder, *changes, recipe="pipeline", base=toy_language.SMALL_PIPELINE)
+
+
+def blanked(text, *columns):
+    return "".join(str(each.with_columns(dict.fromkeys(columns, ["_"] * len(each)))) for each in read(text))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    treebank = tmp_path_factory.mktemp("pipeline") / "toy.conllu"
+    treebank.write_text(toy_language.treebank(150))
+    assert run_command(*arguments(treebank, treebank.with_name("model"), "epochs=10")) == 0
+    return treebank.with_name("model")
+
+
+def test_raw_text_gets_every_column(command, write, model):
+    found = command("parse", write(raw_text(read(UNSEEN))), "--format", "text", "--model", model).out
+    assert "\tdel\t_" in found
+    assert "\tsol mare\t" in found
+    assert "".join(line for line in found.splitlines(True) if not line.startswith("# sent_id")) == UNSEEN
+
+
+def test_edits_carry_over_to_new_words(model):
+    (sentence,) = Parser.load(model).parse_text("Lumo gemirt torvas nilkoke.")
+    assert [word["form"] for word in sentence[2:6]] == ["torvas", "nilkoke", "nilko", "ke"]
+    assert [word["lemma"] for word in sentence.filter(upos="NOUN")] == ["lumo", "torva", "nilko"]
+
+
+def test_python_gives_what_the_command_does_with_offsets(command, write, model):
+    text = "\ufeff  Sol\r\nmare mir lumos del taru.\r\n\r\nHolm gelaudt virna peskoke."
+    sentences = pickle.loads(pickle.dumps(Parser.load(model))).parse_text(text)
+    spans = [
+        (word["form"], text[word["misc"].pop("start_char") : word["misc"].pop("end_char")])
+        for sentence in sentences
+        for word in sentence
+    ]
+    assert [pair for pair in spans if pair[0] != pair[1]] == [
+        ("Sol mare", "Sol\r\nmare"),
+        ("de", "del"),
+        ("el", "del"),
+    ]
+    assert spans[-4:-1] == [("peskoke", "peskoke"), ("pesko", "pesko"), ("ke", "ke")]
+    written = command("parse", write(text), "--format", "text", "--model", model).out
+    assert "".join(sentence.serialize() for sentence in sentences) == written
+
+
+def test_other_columns_change_only_with_tag(command, write, model):
+    bare = blanked(UNSEEN, *TAGGED, HEAD, DEPREL).replace("\t.\t_\t_", "\t.\tstop\tX")
+    kept = command("parse", write(bare), "--model", model).out
+    assert blanked(kept, HEAD, DEPREL) == bare
+    assert command("parse", write(bare), "--model", model, "--tag").out == UNSEEN
+
+    words = "--text", "Lumos mir taru .", "--format", "tokens", "--model", model
+    assert read(command("parse", *words).out)[0].lacks(UPOS)
+    ranked = read(command("parse", *words, "--tag", "--kbest", 2).out)
+    assert [each.column(LEMMA) for each in ranked] == [["lumo", "mir", "taru", "."]] * 2
+
+
+def test_in_python_a_string_is_tagged_and_words_only_if_asked(model):
+    parser, sentences = Parser.load(model), ["Lumos mir taru.", ["Lumos", "mir", "taru", "."]]
+    from_text, from_words = parser.parse(sentences)
+    assert (from_text[0]["lemma"], from_text[0]["feats"]) == ("lumo", {"Gender": "Neut", "Number": "Plur"})
+    assert (from_words[0]["lemma"], from_words[0]["upos"]) == (None, None)
+    assert [tree[0]["xpos"] for (tree,) in parser.kbest(sentences, 1, tag=True)] == ["NS", "NS"]
+
+
+def test_a_string_stays_one_sentence(model):
+    (sentence,) = Parser.load(model).parse(["Lumo mir taru.\n\nHolm laud virna."])
+    assert (len(sentence), sentence.metadata) == (8, {"text": "Lumo mir taru. Holm laud virna."})
+
+
+def test_a_model_with_no_segmenter_or_tagger(command, toy_model):
+    (sentence,) = read(command("parse", "--text", "The dog can't see.", "--model", toy_model).out)
+    assert sentence.words == ["The", "dog", "ca", "n't", "see", "."]
+    assert sentence.lacks(UPOS)
+    assert Parser.load(toy_model).parse_text("A dog barks.")[0][0]["upos"] is None
+    assert "predicts no tags" in command("parse", CLEAN, "--model", toy_model, "--tag", status=1).err
+    with pytest.raises(InputError, match="predicts no tags"):
+        Parser.load(toy_model).parse([["dog"]], tag=True)
+
+
+def test_a_script_without_spaces_and_a_treebank_without_tags(command, write, tmp_path):
+    outcome = command(*arguments(write(toy_language.without_spaces(120)), tmp_path / "model", "epochs=10"))
+    assert "nothing to learn in LEMMA, UPOS, XPOS, FEATS" in outcome.err
+    gold = read(toy_language.without_spaces(200, seed=1))
+    text = "".join(sentence.comment("text") for sentence in gold)  # Longer than a window.
+    found = read(command("parse", "--text", text, "--model", tmp_path / "model").out)
+    assert [each.words for each in found] == [each.words for each in gold]
+
+
+def test_an_empty_column_is_skipped_and_kept(command, write, tmp_path):
+    treebank = write(blanked(toy_language.treebank(20), XPOS, FEATS), "train.conllu")
+    command(*arguments(treebank, tmp_path / "model", "epochs=1"))
+    assert load_config(tmp_path / "model").vocabulary.columns == [LEMMA, UPOS]
+    tagged = read(command("parse", write(UNSEEN), "--model", tmp_path / "model", "--tag").out)
+    for name in (XPOS, FEATS):
+        assert [each.column(name) for each in tagged] == [each.column(name) for each in read(UNSEEN)]
+
+
+def test_a_file_without_features_does_not_teach_that_there_are_none(command, write, tmp_path):
+    full, bare = (
+        write(toy_language.treebank(60), "full"),
+        write(blanked(toy_language.treebank(180), FEATS), "bare"),
+    )
+    command(*arguments(full, tmp_path / "model", "epochs=4"), "--train", bare)
+    assert metrics(tmp_path / "model")[-1]["dev_feats"] > 85
+
+
+@pytest.mark.parametrize("stop", [("segmenter", 1, 1), ("segmenter", 3, 0), ("parser", 2, 1)], ids=str)
+def test_a_run_resumes_in_either_stage_to_the_same_files(command, write, tmp_path, stop):
+    treebank, checkpoint = write(toy_language.treebank(30)), Loop.checkpoint
+    changes = "epochs=2", "training.checkpoint_minutes=0"
+
+    def interrupt(loop):
+        checkpoint(loop)
+        if (loop.state.stage, loop.state.epoch, loop.state.update) == stop:
+            raise KeyboardInterrupt
+
+    with patch.object(Loop, "checkpoint", interrupt):
+        command(*arguments(treebank, tmp_path / "broken", *changes), status=130)
+    assert f"of the {stop[0]}" in command(*arguments(treebank, tmp_path / "broken", *changes), "--resume").err
+    command(*arguments(treebank, tmp_path / "whole", *changes))
+    for name in ("config.json", "segmenter.safetensors", "model.safetensors"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    events = [line["event"] for line in metrics(tmp_path / "broken")]
+    assert events == ["started", "segmenter", "segmenter", "epoch", "epoch", "finished"]
+
+
+def test_two_processes_train_both_stages(write, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
+    training = arguments(write(toy_language.treebank(100)), tmp_path / "model", "epochs=3")
+    subprocess.run([*launcher, *training], check=True, timeout=300)
+    lines = metrics(tmp_path / "model")
+    assert (lines[0]["processes"], lines[-1]["event"]) == (2, "finished")
+    assert min(lines[3]["dev_tokens"], lines[-1]["dev_lemma"]) > 90
+
+
+def test_the_segmenter_trains_in_mixed_precision(model):
+    loss = SegmenterLoss(load_segmenter(model))
+    torch.nn.init.normal_(loss.segmenter.emission.weight, generator=torch.Generator().manual_seed(0))
+    passages = list(passages_of([tokens_of(sentence) for sentence in read(UNSEEN)], random.Random(0)))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = loss(passages)
+    mixed.backward()
+    assert mixed.item() == pytest.approx(loss(passages).item(), rel=0.05)
+    assert all(weight.grad.isfinite().all() for weight in loss.parameters())
+
+
+def test_overwriting_leaves_no_old_segmenter(command, model, treebank, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    command(*train_arguments(treebank, folder, "epochs=1"), "--overwrite")
+    assert not (folder / "segmenter.safetensors").exists()
+
+
+def test_a_missing_or_misdescribed_segmenter_is_named(model, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config["conventions"]["expansions"].pop()
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=r"segmenter\.safetensors does not fit"):
+        Parser.load(folder)
+    (folder / "segmenter.safetensors").unlink()
+    with pytest.raises(InputError, match=r"it has no segmenter\.safetensors"):
+        Parser.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("tags=true", "cannot both read tags and predict"),
+        ('tagger.columns=["DEPS"]', "tagger.columns.0: Input should be 'LEMMA'"),
+        ("segmenter.buckets=4000000000", "its largest tensor is segmenter.table.weight"),
+    ],
+)
+def test_a_bad_recipe_is_named(command, treebank, tmp_path, setting, message):
+    assert message in command(*arguments(treebank, tmp_path, setting), status=1).err
+
+
+def test_a_bad_multiword_token_in_dev_is_named_before_a_model_is_overwritten(command, write, model, tmp_path):
+    folder, broken = (
+        shutil.copytree(model, tmp_path / "model"),
+        write(UNSEEN.replace("4-5\t", "4-9\t"), "dev"),
+    )
+    outcome = command(*arguments(write(UNSEEN), folder), "--dev", broken, "--overwrite", status=1)
+    assert "multiword token 4-9 is not followed" in outcome.err
+    assert metrics(folder) == metrics(model)
+
+
+def test_odd_words_train_and_a_treebank_with_no_spacing_is_warned_of(command, tmp_path):
+    outcome = command(*arguments(CASES / "accept/odd-words.conllu", tmp_path / "model", "epochs=1"))
+    assert "neither `# text` nor SpaceAfter" in outcome.err
+
+
+@pytest.mark.parametrize("apostrophe", ["'", "’"])
+def test_a_lemma_has_the_treebanks_kind_of_apostrophe(command, write, tmp_path, apostrophe):
+    treebank = toy_language.treebank(40, nouns=["ta’ru"]).replace(
+        "\tta’ru\tNOUN", f"\tta{apostrophe}ru\tNOUN"
+    )
+    command(*arguments(write(treebank), tmp_path / "model", "epochs=4"))
+    assert metrics(tmp_path / "model")[-1]["dev_lemma"] == 100
