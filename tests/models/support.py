@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -98,6 +100,14 @@ def train_arguments(treebank, output, *changes, recipe="tiny", base=SMALL):
     files = ["--train", treebank, "--dev", treebank, "--output", output]
     options = [part for change in [*base, *changes] for part in ("--set", change)]
     return [str(argument) for argument in ["train", "--recipe", recipe, *files, *options]]
+
+
+def in_two_processes(arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
+    subprocess.run([*launcher, *arguments], check=True, timeout=300)
 
 
 def metrics(folder):

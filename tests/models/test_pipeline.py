@@ -4,9 +4,6 @@ import json
 import pickle
 import random
 import shutil
-import socket
-import subprocess
-import sys
 from unittest.mock import patch
 
 import pytest
@@ -21,7 +18,7 @@ from semiparse_models.treebank.columns import DEPREL, FEATS, HEAD, LEMMA, UPOS, 
 from semiparse_models.treebank.tokens import raw_text, tokens_of
 from tests.models import toy_language
 from tests.models.conftest import run_command
-from tests.models.support import CASES, CLEAN, metrics, read, train_arguments
+from tests.models.support import CASES, CLEAN, in_two_processes, metrics, read, train_arguments
 
 TAGGED = [LEMMA, UPOS, XPOS, FEATS]
 UNSEEN = toy_language.treebank(30, seed=1)
@@ -157,12 +154,7 @@ def test_a_run_resumes_in_either_stage_to_the_same_files(command, write, tmp_pat
 
 
 def test_two_processes_train_both_stages(write, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
-    training = arguments(write(toy_language.treebank(100)), tmp_path / "model", "epochs=3")
-    subprocess.run([*launcher, *training], check=True, timeout=300)
+    in_two_processes(arguments(write(toy_language.treebank(100)), tmp_path / "model", "epochs=3"))
     lines = metrics(tmp_path / "model")
     assert (lines[0]["processes"], lines[-1]["event"]) == (2, "finished")
     assert min(lines[3]["dev_tokens"], lines[-1]["dev_lemma"]) > 90

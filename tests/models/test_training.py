@@ -1,9 +1,7 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
-import sys
 import time
 
 import pytest
@@ -20,6 +18,7 @@ from semiparse_models.training.trainer import Trainer
 from tests.models.support import (
     CASES,
     COMMAND,
+    in_two_processes,
     metrics,
     random_model,
     read,
@@ -135,13 +134,7 @@ def test_two_processes_learn_what_one_does(command, write, tmp_path):
     # Without dropout the runs differ only in the order of sums. Some updates have one sentence.
     changes = ["epochs=1", "loss=crf", "network.dropout=0", "hashed.dropout=0", "training.update_words=16"]
     treebank = write(toy_treebank(16))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
-    subprocess.run(
-        [*launcher, *train_arguments(treebank, tmp_path / "two", *changes)], check=True, timeout=300
-    )
+    in_two_processes(train_arguments(treebank, tmp_path / "two", *changes))
     command(*train_arguments(treebank, tmp_path / "one", *changes))
     one, two = metrics(tmp_path / "one"), metrics(tmp_path / "two")
     assert (one[0]["processes"], two[0]["processes"]) == (1, 2)

@@ -10,8 +10,7 @@ import typer
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation import attachment
 from semiparse_models.evaluation.aligned import score_aligned
-from semiparse_models.treebank.conll import read_treebank
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.conll import read_treebank, require_treebank
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +43,10 @@ def evaluate(
         raise InputError(
             "--align scores one file as the official scorer does: drop --against and --convention"
         )
-    truth = _read(gold, encoding)
+    truth = require_treebank(gold, encoding)
     if align:
-        measures = {name: score.summary() for name, score in score_aligned(truth, _read(predicted)).items()}
+        aligned = score_aligned(truth, require_treebank(predicted))
+        measures = {name: score.summary() for name, score in aligned.items()}
         typer.echo(json.dumps(measures) if as_json else _tabulate(measures))
         return
     scores = attachment.evaluate(truth, read_treebank(predicted), convention)
@@ -61,12 +61,6 @@ def evaluate(
             for metric in ("uas", "las")
         }
     typer.echo(json.dumps(report) if as_json else _describe(report))
-
-
-def _read(path: Path, encoding: str | None = None) -> list[Sentence]:
-    if not (sentences := read_treebank(path, encoding)):
-        raise InputError(f"{path}: there are no sentences")
-    return sentences
 
 
 def _tabulate(measures: dict[str, dict[str, float]]) -> str:

@@ -11,6 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from semiparse_models.network.embedder import CACHED_WORDS, Embedder
+from semiparse_models.network.layers import pretend_unseen
 from semiparse_models.network.spelling import Spelling
 from semiparse_models.recipes.schema import HashedSettings
 
@@ -51,10 +52,7 @@ class HashedEmbedder(Embedder):
         rows = torch.from_numpy(np.frombuffer(b"".join(hashes), "<u4").astype(np.int64) % buckets)
         rows = rows.view(len(hashes), -1).to(device)  # words, features
         if self.training:
-            # A word that training never saw lands on other words' rows. Rehearse that.
-            unseen = torch.rand(len(rows), 1, device=device) < self.dropout
-            whole = rows[:, :_WORD_HASHES]
-            whole.copy_(torch.randint_like(whole, buckets).where(unseen, whole))
+            pretend_unseen(rows[:, :_WORD_HASHES], self.dropout, buckets)
         bags = rearrange(rows, "word (group feature) -> (word group) feature", group=_GROUPS)
         weights = nn.functional.dropout(torch.ones(bags.shape, device=device), self.dropout, self.training)
         return self.norm(self.table(bags, per_sample_weights=weights).view(len(rows), self.size))

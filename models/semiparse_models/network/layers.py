@@ -23,6 +23,12 @@ def append_one(features: Tensor) -> Tensor:
     return nn.functional.pad(features, (0, 1), value=1.0)
 
 
+def pretend_unseen(rows: Tensor, share: float, buckets: int) -> None:
+    """A feature that training never saw lands on others' rows of a hashed table. Rehearse that, in place."""
+    unseen = torch.rand(len(rows), 1, device=rows.device) < share
+    rows.copy_(torch.randint_like(rows, buckets).where(unseen, rows))
+
+
 class MLP(nn.Module):
     """The "deep" in deep biaffine: one layer that keeps what matters for one role."""
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from semiparse import LinearChain
 from semiparse_models.network.edits import EditTable, StoredEdit
-from semiparse_models.network.layers import BiLSTMLayer, SharedDropout, activate
+from semiparse_models.network.layers import BiLSTMLayer, SharedDropout, activate, pretend_unseen
 from semiparse_models.recipes.schema import SegmenterSettings, Table
 from semiparse_models.segmenting.expansion import expanded
 from semiparse_models.segmenting.features import (
@@ -116,23 +116,20 @@ class Segmenter(nn.Module):
         return [expanded(form, edits[edit]) if edit else () for form, edit in zip(forms, best, strict=True)]
 
     def _embed_pieces(self, rows: Tensor) -> Tensor:
+        dropout, buckets = self.settings.dropout, self.settings.buckets
         if self.training:
-            self._pretend_unseen(rows[:, WORD_COLUMNS], self.settings.dropout)
-            self._pretend_unseen(rows[:, PAIR_COLUMNS], (1 + self.settings.dropout) / 2)
-            self._pretend_unseen(rows.view(-1, 1), self.settings.dropout / 4)
+            pretend_unseen(rows[:, WORD_COLUMNS], dropout, buckets)
+            pretend_unseen(rows[:, PAIR_COLUMNS], (1 + dropout) / 2, buckets)
+            pretend_unseen(rows.view(-1, 1), dropout / 4, buckets)
         bags = rearrange(rows, "piece (group feature) -> (piece group) feature", group=GROUPS)
-        return self.norm(self.table(bags % self.settings.buckets).view(len(rows), -1))
+        return self.norm(self.table(bags % buckets).view(len(rows), -1))
 
     def _embed_characters(self, rows: Tensor) -> Tensor:
+        dropout, buckets = self.settings.dropout, self.settings.buckets
         if self.training:
-            self._pretend_unseen(rows[:, WORD_COLUMNS], self.settings.dropout)
-            self._pretend_unseen(rows.view(-1, 1), self.settings.dropout / 4)
-        return self.from_character(self.table(rows % self.settings.buckets))
-
-    def _pretend_unseen(self, rows: Tensor, share: float) -> None:
-        """What training never saw lands on other features' rows. Rehearse that."""
-        unseen = torch.rand(len(rows), 1, device=rows.device) < share
-        rows.copy_(torch.randint_like(rows, self.settings.buckets).where(unseen, rows))
+            pretend_unseen(rows[:, WORD_COLUMNS], dropout, buckets)
+            pretend_unseen(rows.view(-1, 1), dropout / 4, buckets)
+        return self.from_character(self.table(rows % buckets))
 
     def _read(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         is_piece = _within(lengths)

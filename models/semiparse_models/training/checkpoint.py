@@ -46,24 +46,25 @@ def save_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, state
     save_tensors(folder / CHECKPOINT, tensors, {"version": _VERSION, "state": asdict(state)})
 
 
-def load_state(folder: Path, data: str) -> State:
-    _, note = load_tensors(folder / CHECKPOINT)
+def load_checkpoint(folder: Path, data: str) -> tuple[State, dict[str, Tensor]]:
+    tensors, note = load_tensors(folder / CHECKPOINT)
     if note.get("version") not in (1, _VERSION):  # Version 1 has no stage.
         raise InputError(f"{folder / CHECKPOINT} was written by another version of semiparse")
     state = State(**note["state"])
     if state.data != data:
         raise InputError(f"cannot resume {folder}: the run began with other training or dev sentences")
-    return state
+    return state, tensors
 
 
-def load_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer) -> None:
-    tensors, _ = load_tensors(folder / CHECKPOINT)
+def restore(module: nn.Module, optimizer: Optimizer, tensors: dict[str, Tensor]) -> None:
+    """It empties `tensors`, so that they take no memory while training goes on."""
     for name, weight in _trainable(module).items():
         weight.data.copy_(tensors.pop(f"weights/{name}"))
     moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, moment in tensors.items():
         _, index, name = key.split("/")
         moments[int(index)][name] = moment.clone()
+    tensors.clear()
     optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(moments)})
 
 

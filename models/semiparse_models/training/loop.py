@@ -13,13 +13,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch import nn
+from torch import Tensor, nn
 
 from semiparse_models.console import progress_bar
 from semiparse_models.errors import InputError
 from semiparse_models.recipes.schema import Recipe, TrainingSettings
 from semiparse_models.storage.output import replacing
-from semiparse_models.training.checkpoint import State, load_checkpoint, save_checkpoint
+from semiparse_models.training.checkpoint import State, restore, save_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +80,8 @@ class Loop(ABC, Generic[Item]):
     def validate(self, loss: float) -> None:
         """Score the epoch on the dev sentences, and save the weights if they are to be kept."""
 
-    def resume(self) -> None:
-        load_checkpoint(self.folder, self.loss, self.optimizer)
+    def resume(self, tensors: dict[str, Tensor]) -> None:
+        restore(self.loss, self.optimizer, tensors)
         if self.accelerator.scaler and self.state.scaler:
             self.accelerator.scaler.load_state_dict(self.state.scaler)
         state = self.state

@@ -21,14 +21,14 @@ from semiparse_models.recipes.schema import Recipe
 from semiparse_models.segmenting.segmenter import Segmenter
 from semiparse_models.storage.folder import CONFIG, WEIGHTS, Config, load_config, save_description
 from semiparse_models.training import claim
-from semiparse_models.training.checkpoint import CHECKPOINT, State, load_state
+from semiparse_models.training.checkpoint import CHECKPOINT, State, load_checkpoint
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.loop import Loop
 from semiparse_models.training.passages import conventions_of
 from semiparse_models.training.segmenter_trainer import SegmenterTrainer
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.columns import UPOS
-from semiparse_models.treebank.conll import read_treebank
+from semiparse_models.treebank.conll import require_treebank
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
 
@@ -89,11 +89,12 @@ def _run(
         require_own_tags(dev, model.vocabulary)
     segmenter = _untrained_segmenter(recipe, sentences)
     data = _digest([*sentences, *dev])
-    state = load_state(folder, data) if begun else State(data, "segmenter" if segmenter else "parser")
+    fresh = State(data, "segmenter" if segmenter else "parser")
+    state, tensors = load_checkpoint(folder, data) if begun else (fresh, {})
 
     def begin(first: Loop[Any]) -> None:
         if begun:
-            first.resume()
+            first.resume(tensors)
         accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
         if accelerator.is_main_process:
             claim.remove_leftovers(folder)
@@ -145,11 +146,7 @@ def _start_accelerator(name: str | None) -> Accelerator:
 
 
 def _read(paths: Sequence[Path], encoding: str | None, recipe: Recipe) -> list[Sentence]:
-    joined = []
-    for path in paths:
-        if not (sentences := read_treebank(path, encoding)):
-            raise InputError(f"{path}: there are no sentences")
-        joined += sentences
+    joined = [sentence for path in paths for sentence in require_treebank(path, encoding)]
     if recipe.tags:
         require_tags(joined)
         fine_only = [sentence for sentence in joined if sentence.lacks(UPOS)]

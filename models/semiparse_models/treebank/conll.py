@@ -23,6 +23,13 @@ def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
     return [sentence for sentence in read_conll(read_lines(path, encoding), display_name(path)) if sentence]
 
 
+def require_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
+    """As `read_treebank`, but a file with no sentences is refused."""
+    if not (sentences := read_treebank(path, encoding)):
+        raise InputError(f"{path}: there are no sentences")
+    return sentences
+
+
 def read_conll(lines: Iterable[str], source: str) -> Iterator[Sentence]:
     """Each block of lines as a sentence. A block of comments alone is a sentence with no words."""
     block = _Block(USUAL_COLUMNS)
