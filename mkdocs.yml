@@ -26,7 +26,10 @@ nav:
   - The parser:
       - command-line.md
       - raw-text.md
+      - corpora.md
+      - spacy.md
       - training.md
+      - annotating.md
       - model-format.md
       - results.md
   - Notebooks:

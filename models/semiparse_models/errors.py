@@ -8,3 +8,9 @@ class InputError(ValueError):
 def is_out_of_memory(error: Exception) -> bool:
     # PyTorch reports a failed allocation as a RuntimeError.
     return isinstance(error, MemoryError) or "tried to allocate" in str(error).lower()
+
+
+def describe_fault(error: InputError | OSError) -> str:
+    return (
+        f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    )

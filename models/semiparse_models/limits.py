@@ -6,7 +6,10 @@ LINES = 1_000_000
 """In a sentence. In the `tokens` format, its words."""
 ALIGNED_PAIRS = 10_000_000
 """Gold words times predicted words, in one stretch of overlapping multiword tokens."""
+SENT_CHARACTERS = 40_000_000
+"""In a part that is sent to a worker."""
 KBEST = 100_000
+WORKERS = 1_024
 DRAWN_WORDS = 5_000
 WEIGHTS = 1_000_000_000
 """In a network that is to be trained, apart from a transformer's."""

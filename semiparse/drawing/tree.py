@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 GAP, ARC_STEP, SPAN_STEP, ARC_BASE = 18, 20, 11, -13
+REMARK_STEP, WRONG = 16, "✗"
 
 
 def draw_tree(
@@ -26,6 +27,9 @@ def draw_tree(
     words: Sequence[str] | None = None,
     labels: Sequence[str] | None = None,
     spans: bool = True,
+    *,
+    notes: Sequence[str] | None = None,
+    corrections: Sequence[str] | None = None,
 ) -> Picture:
     """One sentence's tree. Arcs may cross, and a word whose head is negative has no arc.
 
@@ -36,6 +40,8 @@ def draw_tree(
         words: One for each word; by default their positions.
         labels: The label of each word's arc.
         spans: Draw the headed spans too, if the tree is projective.
+        notes: A remark under each word, such as its arc's probability.
+        corrections: For each word, what its arc should have been, or `""` if it is right. A wrong arc is red.
     """
     array = np.array(heads.tolist() if hasattr(heads, "tolist") else heads, dtype=np.int64)
     if array.ndim != 1:
@@ -50,25 +56,37 @@ def draw_tree(
         )
     head = dict(enumerate(array[1 : n + 1].tolist(), start=1))
     word = dict(enumerate(words_of(words, n), start=1))
-    label = dict(enumerate(words_of([""] * n if labels is None else labels, n, "labels"), start=1))
+    label, note, correction = (
+        dict(enumerate(words_of([""] * n if given is None else given, n, what), start=1))
+        for what, given in {"labels": labels, "notes": notes, "corrections": corrections}.items()
+    )
+    correction = {d: text and f"{WRONG} {text}" for d, text in correction.items()}
+    remarks = {colour: row for colour, row in {"muted": note, "red": correction}.items() if any(row.values())}
+    widths = {
+        d: max([width_of(word[d]), *(width_of(row[d], SMALL) for row in remarks.values())]) for d in word
+    }
+    colours = {d: "red" if correction[d] else "muted" for d in word}
     levels = _levels(head)
     stretches = _clear_stretches(head, levels)
     directions = [runs_leftward(each) for each in word.values()]
     leftward = directions.count(True) > directions.count(False)
-    x = {d: -at if leftward else at for d, at in _positions(word, label, stretches).items()}
+    x = {d: -at if leftward else at for d, at in _positions(widths, label, stretches).items()}
 
     canvas = Canvas(leftward)
     for d in word:
         canvas.text(x[d], 0, word[d], anchor="middle")
-    for d, (middle, height) in _draw_arcs(canvas, head, levels, stretches, x).items():
-        canvas.arrowhead(x[d], ARC_BASE, "muted")
+        for number, (colour, row) in enumerate(remarks.items(), start=1):
+            if row[d]:
+                canvas.text(x[d], REMARK_STEP * number, row[d], colour, SMALL, "middle")
+    for d, (middle, height) in _draw_arcs(canvas, head, levels, stretches, x, colours).items():
+        canvas.arrowhead(x[d], ARC_BASE, colours[d])
         if label[d]:
             width = width_of(label[d], SMALL) + 4
             canvas.box(middle - width / 2, height - 7, width, 14, "paper")
-            canvas.text(middle, height, label[d], "blue", SMALL, "middle")
+            canvas.text(middle, height, label[d], "red" if correction[d] else "blue", SMALL, "middle")
     if spans and n:
-        _draw_spans(canvas, array[: n + 1], word, x)
-    return canvas.finish(tree_as_text(head, word, label, levels))
+        _draw_spans(canvas, array[: n + 1], word, x, top=16 + REMARK_STEP * len(remarks))
+    return canvas.finish(tree_as_text(head, word, label, levels, list(remarks.values())))
 
 
 def _levels(head: dict[int, int]) -> dict[int, int]:
@@ -96,10 +114,10 @@ def _clear_stretches(head: dict[int, int], levels: dict[int, int]) -> dict[int, 
 
 
 def _positions(
-    word: dict[int, str], label: dict[int, str], stretches: dict[int, tuple[int, int]]
+    widths: dict[int, float], label: dict[int, str], stretches: dict[int, tuple[int, int]]
 ) -> dict[int, float]:
     """The middle of each word, with room for the words and for the labels between them."""
-    gaps = [(width_of(word[d]) + width_of(word[d + 1])) / 2 + GAP for d in range(1, len(word))]
+    gaps = [(widths[d] + widths[d + 1]) / 2 + GAP for d in range(1, len(widths))]
     for d, (first, last) in stretches.items():
         under = slice(first - 1, last - 1)
         shortfall = width_of(label[d], SMALL) + 32 - sum(gaps[under])
@@ -113,6 +131,7 @@ def _draw_arcs(
     levels: dict[int, int],
     stretches: dict[int, tuple[int, int]],
     x: dict[int, float],
+    colours: dict[int, str],
 ) -> dict[int, tuple[float, float]]:
     """It gives the place of each arc's label."""
     places: dict[int, tuple[float, float]] = {}
@@ -120,20 +139,28 @@ def _draw_arcs(
     for d, h in head.items():
         if d in levels:
             aside, height = math.copysign(7, x[d] - x[h]), ARC_BASE - ARC_STEP * levels[d]
-            canvas.bridge(x[h] + aside, x[d], ARC_BASE, height, "muted")
+            canvas.bridge(x[h] + aside, x[d], ARC_BASE, height, colours[d])
             places[d] = (sum(x[end] for end in stretches[d]) + aside) / 2, height
             if set(stretches[d]) != {d, h}:
-                crossed.append((*sorted((x[h] + 2 * aside, x[d] - aside)), height))
+                left, right = sorted((x[h] + 2 * aside, x[d] - aside))
+                crossed.append((left, right, height, colours[d]))
         elif h == 0:
-            canvas.line(x[d], top, x[d], ARC_BASE - 4, "muted")
+            canvas.line(x[d], top, x[d], ARC_BASE - 4, colours[d])
             places[d] = x[d], top
-    for left, right, y in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
+    for (
+        left,
+        right,
+        y,
+        colour,
+    ) in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
         canvas.box(left, y - 3, right - left, 6, "paper", radius=0)
-        canvas.line(left, y, right, y, "muted")
+        canvas.line(left, y, right, y, colour)
     return places
 
 
-def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict[int, float]) -> None:
+def _draw_spans(
+    canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict[int, float], top: float
+) -> None:
     """A bar under each subtree, with a dot at its head."""
     tree, valid = analyse(heads[None], np.array([len(word)], np.int64), multiroot=True)
     left, right, level = tree.left[0].tolist(), tree.right[0].tolist(), dict.fromkeys(range(len(heads)), 0)
@@ -141,6 +168,6 @@ def _draw_spans(canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict
         level[heads[h]] = max(level[heads[h]], level[h] + 1)
         first, last = sorted((left[h], right[h]), key=x.__getitem__)
         start, end = x[first] - width_of(word[first]) / 2 - 3, x[last] + width_of(word[last]) / 2 + 3
-        y = 16 + SPAN_STEP * level[h]
+        y = top + SPAN_STEP * level[h]
         canvas.box(start, y, end - start, 7, "blue", opacity=0.22, radius=3.5)
         canvas.box(x[h] - 3.5, y, 7, 7, "blue", radius=3.5)

@@ -11,15 +11,19 @@ BOX_DRAWING = " ╵╷│╴┘┐┤╶└┌├─┴┬┼"  # By the sum of 
 
 
 def tree_as_text(
-    head: dict[int, int], word: dict[int, str], label: dict[int, str], levels: dict[int, int]
+    head: dict[int, int],
+    word: dict[int, str],
+    label: dict[int, str],
+    levels: dict[int, int],
+    remarks: list[dict[int, str]],
 ) -> str:
-    """On each line the arcs, then a word's position, form, head and label."""
+    """On each line the arcs, then a word's position, form, head, label and remarks."""
     grid, roots = _lines(head, levels), {d for d, h in head.items() if h == 0}
     # Some terminals reorder such words but ignore isolates. Last on its line, a word takes nothing with it.
     form_goes_last, rows = any(map(has_right_to_left, word.values())), []
     for d, h in head.items():
         tip = ">" if d in levels or d in roots else "─" if grid[d, -1] else " "
-        arc = [str(h) if h >= 0 else "_", label[d]]
+        arc = [str(h) if h >= 0 else "_", label[d], *(row[d] for row in remarks)]
         cells = [*arc, word[d]] if form_goes_last else [word[d], *arc]
         rows.append(["".join(BOX_DRAWING[cell] for cell in grid[d]) + tip, str(d), *cells])
     return aligned(rows)

@@ -114,6 +114,23 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def sample_inputs():
+    """The same sentences in each format. A few have over 12 words."""
+    texts = [" ".join(sentence.words).capitalize() for sentence in read(toy_treebank(30))]
+    return {
+        "conllu": "\n# A remark\n\n\n" + toy_treebank(30).replace("\tdet\t_", "\tdet\t1:dep"),
+        "tokens": "\n \n".join(texts),
+        "text": "\n\n".join(
+            f"{first}\n{second}" for first, second in zip(texts[::2], texts[1::2], strict=True)
+        ),
+        "jsonl": "\n\n".join(json.dumps({"id": number, "text": text}) for number, text in enumerate(texts)),
+    }
+
+
 def ancestors(heads, word):
     found = []
     while word > 0 and len(found) <= len(heads):

@@ -7,12 +7,19 @@ from importlib import metadata
 import pytest
 
 from semiparse_models import InputError, Parser
-from tests.models.support import CLEAN, metrics, read, toy_treebank, train_arguments
+from tests.models.support import CASES, CLEAN, metrics, read, toy_treebank, train_arguments
 
 
 @pytest.mark.parametrize(
     "arguments",
-    [["--help"], ["--version"], ["train", "--help"], ["evaluate", CLEAN, CLEAN], ["show", CLEAN]],
+    [
+        ["--help"],
+        ["--version"],
+        ["train", "--help"],
+        ["evaluate", CLEAN, CLEAN],
+        ["show", CLEAN],
+        ["select", CASES / "dialects/stale-probabilities.conllu"],
+    ],
     ids=lambda arguments: arguments[0],
 )
 def test_a_command_that_needs_no_tensor_imports_no_torch(arguments):

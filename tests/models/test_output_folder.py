@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save
 
-from tests.models.support import COMMAND, metrics, train_arguments
+from tests.models.support import COMMAND, contents, metrics, train_arguments
 from tests.released.artefacts import STORED
 
 FOREIGN = {
@@ -20,10 +20,6 @@ FOREIGN = {
     "encoder/config.json": b"{}",
     "encoder": b"a file",
 }
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_a_model_is_replaced_only_when_asked(command, toy_model, treebank, tmp_path):
@@ -79,7 +75,12 @@ def test_a_second_run_is_refused_and_a_killed_one_leaves_no_lock(command, treeba
         finally:
             first.kill()
     command(*endless, "--epochs", 1, "--overwrite")
-    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "metrics.jsonl", "model.safetensors"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "README.md",
+        "config.json",
+        "metrics.jsonl",
+        "model.safetensors",
+    }
 
 
 def test_a_refused_run_leaves_no_folder(command, treebank, tmp_path):

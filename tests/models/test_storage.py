@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from semiparse_models import InputError, Parser
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, save_description, save_weights
+from semiparse_models.storage.folder import load_model, save_description, save_weights
+from semiparse_models.storage.layout import DEFAULT_MODEL
 from tests.models.support import random_model
 from tests.released.artefacts import STORED
 

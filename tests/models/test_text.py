@@ -19,7 +19,8 @@ from semiparse_models.segmenting.pieces import pieces_of
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.segmenting.streaming import read_text
 from semiparse_models.segmenting.windows import read_windows
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_segmenter
+from semiparse_models.storage.folder import load_segmenter
+from semiparse_models.storage.layout import DEFAULT_MODEL
 from semiparse_models.treebank.columns import MISC
 from semiparse_models.treebank.split_lines import read_tokens
 from semiparse_models.treebank.tokens import Token, raw_text, text_of, tokens_of

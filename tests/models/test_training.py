@@ -49,6 +49,7 @@ def test_a_model_learns_crossing_arcs_and_the_best_epoch_is_kept(command, toy_mo
     assert started["lifted_arcs"] == toy_treebank(80).count("nmod")
     assert finished["dev_las"] == max(epoch["dev_las"] for epoch in epochs)
     assert {path.name for path in toy_model.iterdir()} == {
+        "README.md",
         "config.json",
         "metrics.jsonl",
         "model.safetensors",

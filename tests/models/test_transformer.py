@@ -15,7 +15,6 @@ from semiparse_models import InputError, Parser
 from semiparse_models.network.pretrained import load_pretrained
 from semiparse_models.network.spelling import Spelling
 from semiparse_models.network.transformer import TransformerEmbedder, windows
-from semiparse_models.recipes.schema import TransformerSettings
 from semiparse_models.storage.folder import load_model
 from tests.models.conftest import run_command
 from tests.models.support import SMALL_NETWORK, read, toy_treebank, train_arguments
@@ -86,9 +85,10 @@ def encoder(request, tmp_path_factory):
 
 
 def load(folder, freeze=()):
-    settings = TransformerSettings(name=str(folder), learning_rate=1e-3, freeze=list(freeze))
     spelling = Spelling(undoes_backslashes=True, subwords_in_context=True)
-    return TransformerEmbedder(*load_pretrained(settings), spelling).eval()
+    embedder = TransformerEmbedder(*load_pretrained(str(folder)), spelling)
+    embedder.freeze(freeze)
+    return embedder.eval()
 
 
 @pytest.fixture(scope="module")

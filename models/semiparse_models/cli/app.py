@@ -9,10 +9,11 @@ import typer
 
 from semiparse_models.cli.evaluate import evaluate
 from semiparse_models.cli.parse import parse
+from semiparse_models.cli.select import select
 from semiparse_models.cli.show import show
 from semiparse_models.cli.train import train
 from semiparse_models.console import console
-from semiparse_models.errors import InputError, is_out_of_memory
+from semiparse_models.errors import InputError, describe_fault, is_out_of_memory
 
 app = typer.Typer(
     help="Train, run and score dependency parsers.",
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, parse, evaluate, show):
+for command in (train, parse, evaluate, show, select):
     app.command()(command)
 
 
@@ -53,14 +54,11 @@ def run() -> None:
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="semiparse")
-    except InputError as error:
-        logger.error("%s", error)
+    except (InputError, OSError) as error:
+        logger.error("%s", describe_fault(error))
         sys.exit(1)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
         logger.error("out of memory%s", f": {error}" if str(error) else "")
-        sys.exit(1)
-    except OSError as error:
-        logger.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
         sys.exit(1)

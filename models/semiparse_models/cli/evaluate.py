@@ -2,14 +2,19 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from semiparse.drawing.text import aligned, visible
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation import attachment
 from semiparse_models.evaluation.aligned import score_aligned
+from semiparse_models.evaluation.breakdown import By, breakdown, confusions
+from semiparse_models.storage.lines import STANDARD_STREAM
+from semiparse_models.storage.output import open_output
 from semiparse_models.treebank.conll import read_treebank, require_treebank
 
 logger = logging.getLogger(__name__)
@@ -27,6 +32,10 @@ def evaluate(
     align: Annotated[
         bool, typer.Option("--align", help="Score the words, sentences, tags and lemmas too, as udeval does.")
     ] = False,
+    by: Annotated[
+        list[By] | None,
+        typer.Option(help="Break the scores down, and list the commonest confusions. May be repeated."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     against: Annotated[
         list[Path] | None,
@@ -39,15 +48,15 @@ def evaluate(
     """Score parsed sentences against gold ones."""
     if convention not in attachment.CONVENTIONS:
         raise InputError(f"the convention {convention!r} is not one of {', '.join(attachment.CONVENTIONS)}")
-    if align and (against or convention != "conll18"):
+    if align and (against or by or convention != "conll18"):
         raise InputError(
-            "--align scores one file as the official scorer does: drop --against and --convention"
+            "--align scores one file as the official scorer does: drop --against, --by and --convention"
         )
     truth = require_treebank(gold, encoding)
     if align:
-        aligned = score_aligned(truth, require_treebank(predicted))
-        measures = {name: score.summary() for name, score in aligned.items()}
-        typer.echo(json.dumps(measures) if as_json else _tabulate(measures))
+        scored = score_aligned(truth, require_treebank(predicted))
+        measures = {name: score.summary() for name, score in scored.items()}
+        typer.echo(json.dumps(measures) if as_json else _tabulate("", measures.items()))
         return
     scores = attachment.evaluate(truth, read_treebank(predicted), convention)
     attachment.check_convention(truth, convention)
@@ -60,15 +69,35 @@ def evaluate(
             metric: {"other": other.percent(metric), **attachment.paired_bootstrap(scores, other, metric)}
             for metric in ("uas", "las")
         }
-    typer.echo(json.dumps(report) if as_json else _describe(report))
+    tables = {kind: breakdown(scores, kind) for kind in by or []}
+    confused = confusions(scores) if by else []
+    if as_json:
+        report |= {f"by_{kind}": rows for kind, rows in tables.items()} | (
+            {"confusions": confused} if by else {}
+        )
+        typer.echo(json.dumps(report))
+        return
+    sections = [_describe(report), *(_tabulate(kind, rows.items()) for kind, rows in tables.items())]
+    if confused:
+        sections.append(
+            _tabulate(
+                "confusion",
+                ((f"{row.pop('gold')} taken for {row.pop('predicted')}", row) for row in confused),
+            )
+        )
+    with open_output(STANDARD_STREAM) as stream:
+        print(*sections, sep="\n\n", file=stream)
 
 
-def _tabulate(measures: dict[str, dict[str, float]]) -> str:
-    rows = (
-        f"{name:9} {score['precision']:9.2f} {score['recall']:7.2f} {score['f1']:7.2f}"
-        for name, score in measures.items()
-    )
-    return "\n".join([f"{'':9} {'precision':>9} {'recall':>7} {'F1':>7}", *rows])
+def _tabulate(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> str:
+    names, figures = zip(*rows, strict=True)
+    heading = [key.upper() if key in ("f1", "uas", "las") else key.replace("_", " ") for key in figures[0]]
+    cells = [
+        [str(value) if isinstance(value, int) else f"{value:.2f}" for value in row.values()]
+        for row in figures
+    ]
+    lines = aligned([heading, *cells], right=True).split("\n")
+    return aligned(list(zip([title, *map(visible, names)], lines, strict=True)))
 
 
 def _describe(report: dict[str, Any]) -> str:

@@ -1,52 +1,52 @@
 """`semiparse parse`."""
 
 import io
-import logging
 import os
-from collections.abc import Iterable
-from enum import StrEnum
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from semiparse_models import limits
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.console import progress_bar
+from semiparse_models.corpus.folders import FolderRun
+from semiparse_models.corpus.job import Format, Job, Part
+from semiparse_models.corpus.launcher import Launcher
+from semiparse_models.corpus.parts import parts_of
+from semiparse_models.corpus.writing import write_parts
 from semiparse_models.errors import InputError
 from semiparse_models.parsing.options import Options
 from semiparse_models.storage.lines import STANDARD_STREAM, decode_lines, display_name, read_lines
-from semiparse_models.storage.output import open_output
-from semiparse_models.treebank.conll import read_conll
-from semiparse_models.treebank.pauses import Item, with_pauses
-from semiparse_models.treebank.sentence import Sentence
-from semiparse_models.treebank.split_lines import read_tokens
+from semiparse_models.storage.output import is_stream, open_output
 
-logger = logging.getLogger(__name__)
-
-SOME_SENTENCES_SKIPPED = 3
-
-
-class Format(StrEnum):
-    conllu = "conllu"
-    tokens = "tokens"
-    text = "text"
+SOME_FILES_FAILED, SOME_SENTENCES_SKIPPED = 1, 3
 
 
 def parse(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="FILE", help="A file, compressed or not, or - for standard input."),
+        typer.Argument(
+            metavar="FILE|DIR", help="A file, compressed or not; a folder of them; or - for standard input."
+        ),
     ] = None,
     text: Annotated[
         list[str] | None, typer.Option(help="Parse this text in place of a file. May be repeated.")
     ] = None,
     model: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A model folder, in place of the built-in English model."),
+        str | None,
+        typer.Option(
+            metavar="DIR|NAME",
+            help="A model folder or a Hugging Face Hub name, in place of the built-in English model.",
+        ),
     ] = None,
     output: Annotated[
-        Path, typer.Option(metavar="FILE", help="Where to write. It may be the input file.")
+        Path,
+        typer.Option(
+            metavar="FILE|DIR", help="Where to write: a folder for a folder. A file may be the input file."
+        ),
     ] = STANDARD_STREAM,
     format: Annotated[
         Format | None,
@@ -68,64 +68,65 @@ def parse(
     max_words: Annotated[
         int, typer.Option(metavar="N", min=1, help="Leave longer sentences unparsed, and exit with status 3.")
     ] = limits.PARSED_WORDS,
+    field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In jsonl, the field to parse, if not text.")
+    ] = None,
+    into: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In jsonl, the field to add, if not sentences.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=limits.WORKERS, help="Parse in N processes, on a local Dask cluster."
+        ),
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where that cluster listens, if not on 127.0.0.1.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Parse on a running Dask cluster.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Parse every file of a folder anew, whatever is in its place.")
+    ] = False,
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
-    """Parse text or sentences, and write CoNLL-U. In a treebank, only HEAD and DEPREL change by default."""
-    # oneDNN keeps an LSTM kernel for each shape of batch. Its usual 1,024 would creep up to 200 MB.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    """Parse text, sentences or records. In a treebank, only HEAD and DEPREL change by default."""
     format = format or (Format.text if text else Format.conllu)
-    options = Options(confidence, keep_heads, kbest, mbr, tag=tag or format == Format.text)
-    source = _source(file, text, encoding)
-
-    # These load PyTorch, which the other commands must not wait for.
-    from semiparse_models.network.devices import usable_device
-    from semiparse_models.parsing.streaming import parse_stream
-    from semiparse_models.parsing.tags import require_tagger
-    from semiparse_models.segmenting.streaming import read_text
-    from semiparse_models.segmenting.windows import read_windows
-    from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
-
-    chosen, folder = usable_device(device), model or DEFAULT_MODEL
-    loaded = load_model(folder).to(chosen)
-    if tag:
-        require_tagger(loaded.vocabulary)
-    sentences: Iterable[Sentence | None]
-    if format == Format.text:
-        windows = source.paced(read_windows(source.lines))
-        sentences = read_text(load_segmenter(folder).to(chosen), windows, source.name)
+    if text and file is not None:
+        raise InputError("give a file or --text, not both")
+    if (field or into) and format != Format.jsonl:
+        raise InputError("--field and --into are for --format jsonl")
+    options = Options(confidence, keep_heads, kbest, mbr, tag)
+    job = Job(format, options, max_words, encoding, field or Job.field, into or Job.into)
+    launcher = Launcher(job, model, device, workers, host, scheduler)
+    if file and file != STANDARD_STREAM and file.is_dir():
+        if is_stream(output):
+            raise InputError(f"{file} is a folder: give --output a folder to write its files to")
+        run = FolderRun(file, output, job)
+        run.run(launcher, overwrite)
+        if run.failed:
+            raise typer.Exit(SOME_FILES_FAILED)
+        skipped = run.skipped_sentences
     else:
-        reader = read_conll if format == Format.conllu else read_tokens
-        sentences = source.paced(reader(source.lines, source.name))
-    if (confidence or mbr) and loaded.recipe.loss == "margin":
-        logger.warning("this model was trained with the margin loss, so its probabilities are not calibrated")
-    skipped = 0
-    with open_output(output) as stream, progress_bar("sentences", show=not stream.isatty()) as bar:
-        task = bar.add_task("parsing", total=None)
-        for results in parse_stream(loaded, sentences, options, max_words):
-            stream.writelines(str(parse) for result in results for parse in result.parses)
-            stream.flush()
-            skipped += sum(result.skipped for result in results)
-            bar.advance(task, len(results))
+        parts = _parts_of_text(text, job) if text else _parts_of_file(file or STANDARD_STREAM, job)
+        with (
+            launcher.start() as converter,
+            open_output(output) as stream,
+            progress_bar("sentences", show=not stream.isatty()) as bar,
+        ):
+            advance = partial(bar.advance, bar.add_task("parsing", total=None))
+            skipped = write_parts(next(converter.convert([parts])), stream, format, advance)
     if skipped:
         raise typer.Exit(SOME_SENTENCES_SKIPPED)
 
 
-class _Source(NamedTuple):
-    lines: Iterable[str]
-    name: str
-    may_pause: bool
-
-    def paced(self, items: Iterable[Item]) -> Iterable[Item | None]:
-        return with_pauses(items) if self.may_pause else items
+def _parts_of_text(texts: list[str], job: Job) -> Iterator[Part]:
+    lines = decode_lines(io.BytesIO(os.fsencode("\n\n".join(texts))), "--text", job.encoding or "UTF-8")
+    return parts_of(lines, "--text", job.format)
 
 
-def _source(file: Path | None, text: list[str] | None, encoding: str | None) -> _Source:
-    if text:
-        if file is not None:
-            raise InputError("give a file or --text, not both")
-        lines = decode_lines(io.BytesIO(os.fsencode("\n\n".join(text))), "--text", encoding or "UTF-8")
-        return _Source(lines, "--text", may_pause=False)
-    file = file or STANDARD_STREAM
+def _parts_of_file(file: Path, job: Job) -> Iterator[Part]:
     may_pause = file == STANDARD_STREAM or not file.is_file()
-    return _Source(read_lines(file, encoding), display_name(file), may_pause)
+    return parts_of(read_lines(file, job.encoding), display_name(file), job.format, may_pause)

@@ -1,17 +1,20 @@
 """`semiparse show`."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from semiparse import drawing
+from semiparse import UNKNOWN, drawing
 from semiparse_models import limits
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
+from semiparse_models.evaluation.attachment import paired
 from semiparse_models.storage.lines import STANDARD_STREAM, display_name, read_lines
 from semiparse_models.storage.output import is_stream, open_output
 from semiparse_models.treebank.columns import BLANK
+from semiparse_models.treebank.confidence import probabilities
 from semiparse_models.treebank.conll import read_conll
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
@@ -24,13 +27,21 @@ def show(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE.svg|FILE.html", help="Write a picture in place of text.")
     ] = None,
+    against: Annotated[
+        Path | None,
+        typer.Option(metavar="GOLD", help="Mark the arcs that differ from these. --encoding is then GOLD's."),
+    ] = None,
     encoding: Encoding = None,
 ) -> None:
-    """Draw the tree of each sentence."""
+    """Draw the tree of each sentence, with its confidences if it has any."""
     if output and output.suffix.lower() not in (".svg", ".html") and not is_stream(output):
         raise InputError(f"cannot write {output}: a picture's name ends in .svg or .html")
-    sentences = read_conll(read_lines(file, encoding), display_name(file))
-    pictures = (_draw(sentence) for sentence in sentences if sentence)
+    if against is None:
+        pictures = (_draw(sentence) for sentence in _read(file, encoding))
+    elif against == file == STANDARD_STREAM:
+        raise InputError("only one of FILE and GOLD can be standard input")
+    else:
+        pictures = (_draw(guess, gold) for gold, guess in paired(_read(against, encoding), _read(file, None)))
     if output:
         with open_output(output) as stream:
             picture = drawing.Picture.stack(pictures)
@@ -41,12 +52,28 @@ def show(
             print(picture, end="\n\n", file=stream, flush=True)
 
 
-def _draw(sentence: Sentence) -> "drawing.Picture":
+def _read(file: Path, encoding: str | None) -> Iterator[Sentence]:
+    return filter(None, read_conll(read_lines(file, encoding), display_name(file)))
+
+
+def _draw(sentence: Sentence, gold: Sentence | None = None) -> "drawing.Picture":
     if len(sentence) > limits.DRAWN_WORDS:
         raise sentence.error(
             f"{len(sentence):,} words, over the limit of {limits.DRAWN_WORDS:,} for a picture"
         )
     heads = read_tree(sentence, partial=True, multiroot=True)
-    return drawing.draw_tree(
-        heads, sentence.words, ["" if label == BLANK else label for label in sentence.labels]
-    )
+    labels = ["" if label == BLANK else label for label in sentence.labels]
+    notes = [" ".join(f"{value:.2f}" for value in each) for each in probabilities(sentence)]
+    corrections = list(_corrections(heads, sentence.labels, gold)) if gold else None
+    return drawing.draw_tree(heads, sentence.words, labels, notes=notes, corrections=corrections)
+
+
+def _corrections(heads: Sequence[int], labels: Sequence[str], gold: Sentence) -> Iterator[str]:
+    """The gold head and label of each word where either differs. What gold leaves blank cannot differ."""
+    true_heads = read_tree(gold, partial=True, multiroot=True)
+    for word, (label, true_label) in enumerate(zip(labels, gold.labels, strict=True), 1):
+        head = true_heads[word]
+        if head in (heads[word], UNKNOWN) and true_label in (label, BLANK):
+            yield ""
+        else:
+            yield f"{BLANK if head == UNKNOWN else head} {true_label}"

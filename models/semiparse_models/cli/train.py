@@ -8,19 +8,31 @@ import typer
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.errors import InputError
 from semiparse_models.recipes import BUILT_IN
+from semiparse_models.storage.hub import BUILT_IN_MODEL, find_model
+from semiparse_models.storage.layout import CONFIG, WEIGHTS, read_config, require_files
 from semiparse_models.systems import SYSTEMS
 
 
 def train(
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file.")],
     train: Annotated[
         list[Path], typer.Option(metavar="FILE", help="The treebank to learn from. May be repeated.")
     ],
-    dev: Annotated[
-        list[Path],
-        typer.Option(metavar="FILE", help="The treebank that picks the best epoch. May be repeated."),
-    ],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")],
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE.toml", help=f"{', '.join(BUILT_IN)}, or a file.")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="DIR|NAME",
+            help=f"Fine-tune this model: a folder, a Hub name, or {BUILT_IN_MODEL}.",
+        ),
+    ] = None,
+    dev: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The treebank that picks the best epoch. May be repeated."),
+    ] = None,
     system: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(SYSTEMS)}.")] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the treebank.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The seed of all random choices.")] = None,
@@ -34,7 +46,11 @@ def train(
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
-    """Train a parser on a CoNLL-U or CoNLL-X treebank."""
+    """Train a parser on a CoNLL-U or CoNLL-X treebank. It needs --recipe and --dev, or else --from."""
+    if source is None and not (recipe and dev):
+        raise typer.BadParameter(
+            "it is needed, unless --from names a model", param_hint="--dev" if recipe else "--recipe"
+        )
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
     shortcuts = {"system": system, "epochs": epochs, "seed": seed, "loss": loss}
@@ -43,12 +59,27 @@ def train(
         *(f"{key}={value}" for key, value in shortcuts.items() if value is not None),
     ]
     # Imported late, so that neither the other commands nor the refusal of a recipe wait for PyTorch.
+    from semiparse_models.recipes.fine_tuning import fine_tuning_recipe
     from semiparse_models.recipes.loading import load_recipe
 
-    chosen = load_recipe(recipe, changes)
+    folder = None if source is None else find_model(source)
+    if folder:
+        require_files(folder, CONFIG, WEIGHTS)
+        chosen = fine_tuning_recipe(read_config(folder / CONFIG).get("recipe", {}), recipe, changes)
+    else:
+        chosen = load_recipe(str(recipe), changes)
 
     from semiparse_models.training import run
+    from semiparse_models.training.source import Source
 
     run.train(
-        chosen, train, dev, output, resume=resume, overwrite=overwrite, encoding=encoding, device=device
+        chosen,
+        train,
+        dev or [],
+        output,
+        source=Source(str(source), folder) if folder else None,
+        resume=resume,
+        overwrite=overwrite,
+        encoding=encoding,
+        device=device,
     )

@@ -7,7 +7,7 @@ from semiparse_models.evaluation.alignment import align, lay_out
 from semiparse_models.evaluation.attachment import predicted_heads
 from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, LEMMA, UPOS, XPOS
 from semiparse_models.treebank.heads import read_tree
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import Sentence, column_of
 
 _UNIVERSAL_FEATURES = frozenset(
     "Abbr Animacy Aspect Case Definite Degree Evident Foreign Gender Mood NumType Number Person Polarity "  # noqa: SIM905
@@ -26,7 +26,7 @@ class Score(NamedTuple):
         return 200 * self.correct / (self.gold + self.predicted)
 
     def summary(self) -> dict[str, float]:
-        precision, recall = 100 * self.correct / self.predicted, 100 * self.correct / self.gold
+        precision, recall = (100 * self.correct / max(total, 1) for total in (self.predicted, self.gold))
         return {"precision": precision, "recall": recall, "f1": self.f1}
 
 
@@ -41,9 +41,7 @@ def score_aligned(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> di
     scores, partners = _segments(gold, predicted)
 
     def agreeing(name: str, agree: Callable[[str, str], bool] = str.__eq__) -> set[int]:
-        truth, guesses = (
-            [field for each in file for field in each.column(name)] for file in (gold, predicted)
-        )
+        truth, guesses = column_of(gold, name), column_of(predicted, name)
         return {word for word, partner in partners.items() if agree(truth[partner], guesses[word])}
 
     multiroot = any(tree.count(0) > 1 for tree in trees)

@@ -2,10 +2,10 @@
 
 import logging
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,6 +74,12 @@ class Crossing:
         }
 
 
+class Arc(NamedTuple):
+    word: int
+    head: int
+    label: str
+
+
 @dataclass(frozen=True)
 class Evaluation:
     convention: str
@@ -82,6 +88,10 @@ class Evaluation:
     correct: dict[str, NDArray[np.int64]]
     """For each metric and sentence, the number of words that are right."""
     crossing: Crossing = field(default_factory=Crossing)
+    lengths: Sequence[int] = ()
+    """Of the sentences, with the words that are not scored."""
+    arcs: Sequence[tuple[Arc, Arc | None]] = ()
+    """For each scored word, its gold arc and any predicted one, with the labels that LAS compares."""
 
     def percent(self, metric: str) -> float:
         return 100 * int(self.correct[metric].sum()) / int(self.words.sum())
@@ -114,17 +124,21 @@ def evaluate(
 ) -> Evaluation:
     """Score `predicted`. With `partial`, words without a gold head are left out instead of refused."""
     trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
-    _check_same_words(gold, predicted)
+    predicted = [guess for _, guess in paired(gold, predicted)]
     rules = CONVENTIONS[convention]
     guesses = predicted_heads(predicted, [tree.count(0) > 1 for tree in trees])
     counts, crossing = np.zeros((len(gold), 4), dtype=np.int64), Crossing()
+    arcs = []
     for row, truth, tree, guess, guessed_tree in zip(counts, gold, trees, predicted, guesses, strict=True):
         crossing.add(tree, guessed_tree, scored := rules.scored_words(truth))
         for word in scored:
             label, guessed_label = truth.labels[word - 1], guess.labels[word - 1]
             attached = tree[word] == guessed_tree[word]
-            same_type = label.split(":")[0] == guessed_label.split(":")[0]
-            row += (1, attached, attached and label == guessed_label, attached and same_type)
+            types = label.split(":")[0], guessed_label.split(":")[0]
+            row += (1, attached, attached and label == guessed_label, attached and types[0] == types[1])
+            names = (label, guessed_label) if rules.subtypes else types
+            guessed = Arc(word, guessed_tree[word], names[1]) if guessed_tree[word] >= 0 else None
+            arcs.append((Arc(word, tree[word], names[0]), guessed))
     words, attached_words, with_subtypes, without_subtypes = counts.T
     correct = {
         "uas": attached_words,
@@ -132,7 +146,7 @@ def evaluate(
         "las_with_subtypes": with_subtypes,
         "las_without_subtypes": without_subtypes,
     }
-    return Evaluation(convention, words, correct, crossing)
+    return Evaluation(convention, words, correct, crossing, list(map(len, gold)), arcs)
 
 
 def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict[str, float]:
@@ -171,20 +185,22 @@ def predicted_heads(predicted: Sequence[Sentence], multiroot: Sequence[bool]) ->
     return found
 
 
-def _check_same_words(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
-    for truth, guess in zip(gold, predicted, strict=False):
+def paired(gold: Iterable[Sentence], predicted: Iterable[Sentence]) -> Iterator[tuple[Sentence, Sentence]]:
+    """The sentences side by side, which must have the same words."""
+    pairs = zip_longest(gold, predicted)
+    for done, (truth, guess) in enumerate(pairs):
+        if truth is None or guess is None:
+            longer = done + 1 + sum(1 for _ in pairs)
+            counts = (done, longer) if truth is None else (longer, done)
+            message = "the other file ends before this sentence ({} gold sentences, {} predicted)"
+            raise (guess if truth is None else truth).error(message.format(*counts))
         for word, pair in enumerate(zip_longest(truth.words, guess.words), 1):
             if None in pair or len({unicodedata.normalize("NFC", form) for form in pair}) > 1:
                 places = f"{_word_at(truth, word)}, but {_word_at(guess, word)}"
                 raise InputError(
                     f"the words differ: {places}; to score what was parsed from raw text, give --align"
                 )
-    if len(gold) != len(predicted):
-        extra = max(gold, predicted, key=len)[min(len(gold), len(predicted))]
-        raise extra.error(
-            "the other file ends before this sentence "
-            f"({len(gold)} gold sentences, {len(predicted)} predicted)"
-        )
+        yield truth, guess
 
 
 def _word_at(sentence: Sentence, word: int) -> str:

@@ -28,7 +28,8 @@ def untrained_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling |
     from semiparse_models.network.transformer import TransformerEmbedder
 
     assert recipe.transformer
-    embedder = TransformerEmbedder(*load_pretrained(recipe.transformer), spelling)
+    embedder = TransformerEmbedder(*load_pretrained(recipe.transformer.name), spelling)
+    embedder.freeze(recipe.transformer.freeze)
     _check_size(embedder, recipe, vocabulary)
     return Model(embedder, recipe, vocabulary)
 
@@ -50,6 +51,8 @@ def saved_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling, asse
         embedder = TransformerEmbedder(*load_assets(assets), spelling)
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise InputError(f"{assets} is missing or damaged: {error}") from None
+    assert recipe.transformer
+    embedder.freeze(recipe.transformer.freeze)
     return Model(embedder, recipe, vocabulary)
 
 

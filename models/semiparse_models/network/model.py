@@ -28,8 +28,12 @@ class Model(nn.Module):
         size, settings = self.encoder.size, recipe.network
         parts = sorted(self.structure.part_names)
         self.scorers = nn.ModuleDict({part: part_scorer(part, size, recipe) for part in parts})
-        self._classes = [len(vocabulary.labels), len(vocabulary.marks) + 1, len(vocabulary.other_root_labels)]
-        self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self._classes))
+        self.label_sections = [
+            len(vocabulary.labels),
+            len(vocabulary.marks) + 1,
+            len(vocabulary.other_root_labels),
+        ]
+        self.labeller = LabelBiaffine(size, settings.label_size, settings.dropout, sum(self.label_sections))
         lowers = vocabulary.marks and vocabulary.lowering == "pointer"
         self.pointer = DistanceBiaffine(size, settings.label_size, settings.dropout) if lowers else None
         self.tagger = None
@@ -61,7 +65,7 @@ class Model(nn.Module):
 
     def label_scores(self, encoding: Encoding, arcs: Tensor) -> tuple[Tensor, Tensor]:
         """For arcs given as rows `[b, h, d]`, the scores of the vocabulary's `classes` and of each mark."""
-        labels, marks, roots = self.labeller(encoding, arcs).split(self._classes, dim=1)
+        labels, marks, roots = self.labeller(encoding, arcs).split(self.label_sections, dim=1)
         roots = nn.functional.pad(roots, (1, 0))  # The commonest scores 0, so a lone one needs no weights.
         is_root = arcs[:, 1:2] == 0
         sides = labels.masked_fill(is_root, -math.inf), roots.masked_fill(~is_root, -math.inf)
@@ -72,7 +76,7 @@ class Model(nn.Module):
         """Divide scores by these temperatures. Marks keep theirs, as they are weighed against the pointer."""
         for part in self.scorers:
             self.scorers.get_parameter(f"{part}.weight").div_(for_trees)
-        labels, _, roots = self.labeller.weight.split(self._classes, dim=1)
+        labels, _, roots = self.labeller.weight.split(self.label_sections, dim=1)
         labels.div_(for_labels)
         roots.div_(for_labels)
 

@@ -1,7 +1,6 @@
 """Loading a Hugging Face encoder and its tokenizer. No code that comes with them is ever run."""
 
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,28 +9,21 @@ import torch
 import transformers
 
 from semiparse_models.errors import InputError, is_out_of_memory
-from semiparse_models.recipes.schema import TransformerSettings
 
 _USUAL_ASSETS = {"config.json", "tokenizer.json", "tokenizer_config.json"}
 _CUSTOM_CODE = "it needs custom code, which a model folder neither holds nor runs; choose another encoder"
 
 
-def load_pretrained(settings: TransformerSettings) -> tuple[Any, Any]:
+def load_pretrained(name: str) -> tuple[Any, Any]:
     """The encoder that a recipe names, with its weights, and its tokenizer."""
     try:
-        model, tokenizer = _load_model(settings.name), _load_tokenizer(settings.name)
+        model, tokenizer = _load_model(name), _load_tokenizer(name)
         _rehearse_loading(model, tokenizer)
     except Exception as error:  # Each architecture and tokenizer fails in its own way.
         if is_out_of_memory(error):
             raise
         reason = _CUSTOM_CODE if "trust_remote_code" in str(error) else error
-        raise InputError(f"cannot load the encoder {settings.name}: {reason}") from None
-    for pattern in settings.freeze:
-        matches = [weight for name, weight in model.named_parameters() if fnmatchcase(name, pattern)]
-        if not matches:
-            raise InputError(f"transformer.freeze: {pattern!r} matches no weight of {settings.name}")
-        for weight in matches:
-            weight.requires_grad_(False)
+        raise InputError(f"cannot load the encoder {name}: {reason}") from None
     return model, tokenizer
 
 

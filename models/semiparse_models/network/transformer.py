@@ -1,6 +1,7 @@
 """Word vectors from a Hugging Face encoder: the mean of each word's subwords in the last layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from semiparse_models.errors import InputError
 from semiparse_models.network import pretrained
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.spelling import Spelling
@@ -38,6 +40,14 @@ class TransformerEmbedder(Embedder):
         self.suffix = probe["input_ids"][len(is_special) - is_special[::-1].index(0) :]
         self.window_size = self._position_limit() - len(self.prefix) - len(self.suffix)
         self.subwords = Subwords(tokenizer, spelling)
+
+    def freeze(self, patterns: Iterable[str]) -> None:
+        for pattern in patterns:
+            matches = [weight for name, weight in self.model.named_parameters() if fnmatchcase(name, pattern)]
+            if not matches:
+                raise InputError(f"transformer.freeze: {pattern!r} matches no weight of the encoder")
+            for weight in matches:
+                weight.requires_grad_(False)
 
     def save_assets(self, folder: Path) -> None:
         pretrained.save_assets(self.model, self.tokenizer, folder)

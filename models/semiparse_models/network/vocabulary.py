@@ -1,8 +1,8 @@
 """The tags and labels that a model knows."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
@@ -14,6 +14,13 @@ from semiparse_models.treebank.sentence import Sentence
 UNIVERSAL_TAGS = frozenset(
     "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
 )
+
+Entry = TypeVar("Entry", bound=Hashable)
+
+
+def joined(known: Iterable[Entry], found: Iterable[Entry]) -> list[Entry]:
+    """What is known keeps its place, and so its weights."""
+    return list(dict.fromkeys([*known, *found]))
 
 
 class Vocabulary(Table):

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from os import PathLike
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -13,14 +11,16 @@ from conllu import TokenList
 from semiparse import DependencyStructure
 from semiparse_models import limits
 from semiparse_models.errors import InputError
-from semiparse_models.network.devices import usable_device
 from semiparse_models.network.model import Model
+from semiparse_models.parsing.notices import Notices
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.raw_text import split_sentences, split_text
-from semiparse_models.parsing.streaming import parse_stream
+from semiparse_models.parsing.streaming import notices_of, parse_all
 from semiparse_models.parsing.tags import require_own_tags, require_tagger
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
+from semiparse_models.storage.folder import load_networks, load_segmenter
+from semiparse_models.storage.hub import find_model
+from semiparse_models.storage.layout import DEFAULT_MODEL
 from semiparse_models.treebank.token_lists import SentenceLike, as_sentence, as_token_list, with_parse
 
 
@@ -39,11 +39,12 @@ class Parser:
     def load(cls, folder: str | PathLike[str] | None = None, device: str | torch.device = "cpu") -> Self:
         """Load a model folder, or with no argument the English model that comes with the package.
 
+        A string such as `owner/name` that is no folder names a model on the Hugging Face Hub.
+
         Raises:
             InputError: If the folder is missing, damaged, or from a newer version, or the device is absent.
         """
-        chosen, path = usable_device(device), DEFAULT_MODEL if folder is None else Path(folder)
-        return cls(load_model(path).to(chosen), load_segmenter(path).to(chosen))
+        return cls(*load_networks(find_model(folder), device))
 
     def parse(
         self,
@@ -129,12 +130,14 @@ class Parser:
         wants_tags = [options.tag or isinstance(sentence, str) for sentence in given]
         originals = self._token_lists(given)
         views = [as_sentence(tokens, number) for number, tokens in enumerate(originals, 1)]
-        chunks = parse_stream(self._model, views, replace(options, tag=any(wants_tags)), max_words)
+        results = parse_all(self._model, views, replace(options, tag=any(wants_tags)), max_words)
+        Notices().show(notices_of(results))
         return [
-            [with_parse(tokens, parse, vocabulary.columns if tag and not skipped else ()) for parse in parses]
-            for tokens, tag, (parses, skipped) in zip(
-                originals, wants_tags, chain.from_iterable(chunks), strict=True
-            )
+            [
+                with_parse(tokens, parse, vocabulary.columns if tag and not result.skipped else ())
+                for parse in result.parses
+            ]
+            for tokens, tag, result in zip(originals, wants_tags, results, strict=True)
         ]
 
     def _token_lists(self, sentences: Sequence[SentenceLike]) -> list[TokenList]:

@@ -1,5 +1,6 @@
-"""Strings as `TokenList`s, split by a segmenter."""
+"""Strings, split by a segmenter into sentences that know their offsets."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
@@ -11,13 +12,33 @@ from semiparse_models.segmenting.streaming import Found, find_sentences, find_to
 from semiparse_models.segmenting.windows import read_windows
 from semiparse_models.treebank.tokens import text_of
 
-_BYTE_ORDER_MARK = "\ufeff"
+_BYTE_ORDER_MARK, _BLANK_LINE = "\ufeff", "\n\n"
 
 
 def split_text(segmenter: Segmenter, text: str) -> list[TokenList]:
     """Its sentences, with each token's and word's offsets."""
-    sentences = filter(None, find_sentences(segmenter, read_windows(_lines(text))))
+    (sentences,) = sentences_in(segmenter, [text])
     return [_token_list(found, {"sent_id": str(number)}, text) for number, found in enumerate(sentences, 1)]
+
+
+def sentences_in(segmenter: Segmenter, texts: Sequence[str]) -> list[list[list[Found]]]:
+    """Those of each text, with offsets into it. The texts share batches."""
+    starts = list(accumulate((len(text) + len(_BLANK_LINE) for text in texts), initial=0))
+    result: list[list[list[Found]]] = [[] for _ in texts]
+    for found in filter(None, find_sentences(segmenter, read_windows(_lines(_BLANK_LINE.join(texts))))):
+        start = starts[index := bisect_right(starts, found[0].start) - 1]
+        result[index].append(
+            [each._replace(start=each.start - start, end=each.end - start) for each in found]
+        )
+    return result
+
+
+def word_spans(found: Found, text: str) -> list[tuple[int, int]]:
+    """The words of a multiword token share its span, unless they are simply its letters."""
+    words = found.token.words
+    if words and text[found.start : found.end] == "".join(words):
+        return list(pairwise(accumulate(map(len, words), initial=found.start)))
+    return [(found.start, found.end)] * (len(words) or 1)
 
 
 def split_sentences(segmenter: Segmenter, texts: Sequence[str]) -> list[TokenList]:
@@ -43,12 +64,12 @@ def _token_list(found: Sequence[Found], comments: dict[str, str], text: str | No
         misc |= {} if text is None else {"start_char": start, "end_char": end}
         rows.append(Token(dict.fromkeys(DEFAULT_FIELDS), id=identifier, form=form, misc=misc or None))
 
-    for (form, space, words), start, end, *_ in found:
-        add((count + 1, "-", count + len(words)) if words else count + 1, form, space, start, end)
-        spans = [(start, end)] * len(words)
-        if text and text[start:end] == "".join(words):
-            spans = list(pairwise(accumulate(map(len, words), initial=start)))
-        for number, (word, span) in enumerate(zip(words, spans, strict=True), count + 1):
+    for each in found:
+        form, space, words = each.token
+        add((count + 1, "-", count + len(words)) if words else count + 1, form, space, each.start, each.end)
+        for number, (word, span) in enumerate(
+            zip(words, word_spans(each, text or ""), strict=False), count + 1
+        ):
             add(number, word, True, *span)
         count += len(words) or 1
     return TokenList(rows, Metadata(comments, text=text_of(each.token for each in found).rstrip()))

@@ -1,19 +1,18 @@
 """Parsing any number of sentences in order, in bounded memory."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from semiparse_models import limits
 from semiparse_models.errors import is_out_of_memory
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
+from semiparse_models.parsing.notices import Notice
 from semiparse_models.parsing.options import Options
 from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD
 from semiparse_models.treebank.leftovers import contradicted_word, without_old_scores
 from semiparse_models.treebank.sentence import Sentence
-
-logger = logging.getLogger(__name__)
 
 _CHUNK_CHARACTERS = 1_000_000
 _CHUNK_WORDS = 20_000  # Enough to find each sentence batch mates of its own length.
@@ -22,14 +21,32 @@ _CHUNK_TREES = 20  # With more trees for each sentence, a chunk is smaller in pr
 
 class Result(NamedTuple):
     parses: list[Sentence]
-    skipped: bool = False
+    notice: Notice | None = None
+
+    @property
+    def skipped(self) -> bool:
+        return self.notice is not None and self.notice.skipped
+
+
+def notices_of(results: Iterable[Result]) -> list[Notice]:
+    return [result.notice for result in results if result.notice]
+
+
+def parse_all(
+    model: Model, sentences: Iterable[Sentence], options: Options, max_words: int = limits.PARSED_WORDS
+) -> list[Result]:
+    return list(chain.from_iterable(parse_stream(model, sentences, options, max_words)))
 
 
 def parse_stream(
-    model: Model, sentences: Iterable[Sentence | None], options: Options, max_words: int = limits.PARSED_WORDS
+    model: Model,
+    sentences: Iterable[Sentence | None],
+    options: Options,
+    max_words: int = limits.PARSED_WORDS,
+    first_number: int = 1,
 ) -> Iterator[list[Result]]:
     """A result for each sentence, a chunk at a time. A `None` in the input ends the chunk at once."""
-    done, warned = 0, False
+    done, warned = first_number - 1, False
     for chunk in _chunks(sentences, weight=max((options.kbest or 1) / _CHUNK_TREES, 1)):
         numbered = dict(enumerate(chunk, done + 1))
         fitting = {
@@ -38,7 +55,6 @@ def parse_stream(
         results = dict(
             zip(fitting, _parse(model, list(fitting.values()), list(fitting), options), strict=True)
         )
-        warned = warned or any(_warn_of_deps(fitting[number], results[number]) for number in fitting)
         for number, sentence in numbered.items():
             if not sentence:
                 results[number] = Result([sentence])
@@ -46,6 +62,8 @@ def parse_stream(
                 results[number] = _skip(
                     sentence, options, f"{len(sentence)} words, over the limit of {max_words}"
                 )
+            elif not warned and (notice := _outdated_deps(sentence, results[number])):
+                results[number], warned = results[number]._replace(notice=notice), True
         yield [results[number] for number in numbered]
         done += len(chunk)
 
@@ -80,18 +98,16 @@ def _parse(
     return [result for half in halves for result in _parse(model, sentences[half], numbers[half], options)]
 
 
-def _warn_of_deps(sentence: Sentence, result: Result) -> bool:
+def _outdated_deps(sentence: Sentence, result: Result) -> Notice | None:
     for parse in [] if result.skipped else result.parses:
         if word := contradicted_word(sentence, parse):
-            message = "%s: the DEPS column is kept as it was, but the new arcs contradict it, first here"
-            logger.warning(message, sentence.place(word))
-            return True
-    return False
+            message = "the DEPS column is kept as it was, but the new arcs contradict it, first here"
+            return Notice(sentence.place(word), message)
+    return None
 
 
 def _skip(sentence: Sentence, options: Options, reason: str) -> Result:
-    logger.warning("%s: not parsed: %s", sentence.place(), reason)
     if not options.keep_heads:
         blank = dict.fromkeys([HEAD, DEPREL], [BLANK] * len(sentence))
         sentence = without_old_scores(sentence).with_columns(blank)
-    return Result([sentence], skipped=True)
+    return Result([sentence], Notice(sentence.place(), f"not parsed: {reason}", skipped=True))

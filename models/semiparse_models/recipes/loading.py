@@ -15,16 +15,19 @@ from semiparse_models.storage.lines import read_lines
 
 def load_recipe(name: str, settings: Iterable[str] = ()) -> Recipe:
     """A built-in recipe or a TOML file, changed by settings of the form `training.clip=1.0`."""
-    table = _read(name)
+    return with_settings(read_table(name), settings, f"recipe {name}")
+
+
+def with_settings(table: dict[str, Any], settings: Iterable[str], what: str) -> Recipe:
     for setting in settings:
-        table = _merge(table, _parse_setting(setting))
+        table = merge(table, _parse_setting(setting))
     try:
         return Recipe.model_validate(table)
     except ValidationError as error:
-        raise InputError(f"recipe {name}: {describe(error)}") from None
+        raise InputError(f"{what}: {describe(error)}") from None
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_table(name: str) -> dict[str, Any]:
     path = BUILT_IN.get(name, Path(name))
     if not path.is_file():
         raise InputError(f"recipe {name} is neither a file nor one of {', '.join(BUILT_IN)}")
@@ -38,7 +41,7 @@ def _read(name: str) -> dict[str, Any]:
         return table
     if str(parent) not in BUILT_IN:
         raise InputError(f"recipe {name}: extends: {parent!r} is not one of {', '.join(BUILT_IN)}")
-    return _merge(_read(parent), table)
+    return merge(read_table(parent), table)
 
 
 def _parse_setting(setting: str) -> dict[str, Any]:
@@ -54,9 +57,20 @@ def _parse_setting(setting: str) -> dict[str, Any]:
     return value
 
 
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = base | changes
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _merge(base[key], value)
+            merged[key] = merge(base[key], value)
     return merged
+
+
+def dotted(table: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= (
+            {f"{key}.{name}": each for name, each in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    return flat

@@ -30,7 +30,7 @@ class Found(NamedTuple):
 
 
 def read_text(
-    segmenter: Segmenter, windows: Iterable[Window | None], source: str
+    segmenter: Segmenter, windows: Iterable[Window | None], source: str, first_line: int = 1
 ) -> Iterator[Sentence | None]:
     """A `None` in the input has all that came before it answered, and is passed on."""
     numbers = count(1)
@@ -38,7 +38,9 @@ def read_text(
         if found is None:
             yield None
         else:
-            yield from_tokens([each.token for each in found], next(numbers), source, found[0].line)
+            yield from_tokens(
+                [each.token for each in found], next(numbers), source, first_line - 1 + found[0].line
+            )
 
 
 def find_sentences(segmenter: Segmenter, windows: Iterable[Window | None]) -> Iterator[list[Found] | None]:

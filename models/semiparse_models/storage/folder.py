@@ -1,9 +1,8 @@
 """The model folder. `docs/model-format.md` describes it."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import ValidationError, model_validator
@@ -11,18 +10,23 @@ from torch import nn
 
 from semiparse_models.errors import InputError
 from semiparse_models.network.building import saved_model
+from semiparse_models.network.devices import usable_device
 from semiparse_models.network.model import Model
 from semiparse_models.network.spelling import Spelling
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, Table, describe
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
+from semiparse_models.storage.layout import (
+    CONFIG,
+    DEFAULT_MODEL,
+    ENCODER,
+    SEGMENTER,
+    WEIGHTS,
+    read_config,
+    require_files,
+)
 from semiparse_models.storage.output import replacing
 from semiparse_models.storage.tensor_files import load_tensors, save_tensors
-
-FORMAT_VERSION = 3
-CONFIG, WEIGHTS, ENCODER = "config.json", "model.safetensors", "encoder"
-SEGMENTER = "segmenter.safetensors"
-DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 
 
 class Config(Table):
@@ -37,6 +41,11 @@ class Config(Table):
         if (self.recipe.segmenter is None) != (self.conventions is None):
             raise ValueError("recipe.segmenter and conventions go together")
         return self
+
+
+class Networks(NamedTuple):
+    model: Model
+    segmenter: Segmenter
 
 
 def save_description(model: Model, folder: Path, segmenter: Segmenter | None = None) -> None:
@@ -77,25 +86,13 @@ def load_weights(network: nn.Module, path: Path) -> dict[str, Any]:
 def load_config(folder: Path) -> Config:
     path = folder / CONFIG
     try:
-        stored = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} is damaged, or was not written by semiparse: it has no format_version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} has format version {version}, newer than the version {FORMAT_VERSION} "
-            "that this semiparse reads: upgrade semiparse"
-        )
-    try:
-        return Config.model_validate(_migrated(stored))
+        return Config.model_validate(_migrated(read_config(path)))
     except ValidationError as error:
         raise InputError(f"{path} is damaged: {describe(error)}") from None
 
 
 def load_model(folder: Path) -> Model:
-    _require_files(folder, CONFIG, WEIGHTS)
+    require_files(folder, CONFIG, WEIGHTS)
     config = load_config(folder)
     # The initial weights must not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
@@ -106,23 +103,20 @@ def load_model(folder: Path) -> Model:
 
 def load_segmenter(folder: Path) -> Segmenter:
     """The folder's own, or the built-in model's if it has none."""
-    _require_files(folder, CONFIG)
+    require_files(folder, CONFIG)
     config = load_config(folder)
     if config.recipe.segmenter is None or config.conventions is None:
         return load_segmenter(DEFAULT_MODEL)
-    _require_files(folder, SEGMENTER)
+    require_files(folder, SEGMENTER)
     with torch.random.fork_rng(devices=[]):
         segmenter = Segmenter(config.recipe.segmenter, config.conventions)
     load_weights(segmenter, folder / SEGMENTER)
     return segmenter.eval()
 
 
-def _require_files(folder: Path, *names: str) -> None:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a model folder: there is no such folder")
-    for name in names:
-        if not (folder / name).is_file():
-            raise InputError(f"{folder} is not a complete model folder: it has no {name}")
+def load_networks(folder: Path, device: str | torch.device | None) -> Networks:
+    chosen = usable_device(device)
+    return Networks(load_model(folder).to(chosen), load_segmenter(folder).to(chosen))
 
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:

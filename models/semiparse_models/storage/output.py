@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from xopen import xopen
 
@@ -28,7 +28,11 @@ def open_output(path: Path) -> Iterator[TextIO]:
             raw = stack.enter_context(open(path, "wb", opener=lambda *_: _open_stream(path)))
         else:
             raw = stack.enter_context(open(stack.enter_context(replacing(path)), "wb"))
-        yield stack.enter_context(io.TextIOWrapper(xopen(raw, "wb", threads=0), "utf-8", newline="\n"))
+        yield stack.enter_context(open_text(raw))
+
+
+def open_text(raw: BinaryIO) -> TextIO:
+    return io.TextIOWrapper(xopen(raw, "wb", threads=0), "utf-8", newline="\n")
 
 
 def is_stream(path: Path) -> bool:
@@ -63,9 +67,9 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partials(path: Path) -> None:
-    """Remove what killed processes left behind while `replacing` this path."""
-    for partial in path.parent.glob(f".partial-{'[0-9a-f]' * 8}-{path.name[-_NAME_CHARACTERS:]}"):
+def remove_partials(folder: Path, name: str = "*") -> None:
+    """Remove what killed processes left behind while `replacing` a file of this name."""
+    for partial in folder.glob(f".partial-{'[0-9a-f]' * 8}-{name[-_NAME_CHARACTERS:]}"):
         partial.unlink()
 
 

@@ -21,7 +21,7 @@ _VERSION = 2
 @dataclass
 class State:
     data: str
-    """A digest of the training and dev sentences."""
+    """A digest of the training and dev sentences, and of the model that is fine-tuned."""
     stage: Literal["segmenter", "parser"] = "parser"
     epoch: int = 1
     update: int = 0
@@ -52,7 +52,9 @@ def load_checkpoint(folder: Path, data: str) -> tuple[State, dict[str, Tensor]]:
         raise InputError(f"{folder / CHECKPOINT} was written by another version of semiparse")
     state = State(**note["state"])
     if state.data != data:
-        raise InputError(f"cannot resume {folder}: the run began with other training or dev sentences")
+        raise InputError(
+            f"cannot resume {folder}: the run began with other training or dev sentences, or another --from"
+        )
     return state, tensors
 
 

@@ -1,52 +1,23 @@
-"""Taking an output folder: one run at a time, and never a file that is someone else's."""
+"""Taking an output folder, and never a file that is someone else's."""
 
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from semiparse_models.errors import InputError
-from semiparse_models.storage.folder import CONFIG, ENCODER, SEGMENTER, WEIGHTS
+from semiparse_models.storage.layout import CARD, CONFIG, ENCODER, SEGMENTER, WEIGHTS
 from semiparse_models.storage.output import remove_partials
 from semiparse_models.storage.tensor_files import is_own_file
+from semiparse_models.training.card import is_untouched
 from semiparse_models.training.checkpoint import CHECKPOINT
 from semiparse_models.training.loop import METRICS
 
-_LOCK = ".semiparse.lock"
 # The configuration vouches for the rest, so it is removed last.
 _RUN_FILES = (WEIGHTS, SEGMENTER, CHECKPOINT, ENCODER, METRICS, CONFIG)
 # How the files begin, so that one that was cut short is known too.
 _OWN_CONFIG = re.compile(rb'\s*\{\s*"format_version":\s*\d+,\s*"recipe":\s*\{')
 _OWN_METRICS = b'{"event": "started", "sentences": '
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system holds the lock for this process, so it ends with the process, however that ends."""
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"cannot train into {folder}: it is not a folder")
-    made = [each for each in (folder, *folder.parents) if not each.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, blocking=False)
-    with suppress(Timeout):
-        lock.acquire()
-    try:
-        # A run that is just ending may have unlinked the file that was locked.
-        if not (lock.is_locked and (folder / _LOCK).exists()):
-            raise InputError(f"another run is training into {folder}: stop it, or choose another --output")
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                (folder / _LOCK).unlink()
-                for each in made:
-                    each.rmdir()  # Only if the run was refused before it wrote anything.
-    finally:
-        lock.release()
 
 
 def holds_a_run(folder: Path) -> bool:
@@ -80,12 +51,14 @@ def refuse_foreign_files(folder: Path, keeping_encoder: bool = False) -> None:
 
 
 def remove_leftovers(folder: Path) -> None:
-    for name in _RUN_FILES:
-        remove_partials(folder / name)
+    for name in (*_RUN_FILES, CARD):
+        remove_partials(folder, name)
 
 
 def remove_run(folder: Path) -> None:
     refuse_foreign_files(folder)  # Again: reading the inputs may have taken minutes.
+    if is_untouched(folder / CARD):
+        (folder / CARD).unlink()
     for path in (folder / name for name in _RUN_FILES):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

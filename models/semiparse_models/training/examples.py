@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from semiparse import UNKNOWN
 from semiparse_models.errors import InputError
 from semiparse_models.network.edits import distinct_edits
-from semiparse_models.network.vocabulary import Vocabulary
+from semiparse_models.network.vocabulary import Vocabulary, joined
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.treebank.characters import straightened, visible
 from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA
@@ -119,7 +119,8 @@ def _log(counts: dict[str, int], recipe: Recipe) -> None:
         )
 
 
-def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
+def make_vocabulary(examples: Sequence[Example], known: Vocabulary | None = None) -> Vocabulary:
+    """It goes on from a `known` one, whose entries keep their places."""
     root_labels: Counter[str] = Counter()
     labels: set[str] = set()
     for example in examples:
@@ -129,20 +130,22 @@ def make_vocabulary(examples: Sequence[Example]) -> Vocabulary:
             elif head > 0:
                 labels.add(label)
     marks = {mark for example in examples for mark in example.marks.values()}
-    tags = {tag for example in examples for tag in example.sentence.tags}
-    root_label, *others = [label for label, _ in root_labels.most_common()] or ["root"]
-    columns = sorted({name for example in examples for name in example.annotated})
+    tags_of = known.tags_of if known else lambda sentence: sentence.tags
+    tags = {tag for example in examples for tag in tags_of(example.sentence)}
+    roots = [label for label, _ in root_labels.most_common()] or (known.root_labels if known else ["root"])
+    known = known or Vocabulary(root_label=roots[0], labels=[], marks=[], lowering="pointer", tags=[])
+    columns = joined(known.values, sorted({name for each in examples for name in each.annotated} - {LEMMA}))
     lemmas = _lemmas(examples)
     return Vocabulary(
-        root_label=root_label,
-        other_root_labels=others,
-        labels=sorted(labels - {BLANK}) or ["dep"],
-        marks=sorted(marks - {BLANK}),
-        lowering="pointer",
-        tags=sorted(tags - {BLANK}),
-        values={name: _values(examples, name) for name in columns if name != LEMMA},
-        lemma_edits=distinct_edits(lemmas) if lemmas else [],
-        curly_lemmas=_are_curly(lemmas),
+        root_label=known.root_label,
+        other_root_labels=joined(known.root_labels, roots)[1:],
+        labels=joined(known.labels, sorted(labels - {BLANK})) or ["dep"],
+        marks=joined(known.marks, sorted(marks - {BLANK})),
+        lowering=known.lowering,
+        tags=joined(known.tags, sorted(tags - {BLANK})),
+        values={name: joined(known.values.get(name, []), _values(examples, name)) for name in columns},
+        lemma_edits=joined(known.lemma_edits, distinct_edits(lemmas) if lemmas else []),
+        curly_lemmas=known.curly_lemmas if known.lemma_edits else _are_curly(lemmas),
     )
 
 

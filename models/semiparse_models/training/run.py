@@ -17,20 +17,26 @@ from semiparse_models.evaluation.attachment import check_convention
 from semiparse_models.network.building import untrained_model, untrained_segmenter
 from semiparse_models.network.devices import usable_device
 from semiparse_models.parsing.tags import require_own_tags, require_tags
+from semiparse_models.recipes.loading import dotted
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.storage.folder import CONFIG, WEIGHTS, Config, load_config, save_description
+from semiparse_models.storage.folder import Config, load_config, save_description, save_weights
+from semiparse_models.storage.layout import CONFIG, SEGMENTER, WEIGHTS
+from semiparse_models.storage.lock import locked
 from semiparse_models.training import claim
+from semiparse_models.training.card import write_card
 from semiparse_models.training.checkpoint import CHECKPOINT, State, load_checkpoint
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.loop import Loop
 from semiparse_models.training.passages import conventions_of
 from semiparse_models.training.segmenter_trainer import SegmenterTrainer
+from semiparse_models.training.source import Source
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.treebank.columns import UPOS
 from semiparse_models.treebank.conll import require_treebank
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.tokens import tokens_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +47,7 @@ def train(
     dev_paths: Sequence[Path],
     folder: Path,
     *,
+    source: Source | None = None,
     resume: bool = False,
     overwrite: bool = False,
     encoding: str | None = None,
@@ -48,7 +55,9 @@ def train(
 ) -> None:
     """Train a model into `folder`. Nothing there changes until every input has been checked."""
     accelerator = _start_accelerator(device)
-    with claim.locked(folder) if accelerator.is_main_process else nullcontext():
+    if source:
+        source.refuse_as_output(folder)
+    with locked(folder, "training") if accelerator.is_main_process else nullcontext():
         has_checkpoint, has_weights = (folder / CHECKPOINT).exists(), (folder / WEIGHTS).exists()
         claim.refuse_foreign_files(folder, keeping_encoder=resume and (has_checkpoint or has_weights))
         begun = None
@@ -66,30 +75,38 @@ def train(
                 f"{folder} already holds a model's files: give --overwrite to replace them{advice}"
             )
         sentences, dev = _read(train_paths, encoding, recipe), _read(dev_paths, encoding, recipe)
-        _run(accelerator, begun.recipe if begun else recipe, sentences, dev, folder, begun)
+        trainer = _run(accelerator, begun.recipe if begun else recipe, source, sentences, dev, folder, begun)
+        if accelerator.is_main_process:
+            trainer.finish()
+            write_card(folder, trainer.model, trainer.state.metrics, train_paths, source)
+            (folder / CHECKPOINT).unlink()
+        accelerator.wait_for_everyone()
     accelerator.end_training()
 
 
 def _run(
     accelerator: Accelerator,
     recipe: Recipe,
+    source: Source | None,
     sentences: Sequence[Sentence],
     dev: Sequence[Sentence],
     folder: Path,
     begun: Config | None,
-) -> None:
+) -> Trainer:
     examples, counts = make_examples(sentences, recipe)
-    dev = _usable_dev(dev, recipe)
+    dev = dev and _usable_dev(dev, recipe)
     torch.manual_seed(recipe.seed)
-    if begun:
-        model = untrained_model(recipe, begun.vocabulary, begun.spelling)
+    known = source.model.vocabulary if source else None
+    vocabulary = begun.vocabulary if begun else make_vocabulary(examples, known)
+    if source:
+        model = source.grown_model(recipe, vocabulary)
     else:
-        model = untrained_model(recipe, make_vocabulary(examples))
+        model = untrained_model(recipe, vocabulary, begun.spelling if begun else None)
     if recipe.tags:
         require_own_tags(dev, model.vocabulary)
-    segmenter = _untrained_segmenter(recipe, sentences)
-    data = _digest([*sentences, *dev])
-    fresh = State(data, "segmenter" if segmenter else "parser")
+    segmenter, trains_segmenter = _segmenter(recipe, source, sentences)
+    data = _digest([*sentences, *dev]) + (source.fingerprint if source else "")
+    fresh = State(data, "segmenter" if trains_segmenter else "parser")
     state, tensors = load_checkpoint(folder, data) if begun else (fresh, {})
 
     def begin(first: Loop[Any]) -> None:
@@ -101,7 +118,11 @@ def _run(
             if not begun:
                 claim.remove_run(folder)
                 save_description(model, folder, segmenter)
+                if segmenter and not trains_segmenter:
+                    save_weights(segmenter, recipe, folder / SEGMENTER, {})
                 first.record("started", **counts, processes=accelerator.num_processes)
+                if source and dev:
+                    first.record("source", **source.score(dev, recipe, accelerator.device))
                 first.checkpoint()
 
     if segmenter and state.stage == "segmenter":
@@ -113,17 +134,23 @@ def _run(
     else:
         begin(trainer := Trainer(accelerator, model, examples, dev, folder, state))
     trainer.run()
-    if accelerator.is_main_process:
-        trainer.finish()
-    accelerator.wait_for_everyone()
+    return trainer
 
 
-def _untrained_segmenter(recipe: Recipe, sentences: Sequence[Sentence]) -> Segmenter | None:
+def _segmenter(
+    recipe: Recipe, source: Source | None, sentences: Sequence[Sentence]
+) -> tuple[Segmenter | None, bool]:
+    """As training starts from it, and whether it is to be trained."""
     if recipe.segmenter is None:
-        return None
+        return None, False
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
-        return untrained_segmenter(recipe.segmenter, conventions_of(sentences))
+        if not (source and source.segmenter):
+            return untrained_segmenter(recipe.segmenter, conventions_of(sentences)), True
+        if all(token.space for sentence in sentences for token in tokens_of(sentence)):
+            logger.info("the segmenter stays as it is, as these sentences have a space after every token")
+            return source.grown_segmenter(recipe.segmenter, source.segmenter.conventions), False
+        return source.grown_segmenter(recipe.segmenter, conventions_of(sentences)), True
 
 
 def _start_accelerator(name: str | None) -> Accelerator:
@@ -179,8 +206,8 @@ def _digest(sentences: Sequence[Sentence]) -> str:
 
 def _check_same_recipe(folder: Path, begun: Recipe, given: Recipe) -> None:
     """A key that did not exist when the run began keeps its default, which is what the run had."""
-    stored = _dotted(begun.model_dump(exclude_unset=True))
-    before, now = _dotted(begun.model_dump()), _dotted(given.model_dump())
+    stored = dotted(begun.model_dump(exclude_unset=True))
+    before, now = dotted(begun.model_dump()), dotted(given.model_dump())
     changed = [key for key in before if before[key] != now.get(key, getattr(given, key, None))]
     if refused := [key for key in changed if key in stored]:
         raise InputError(
@@ -188,14 +215,3 @@ def _check_same_recipe(folder: Path, begun: Recipe, given: Recipe) -> None:
         )
     for key in changed:
         logger.warning("%s stays %s, as it was when the run began", key, before[key])
-
-
-def _dotted(table: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= (
-            {f"{key}.{name}": each for name, each in value.items()}
-            if isinstance(value, dict)
-            else {key: value}
-        )
-    return flat

@@ -16,7 +16,8 @@ from semiparse_models.segmenting.expansion import expansion_of
 from semiparse_models.segmenting.segmenter import Segmenter
 from semiparse_models.segmenting.streaming import read_text
 from semiparse_models.segmenting.windows import read_windows
-from semiparse_models.storage.folder import SEGMENTER, save_weights
+from semiparse_models.storage.folder import save_weights
+from semiparse_models.storage.layout import SEGMENTER
 from semiparse_models.training.checkpoint import State
 from semiparse_models.training.loop import Loop, plan_updates
 from semiparse_models.training.loss import cross_entropy
@@ -94,15 +95,17 @@ class SegmenterTrainer(Loop[Passage]):
     def validate(self, loss: float) -> None:
         """The last epoch is kept: dev scores soon level off, while rare kinds of text are being learnt."""
         state = self.state
-        found = read_text(self.segmenter, read_windows(self.dev_text.split("\n")), "the dev text")
-        scores = {
-            name: score.f1 for name, score in score_segments(self.dev, list(filter(None, found))).items()
-        }
+        found = list(
+            filter(None, read_text(self.segmenter, read_windows(self.dev_text.split("\n")), "the dev text"))
+        )
+        scores = (
+            {name: score.f1 for name, score in score_segments(self.dev, found).items()} if self.dev else {}
+        )
         result = {"epoch": state.epoch} | {f"dev_{name.lower()}": f1 for name, f1 in scores.items()}
         save_weights(self.segmenter, self.recipe, self.folder / SEGMENTER, result)
         self.record("segmenter", **result, loss=loss)
         logger.info(
-            f"segmenter, epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, dev "
+            f"segmenter, epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, {'dev ' * bool(scores)}"
             f"{''.join(f'{name} {f1:.2f}, ' for name, f1 in scores.items())}{state.seconds:.0f} s"
         )
 

@@ -2,9 +2,10 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
@@ -14,16 +15,17 @@ from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
 from semiparse_models.parsing.options import Options
-from semiparse_models.storage.folder import WEIGHTS, load_weights, save_weights
+from semiparse_models.storage.folder import load_weights, save_weights
+from semiparse_models.storage.layout import WEIGHTS
 from semiparse_models.training.calibration import calibrate
-from semiparse_models.training.checkpoint import CHECKPOINT, State
+from semiparse_models.training.checkpoint import State
 from semiparse_models.training.examples import Example, make_example
 from semiparse_models.training.loop import Loop, plan_updates
 from semiparse_models.training.loss import Loss
 from semiparse_models.training.styles import CASES
 from semiparse_models.treebank.characters import composed
 from semiparse_models.treebank.columns import FORM
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import Sentence, column_of
 
 logger = logging.getLogger(__name__)
 
@@ -58,34 +60,52 @@ class Trainer(Loop[Example]):
         return batches([example.sentence for example in items], self.model)
 
     def validate(self, loss: float) -> None:
-        state = self.state
-        predicted = [parses[0] for parses in annotate(self.model, self.dev, Options(tag=True))]
-        scores = evaluate(self.dev, predicted, self.recipe.training.convention, partial=True)
-        uas, las = scores.percent("uas"), scores.percent("las")
-        result = {"epoch": state.epoch, "convention": scores.convention, "dev_uas": uas, "dev_las": las}
-        tagged = {name: _accuracy(self.dev, predicted, name) for name in self.model.vocabulary.columns}
-        result |= {f"dev_{name.lower()}": accuracy for name, accuracy in tagged.items()}
+        """Without dev sentences, the last epoch is kept."""
+        state, scores = self.state, dev_scores(self.model, self.dev, self.recipe.training.convention)
+        result, las = {"epoch": state.epoch, **scores}, scores.get("dev_las", state.best_las)
         is_best = las >= state.best_las
         if is_best:
             state.best_las = las
             save_weights(self.model, self.recipe, self.folder / WEIGHTS, result)
         self.record("epoch", **result, loss=loss, saved=is_best)
         logger.info(
-            f"epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, dev UAS {uas:.2f}, LAS {las:.2f} "
-            f"({scores.convention}), {''.join(f'{name} {each:.2f}, ' for name, each in tagged.items())}"
+            f"epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, {describe_scores(scores)}"
             f"{state.seconds:.0f} s{', saved' if is_best else ''}"
         )
 
     def finish(self) -> None:
         note = load_weights(self.model, self.folder / WEIGHTS)
-        if self.recipe.loss == "crf" and "tree_temperature" not in note:
+        if self.recipe.loss == "crf" and self.dev and "tree_temperature" not in note:
             note |= calibrate(
                 self.model, [make_example(sentence, self.recipe.is_projective) for sentence in self.dev]
             )
             save_weights(self.model, self.recipe, self.folder / WEIGHTS, note)
         self.record("finished", **note)
-        (self.folder / CHECKPOINT).unlink()
         logger.info("kept the model of epoch %d in %s", note["epoch"], self.folder)
+
+
+def dev_scores(model: Model, dev: Sequence[Sentence], convention: str) -> dict[str, Any]:
+    """By their names in the metrics."""
+    if not dev:
+        return {}
+    predicted = [parses[0] for parses in annotate(model, dev, Options(tag=True))]
+    scores = evaluate(dev, predicted, convention, partial=True)
+    result = {
+        "convention": scores.convention,
+        "dev_uas": scores.percent("uas"),
+        "dev_las": scores.percent("las"),
+    }
+    return result | {
+        f"dev_{name.lower()}": _accuracy(dev, predicted, name) for name in model.vocabulary.columns
+    }
+
+
+def describe_scores(scores: Mapping[str, Any]) -> str:
+    figures = [f"{key[4:].upper()} {value:.2f}" for key, value in scores.items() if key.startswith("dev_")]
+    if not figures:
+        return ""
+    uas, las, *tagged = figures
+    return ", ".join([f"dev {uas}", f"{las} ({scores['convention']})", *tagged, ""])
 
 
 def _recased(example: Example, chance: random.Random) -> Example:
@@ -94,7 +114,5 @@ def _recased(example: Example, chance: random.Random) -> Example:
 
 
 def _accuracy(gold: Sequence[Sentence], predicted: Sequence[Sentence], name: str) -> float:
-    truth, guesses = (
-        [composed(value) for each in file for value in each.column(name)] for file in (gold, predicted)
-    )
+    truth, guesses = (list(map(composed, column_of(file, name))) for file in (gold, predicted))
     return 100 * sum(map(str.__eq__, truth, guesses)) / len(truth)

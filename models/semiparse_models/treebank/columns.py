@@ -16,6 +16,7 @@ _OLDER_NAMES = {"UPOSTAG": UPOS, "XPOSTAG": XPOS, "CPOSTAG": UPOS, "POSTAG": XPO
 @dataclass(frozen=True)
 class Columns:
     names: tuple[str, ...] = _USUAL
+    is_declared: bool = False
 
     @classmethod
     def declared(cls, text: str) -> Self:
@@ -25,7 +26,7 @@ class Columns:
                 raise InputError(f"{DECLARATION} names {name} twice")
             if name in (ID, FORM) and name not in names:
                 raise InputError(f"{DECLARATION} names no {name} column")
-        return cls(names)
+        return cls(names, is_declared=True)
 
     def is_comment(self, line: str) -> bool:
         # Where another column comes before the ID, a word's line may start with a hash too.

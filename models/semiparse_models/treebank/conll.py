@@ -1,9 +1,10 @@
-"""A lossless reader of CoNLL-U, CoNLL-U Plus and CoNLL-X. The writer is `str(sentence)`."""
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X, read without loss: `str(sentence)` gives its lines back."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import TextIO
 
 from conllu.exceptions import ParseException
 from conllu.parser import parse_id_value
@@ -30,10 +31,12 @@ def require_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
     return sentences
 
 
-def read_conll(lines: Iterable[str], source: str) -> Iterator[Sentence]:
+def read_conll(
+    lines: Iterable[str], source: str, first_line: int = 1, columns: Columns = USUAL_COLUMNS
+) -> Iterator[Sentence]:
     """Each block of lines as a sentence. A block of comments alone is a sentence with no words."""
-    block = _Block(USUAL_COLUMNS)
-    for number, line in enumerate(chain(lines, [""]), 1):
+    block = _Block(columns)
+    for number, line in enumerate(chain(lines, [""]), first_line):
         if line.strip():
             try:
                 block.add(line)
@@ -46,6 +49,16 @@ def read_conll(lines: Iterable[str], source: str) -> Iterator[Sentence]:
                 raise InputError(f"{source}, line {start + block.short_rows[0]}: {fault}")
             yield Sentence(block.lines, block.word_lines, source, start, block.columns)
             block = _Block(block.columns)
+
+
+def write_conll(sentences: Iterable[Sentence], stream: TextIO) -> None:
+    """For sentences out of their file's order: columns are declared again wherever they change."""
+    names = USUAL_COLUMNS.names
+    for sentence in sentences:
+        if sentence.columns.names != names and sentence.comment(DECLARATION) is None:
+            stream.write(f"# {DECLARATION} = {' '.join(sentence.columns.names)}\n")
+        stream.write(str(sentence))
+        names = sentence.columns.names
 
 
 class _Block:
@@ -83,7 +96,7 @@ class _Block:
         self.fills_last_columns = self.fills_last_columns or line.rstrip().count("\t") >= _SHORT_WIDTH
 
     def _is_short(self, line: str, fields: list[str]) -> bool:
-        if self.columns is not USUAL_COLUMNS:
+        if self.columns.is_declared:
             return False
         head = fields[self.columns.names.index(HEAD)].strip()  # Other formats have eight columns too.
         return _has_width(line, _SHORT_WIDTH) and (head.removeprefix("-").isdecimal() or head in ("", BLANK))
@@ -125,6 +138,8 @@ def _width_fault(line: str, width: int) -> str:
     pieces = line.split(maxsplit=width)
     if len(pieces) >= min(width, _SHORT_WIDTH) and pieces[0].isdecimal():
         return "columns are separated by spaces, not tabs"
+    if line.lstrip().startswith('{"'):
+        return "this looks like JSON: to parse JSON Lines, give --format jsonl"
     return f"1 column where {width} are expected (to parse plain text, give --format text or tokens)"
 
 

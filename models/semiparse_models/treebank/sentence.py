@@ -1,6 +1,6 @@
 """A sentence that remembers every line it was read from."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -137,3 +137,7 @@ class Sentence:
         for index, line in enumerate(self.lines):
             if self.columns.is_comment(line):
                 yield index, *split_comment(line)
+
+
+def column_of(sentences: Iterable[Sentence], name: str) -> list[str]:
+    return [field for sentence in sentences for field in sentence.column(name)]

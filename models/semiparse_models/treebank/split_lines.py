@@ -8,10 +8,12 @@ from semiparse_models.treebank.sentence import Sentence
 from semiparse_models.treebank.tokens import Token, from_tokens
 
 
-def read_tokens(lines: Iterable[str], source: str) -> Iterator[Sentence]:
+def read_tokens(
+    lines: Iterable[str], source: str, first_line: int = 1, first_sentence: int = 1
+) -> Iterator[Sentence]:
     """A sentence for each line that is not blank."""
-    filled = ((line, text) for line, text in enumerate(lines, 1) if text.strip())
-    for number, (line, text) in enumerate(filled, 1):
+    filled = ((line, text) for line, text in enumerate(lines, first_line) if text.strip())
+    for number, (line, text) in enumerate(filled, first_sentence):
         words = text.split(maxsplit=limits.LINES)
         if len(words) > limits.LINES:
             raise InputError(

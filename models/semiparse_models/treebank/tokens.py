@@ -65,7 +65,7 @@ def raw_text(sentences: Iterable[Sentence]) -> str:
     return "".join("".join(map(text_of, each)).rstrip() + "\n\n" for each in paragraphs_of(sentences))
 
 
-def from_tokens(tokens: Sequence[Token], number: int, source: str, line: int) -> Sentence:
+def from_tokens(tokens: Sequence[Token], number: int, source: str, line: int | None) -> Sentence:
     """The sentence, with its `# sent_id` and `# text`, and nothing yet known of its words."""
     lines = [f"# sent_id = {number}", f"# text = {text_of(tokens).rstrip()}"]
     word_lines: list[int] = []

@@ -1,0 +1,53 @@
+"""`semiparse select`."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from semiparse_models.cli.options import Encoding
+from semiparse_models.errors import InputError
+from semiparse_models.storage.lines import STANDARD_STREAM, display_name, read_lines
+from semiparse_models.storage.output import open_output
+from semiparse_models.treebank.confidence import least_sure, without_unsure_arcs
+from semiparse_models.treebank.conll import read_conll, write_conll
+
+logger = logging.getLogger(__name__)
+
+
+def select(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What parse --confidence wrote, or - for standard input.")
+    ] = STANDARD_STREAM,
+    count: Annotated[int, typer.Option(metavar="N", min=1, help="How many sentences to choose.")] = 50,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="Where to write them.")] = STANDARD_STREAM,
+    rest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write the others. It may be the input file.")
+    ] = None,
+    blank_below: Annotated[
+        float,
+        typer.Option(
+            metavar="P", min=0, max=1, help="In the chosen ones, write _ for each arc less likely than this."
+        ),
+    ] = 0,
+    encoding: Encoding = None,
+) -> None:
+    """Choose the sentences that the model is least sure of, to correct them."""
+    if rest and rest.resolve() == output.resolve():
+        raise InputError("--output and --rest are the same file")
+    sentences = list(read_conll(read_lines(file, encoding), display_name(file)))
+    chosen = least_sure(sentences, count)
+    if not chosen:
+        raise InputError(
+            f"{display_name(file)} has no sentence with confidences: make it with parse --confidence"
+        )
+    with ExitStack() as stack:  # The rest takes its place last, as it may replace the input.
+        if rest:
+            taken = set(chosen)
+            others = (sentence for index, sentence in enumerate(sentences) if index not in taken)
+            write_conll(others, stack.enter_context(open_output(rest)))
+        with open_output(output) as stream:
+            write_conll((without_unsure_arcs(sentences[index], blank_below) for index in chosen), stream)
+    logger.info("chose %d of %d sentences", len(chosen), sum(map(bool, sentences)))

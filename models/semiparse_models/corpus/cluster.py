@@ -1,0 +1,151 @@
+"""Sending parts to Dask's workers. Only the client reads and writes, so they need not see the corpus."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed.comm import CommClosedError
+
+from semiparse_models import limits
+from semiparse_models.corpus.job import Output, Part
+from semiparse_models.corpus.worker import Order
+from semiparse_models.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+_PATIENCE_SECONDS = 15
+_PARTS_A_THREAD = 4  # In flight: enough that a slow part leaves no worker idle, and memory stays flat.
+
+_Sent = tuple[Future, str] | Exception  # With the place of its first line.
+
+
+@contextmanager
+def on_a_cluster(
+    order: Order, workers: int | None, scheduler: str | None, host: str | None
+) -> Iterator["ClusterConverter"]:
+    """A running one if `scheduler` is given, and else one that lasts as long as the block."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It tells of each fault that it has mended.
+    with ExitStack() as stack:
+        try:
+            if scheduler is None:
+                scheduler = stack.enter_context(_local_cluster(workers, host or LOOPBACK)).scheduler_address
+                logger.info("the scheduler listens on %s", scheduler)
+            client = stack.enter_context(Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False))
+        except (OSError, ValueError, RuntimeError) as error:
+            failure = f"reach the scheduler at {scheduler}" if scheduler else "start a cluster"
+            raise InputError(f"cannot {failure}: {error.__cause__ or error}") from None
+        try:
+            yield ClusterConverter(client, order)
+        except _SchedulerLost:
+            raise InputError(
+                f"the scheduler at {scheduler} has gone; the files that were finished are kept"
+            ) from None
+
+
+def _local_cluster(workers: int | None, host: str) -> LocalCluster:
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=host,
+        dashboard_address=f"{host}:0",  # Without an address, its HTTP server would take every interface.
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,  # Dask would pause a worker to let it spill, but a model cannot be spilled.
+        silence_logs=logging.CRITICAL,
+    )
+
+
+class _SchedulerLost(Exception):
+    """Unlike a fault in one file, it ends the run."""
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except (CancelledError, CommClosedError, OSError, RuntimeError) as error:
+        raise _SchedulerLost from error
+
+
+class ClusterConverter:
+    def __init__(self, client: Client, order: Order) -> None:
+        self._client, self._order = client, order
+
+    def warnings(self) -> list[str]:
+        if not self._threads():
+            logger.info("waiting for a worker to join")
+        try:
+            return self._answer(self._submit(self._order.warnings), "loading the model")
+        except ImportError as error:
+            raise InputError(
+                f"the scheduler and each worker need this version of semiparse: {error}"
+            ) from None
+
+    def convert(self, files: Iterable[Iterable[Part]]) -> Iterator[Iterator[Iterable[Output]]]:
+        given_up: set[int] = set()
+        for number, its_parts in groupby(self._ahead(self._send(files, given_up)), itemgetter(0)):
+            yield (self._outputs(sent) for _, sent in its_parts)
+            given_up.add(number)
+
+    def _send(self, files: Iterable[Iterable[Part]], given_up: set[int]) -> Iterator[tuple[int, _Sent]]:
+        for number, parts in enumerate(files):
+            try:
+                for part in parts:
+                    if number in given_up:
+                        break
+                    future = self._submit(
+                        self._order.outputs, replace(part, lines=(), may_pause=False), _text_of(part)
+                    )
+                    yield number, (future, f"parsing {part.source} from line {part.first_line}")
+            except (InputError, OSError) as error:
+                yield number, error
+
+    def _ahead(self, sending: Iterable[tuple[int, _Sent]]) -> Iterator[tuple[int, _Sent]]:
+        in_flight: deque[tuple[int, _Sent]] = deque()
+        for sent in sending:
+            in_flight.append(sent)
+            if len(in_flight) > _PARTS_A_THREAD * max(self._threads(), 1):
+                yield in_flight.popleft()
+        yield from in_flight
+
+    def _outputs(self, sent: _Sent) -> list[Output]:
+        if isinstance(sent, Exception):
+            raise sent
+        return self._answer(*sent)
+
+    def _submit(self, function: Any, *arguments: Any) -> Future:
+        with _connected():
+            return self._client.submit(function, *arguments, pure=False)
+
+    def _answer(self, future: Future, activity: str) -> Any:
+        with _connected():
+            error = future.exception()
+            if error is None:
+                return future.result()
+        if isinstance(error, KilledWorker):
+            raise InputError(f"one worker after another died {activity}; was memory short?")
+        raise error
+
+    def _threads(self) -> int:
+        """Workers may come and go."""
+        with _connected():
+            return sum(self._client.nthreads().values())
+
+
+def _text_of(part: Part) -> str:
+    lines, size = [], 0
+    for line in part.lines:
+        lines.append(line)
+        if (size := size + len(line)) > limits.SENT_CHARACTERS:
+            raise InputError(
+                f"{part.source}, line {part.first_line + len(lines) - 1}: the paragraph or sentence is over "
+                f"the limit of {limits.SENT_CHARACTERS:,} characters for a worker; a blank line ends one"
+            )
+    return "\n".join(lines)

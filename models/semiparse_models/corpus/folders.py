@@ -1,0 +1,122 @@
+"""Parsing each file below one folder into a file of the same name below another."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from semiparse_models.console import console, progress_bar
+from semiparse_models.corpus.job import Converter, Job, Output
+from semiparse_models.corpus.launcher import Launcher
+from semiparse_models.corpus.ledger import Ledger, Standing
+from semiparse_models.corpus.parts import parts_of
+from semiparse_models.corpus.writing import write_parts
+from semiparse_models.errors import InputError, describe_fault
+from semiparse_models.storage.lines import read_lines
+from semiparse_models.storage.lock import locked
+from semiparse_models.storage.output import open_text, remove_partials, replacing
+
+logger = logging.getLogger(__name__)
+
+
+class FolderRun:
+    """A file that cannot be parsed is reported and counted, and the rest go on."""
+
+    def __init__(self, source: Path, target: Path, job: Job) -> None:
+        self._source, self._target, self._job = source, target, job
+        self.parsed = self.finished_before = self.failed = self.skipped_sentences = 0
+
+    def run(self, launcher: Launcher, overwrite: bool) -> None:
+        names = self._names()
+        with locked(self._target, "parsing"):
+            for folder in {(self._target / name).parent for name in names}:
+                remove_partials(folder)
+            ledger = Ledger(self._target, self._job, launcher.fingerprint)
+            if origins := dict(self._to_do(names, ledger, overwrite)):
+                with launcher.start() as converter:
+                    self._parse(origins, converter, ledger)
+        logger.info(
+            "files: %d parsed, %d finished before, %d failed", self.parsed, self.finished_before, self.failed
+        )
+
+    def _names(self) -> list[str]:
+        if self._source.resolve().is_relative_to(self._target.resolve()):
+            raise InputError(
+                f"{self._target} holds the input, whose names the outputs take: choose another --output"
+            )
+        names = [path.relative_to(self._source).as_posix() for path in self._files(self._source, set())]
+        if not names and not self.failed:
+            raise InputError(f"{self._source} has no files to parse")
+        return names
+
+    def _files(self, folder: Path, above: set[Path]) -> Iterator[Path]:
+        """Links are followed, but not in a circle. Hidden names and the output folder are passed over."""
+        if (real := folder.resolve()) in above or real == self._target.resolve():
+            return
+        try:
+            paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        except OSError as error:
+            self._report(error)
+            return
+        for path in paths:
+            if path.is_dir():
+                yield from self._files(path, above | {real})
+            elif path.is_file():
+                yield path
+            else:
+                self._report(InputError(f"{path} is neither a file nor a folder"))
+
+    def _to_do(self, names: Iterable[str], ledger: Ledger, overwrite: bool) -> Iterator[tuple[str, str]]:
+        for name in names:
+            source, target = self._source / name, self._target / name
+            try:
+                if target.exists() and os.path.samefile(source, target):
+                    raise InputError(f"{target} is its own input: choose another --output")
+                origin = ledger.origin(source)
+                standing = Standing.TO_DO if overwrite else ledger.standing(name, origin)
+                if standing == Standing.SOMEONE_ELSES:
+                    raise InputError(
+                        f"{target} is not as parse left it, so it is kept: move it, or give --overwrite"
+                    )
+            except (InputError, OSError) as error:
+                self._report(error)
+                continue
+            self.finished_before += standing == Standing.FINISHED
+            if standing == Standing.TO_DO:
+                yield name, origin
+
+    def _parse(self, origins: dict[str, str], converter: Converter, ledger: Ledger) -> None:
+        paths, job = (self._source / name for name in origins), self._job
+        files = (parts_of(read_lines(path, job.encoding), str(path), job.format) for path in paths)
+        with progress_bar("sentences") as bar:
+            task = bar.add_task("parsing", total=None)
+            for number, (name, parts) in enumerate(zip(origins, converter.convert(files), strict=True), 1):
+                bar.update(task, description=(count := f"file {number:,} of {len(origins):,}"))
+                try:
+                    self._write(
+                        name, parts, partial(ledger.add, name, origins[name]), partial(bar.advance, task)
+                    )
+                except (InputError, OSError) as error:
+                    self._report(error)
+                    continue
+                self.parsed += 1
+                if not console.is_terminal:  # A log has no bar.
+                    logger.info("%s: %s", count, self._target / name)
+
+    def _write(
+        self,
+        name: str,
+        parts: Iterable[Iterable[Output]],
+        note: Callable[[Path], None],
+        advance: Callable[[int], None],
+    ) -> None:
+        (target := self._target / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as unfinished:
+            with open(unfinished, "wb") as raw, open_text(raw) as stream:
+                self.skipped_sentences += write_parts(parts, stream, self._job.format, advance)
+            note(unfinished)
+
+    def _report(self, error: InputError | OSError) -> None:
+        logger.error("%s", describe_fault(error))
+        self.failed += 1

@@ -1,0 +1,81 @@
+"""The model that fine-tuning starts from, and its networks with room for new labels, tags and edits."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from semiparse_models.errors import InputError
+from semiparse_models.network.building import saved_model
+from semiparse_models.network.model import Model
+from semiparse_models.network.vocabulary import Vocabulary, joined
+from semiparse_models.recipes.schema import Recipe, SegmenterSettings
+from semiparse_models.segmenting.segmenter import Conventions, Segmenter
+from semiparse_models.storage.folder import load_model, load_segmenter
+from semiparse_models.storage.layout import ENCODER, fingerprint
+from semiparse_models.training.trainer import describe_scores, dev_scores
+from semiparse_models.treebank.sentence import Sentence
+
+logger = logging.getLogger(__name__)
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Source:
+    """Its folder is only read."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.folder = name, folder
+        self.model, self.fingerprint = load_model(folder), fingerprint(folder)
+        self.segmenter = load_segmenter(folder) if self.model.recipe.segmenter else None
+
+    def refuse_as_output(self, output: Path) -> None:
+        output = output.resolve()
+        if any(each.exists() and os.path.samefile(each, self.folder) for each in (output, *output.parents)):
+            raise InputError(f"fine-tuning never changes {self.folder}: choose an --output outside it")
+
+    def score(self, dev: Sequence[Sentence], recipe: Recipe, device: torch.device) -> dict[str, Any]:
+        scores = dev_scores(self.model.to(device), dev, recipe.training.convention)
+        self.model.cpu()
+        logger.info("before fine-tuning: %s", describe_scores(scores).removesuffix(", "))
+        return scores
+
+    def grown_model(self, recipe: Recipe, vocabulary: Vocabulary) -> Model:
+        """The vocabulary must begin as this model's does."""
+        old = self.model
+        model = saved_model(recipe, vocabulary, old.encoder.embedder.spelling, self.folder / ENCODER)
+        sections = zip(old.labeller.weight.split(old.label_sections, 1), model.label_sections, strict=True)
+        labels = torch.cat([_padded(each, (len(each), size, len(each))) for each, size in sections], dim=1)
+        return _filled(model, old.state_dict() | {"labeller.weight": labels})
+
+    def grown_segmenter(self, settings: SegmenterSettings, found: Conventions) -> Segmenter:
+        assert self.segmenter
+        known = self.segmenter.conventions
+        conventions = Conventions(
+            spaced_words=known.spaced_words or found.spaced_words,
+            expansions=joined(known.expansions, found.expansions),
+        )
+        return _filled(Segmenter(settings, conventions), self.segmenter.state_dict())
+
+
+def _filled(network: Network, old: Mapping[str, Tensor]) -> Network:
+    """A layer that is new keeps its random start. In an old one, each new class starts from zero."""
+    network.load_state_dict(
+        {
+            name: _padded(old[name], new.shape) if name in old else new
+            for name, new in network.state_dict().items()
+        }
+    )
+    return network
+
+
+def _padded(weight: Tensor, shape: Sequence[int]) -> Tensor:
+    if weight.shape == tuple(shape):
+        return weight
+    result = weight.new_zeros(shape)
+    result[tuple(map(slice, weight.shape))] = weight.detach()
+    return result

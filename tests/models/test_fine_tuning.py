@@ -1,0 +1,258 @@
+"""`train --from`, and the model card."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+
+from semiparse_models import Parser
+from semiparse_models.parsing.annotation import annotate
+from semiparse_models.parsing.options import Options
+from semiparse_models.recipes.fine_tuning import fine_tuning_recipe
+from semiparse_models.storage.folder import load_config, load_model, load_segmenter
+from semiparse_models.storage.layout import DEFAULT_MODEL, read_config
+from semiparse_models.training.examples import make_examples, make_vocabulary
+from semiparse_models.training.loop import Loop
+from semiparse_models.training.source import Source
+from semiparse_models.treebank.conll import read_treebank
+from tests.models.support import (
+    TREEBANKS,
+    conll,
+    contents,
+    in_two_processes,
+    metrics,
+    needs_treebanks,
+    read,
+    toy_treebank,
+    train_arguments,
+)
+from tests.released.artefacts import STORED
+
+CONTRACTED = """# text = We won't zorb.
+1	We	we	PRON	PRP	Case=Nom|Clusivity=In	4	actor	_	_
+2-3	won't	_	_	_	_	_	_	_	_
+2	wo	will	AUX	MD	_	4	aux	_	_
+3	n't	not	PART	RB	_	4	advmod	_	_
+4	zorb	zorbify	VERB	ZZ	_	0	top	_	SpaceAfter=No
+5	.	.	PUNCT	.	_	4	punct	_	_
+
+"""
+
+
+def fine_tune(source, treebank, output, *more):
+    return [str(each) for each in ["train", "--from", source, "--train", treebank, "--output", output, *more]]
+
+
+def relabelled(treebank):
+    return (
+        treebank.replace("\tnsubj\t", "\tactor\t")
+        .replace("\troot\t", "\ttop\t")
+        .replace("\tDET\t", "\tART\t")
+    )
+
+
+def test_new_labels_are_learnt_and_the_source_is_left_alone(command, write, toy_model, tmp_path):
+    before, gold = contents(toy_model), write(relabelled(toy_treebank(20, seed=2)), "gold")
+    new = write(relabelled(toy_treebank(60, seed=1)))
+    command(
+        *fine_tune(
+            toy_model,
+            new,
+            tmp_path / "new",
+            "--dev",
+            new,
+            "--set",
+            "training.learning_rate=0.01",
+            "--epochs",
+            20,
+        )
+    )
+    assert contents(toy_model) == before
+    parsed = write(command("parse", gold, "--model", tmp_path / "new").out, "parsed")
+    by_label = json.loads(command("evaluate", gold, parsed, "--by", "label", "--json").out)["by_label"]
+    assert by_label["actor"]["f1"] == by_label["top"]["f1"] == by_label["obj"]["f1"] == 100
+    _, source, *_, finished = metrics(tmp_path / "new")
+    assert source["dev_las"] < 85 < finished["dev_las"]
+
+
+def test_the_built_in_model_learns_new_tags_lemmas_and_tokens(command, write, tmp_path):
+    command(
+        *fine_tune(
+            "built-in",
+            write(CONTRACTED * 200),
+            tmp_path,
+            "--epochs",
+            5,
+            "--set",
+            "training.learning_rate=4e-3",
+            "--set",
+            "segmenter.learning_rate=4e-3",
+        )
+    )
+    parsed = command("parse", "--text", "We won't zorb.", "--model", tmp_path).out
+    assert parsed == "# sent_id = 1\n" + CONTRACTED
+    card = (tmp_path / "README.md").read_text("utf-8")
+    assert "fine-tuned from the built-in model" in card
+    assert "CC BY-SA 4.0" in card
+
+
+def test_growing_keeps_every_old_score():
+    source, sentences = Source("built-in", DEFAULT_MODEL), read(CONTRACTED + toy_treebank(10))
+    old = source.model
+    recipe = fine_tuning_recipe(read_config(DEFAULT_MODEL / "config.json")["recipe"], None, [])
+    new = source.grown_model(
+        recipe, make_vocabulary(make_examples(sentences, recipe)[0], old.vocabulary)
+    ).eval()
+    assert {"actor", "obl:near"} == set(new.vocabulary.labels) - set(old.vocabulary.labels)
+    assert "top" in new.vocabulary.root_labels
+
+    def scores(model):
+        encoding, names = model.encoder(sentences), model.vocabulary
+        labels, marks = model.label_scores(encoding, torch.tensor([[0, 4, 1], [0, 0, 4]]))
+        columns = {"labels": (names.class_ids, labels), "marks": (["", *names.marks], marks)}
+        classes = names.values | {"LEMMA": names.lemma_edits, "casing": range(4)}
+        columns |= {name: (classes[name], each) for name, each in model.tagger(encoding, sentences).items()}
+        return {
+            (kind, name): row
+            for kind, (its, each) in columns.items()
+            for name, row in zip(its, each.T, strict=True)
+        }
+
+    before, after = scores(old), scores(new)
+    assert len(after) > len(before)
+    torch.testing.assert_close({key: after[key] for key in before}, before, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["hashed", "span", "transformer"])
+def test_a_released_model_goes_on_from_where_it_was(command, tmp_path, name):
+    source, data = STORED / "models" / name, STORED / "train.conllu"
+    rates = ["training.learning_rate=1e-9", *["transformer.learning_rate=1e-9"] * (name == "transformer")]
+    command(*fine_tune(source, data, tmp_path, "--epochs", 1, *(f"--set={rate}" for rate in rates)))
+    old, new, sentences = load_model(source), load_model(tmp_path), read_treebank(STORED / "dev.conllu")
+    assert new.encoder.embedder.spelling == old.encoder.embedder.spelling
+    assert annotate(new, sentences, Options()) == annotate(old, sentences, Options())
+
+
+def test_frozen_weights_stay_frozen_and_new_input_tags_are_added(command, write, tmp_path):
+    source = STORED / "models/transformer"
+    data = write((STORED / "train.conllu").read_text("utf-8") + conll(("Oh", "NEW", 0, "root")))
+    command(*fine_tune(source, data, tmp_path, "--epochs", 1, "--set", "transformer.freeze=['embeddings.*']"))
+    old, new = (load_model(folder) for folder in (source, tmp_path))
+    assert new.vocabulary.tags == [*old.vocabulary.tags, "NEW"]
+    before, after = (model.encoder.embedder.model.state_dict() for model in (old, new))
+    unchanged = {name.split(".")[0] for name in before if before[name].equal(after[name])}
+    changed = {name.split(".")[0] for name in before if not before[name].equal(after[name])}
+    assert ("embeddings" in unchanged, changed) == (True, {"encoder"})
+
+
+def test_sentences_without_their_spacing_leave_the_segmenter_as_it_is(command, write, tmp_path):
+    one_sentence = write(
+        conll(("Rain", "NOUN", 2, "nsubj"), ("fell", "VERB", 0, "root"), (".", "PUNCT", "_", "_"))
+    )
+    assert "segmenter stays" in command(*fine_tune("built-in", one_sentence, tmp_path, "--epochs", 1)).err
+    torch.testing.assert_close(
+        load_segmenter(tmp_path).state_dict(), load_segmenter(DEFAULT_MODEL).state_dict(), atol=0, rtol=0
+    )
+
+
+def test_a_tagger_can_be_added_and_a_recipe_file_holds_only_changes(
+    command, write, toy_model, treebank, tmp_path
+):
+    recipe = write(
+        "epochs = 8\n[training]\nlearning_rate = 0.01\n[tagger]\ncolumns = ['UPOS']\n", "more.toml"
+    )
+    command(*fine_tune(toy_model, treebank, tmp_path, "--recipe", recipe))
+    (parsed,) = Parser.load(tmp_path).parse(["the dog sees a cat ."])
+    assert [word["upos"] for word in parsed] == ["DET", "NOUN", "VERB", "DET", "NOUN", "PUNCT"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (["--system", "biaffine"], "cannot change system from '2o-span-headsplit' to 'biaffine'"),
+        (["--set", "hashed.buckets=9"], "cannot change hashed.buckets from 1024 to 9"),
+        (["--recipe", "tiny"], "network.lstm_size from 24 to 192"),
+        (["--set", "training.rate=1"], "training.rate: unknown key"),
+    ],
+)
+def test_another_network_is_refused(command, toy_model, treebank, tmp_path, change, message):
+    assert message in command(*fine_tune(toy_model, treebank, tmp_path / "new", *change), status=1).err
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("output", ["model", "link", "model/inner", "model/../model"])
+def test_the_source_is_no_output(command, toy_model, treebank, tmp_path, output):
+    source = shutil.copytree(toy_model, tmp_path / "model")
+    (tmp_path / "link").symlink_to(source)
+    before = contents(source)
+    assert (
+        "never changes"
+        in command(*fine_tune(source, treebank, tmp_path / output, "--overwrite"), status=1).err
+    )
+    assert contents(source) == before
+
+
+def test_without_a_source_a_recipe_and_a_dev_file_are_needed(command, treebank, tmp_path):
+    arguments = ["train", "--train", treebank, "--output", tmp_path]
+    assert "--recipe" in command(*arguments, "--dev", treebank, status=2).err
+    assert "--dev" in command(*arguments, "--recipe", "tiny", status=2).err
+    assert "no such folder" in command(*arguments, "--from", tmp_path / "absent", status=1).err
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(command, write, toy_model, tmp_path, monkeypatch):
+    data, update = write(relabelled(toy_treebank(40))), Loop.update
+    whole, broken = (fine_tune(toy_model, data, tmp_path / name, "--epochs", 3, "--resume") for name in "ab")
+    command(*whole)
+
+    def interrupt(self, items, progress):
+        if self.state.epoch == 2:
+            raise KeyboardInterrupt
+        return update(self, items, progress)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "update", interrupt)
+        command(*broken, status=130)
+    assert "another --from" in command(*broken, "--from", tmp_path / "a", status=1).err
+    command(*broken)
+    for name in ("model.safetensors", "README.md"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_two_processes_fine_tune(toy_model, treebank, tmp_path):
+    in_two_processes(fine_tune(toy_model, treebank, tmp_path, "--epochs", 1, "--dev", treebank))
+    assert metrics(tmp_path)[0]["processes"] == 2
+    assert metrics(tmp_path)[-1]["dev_las"] > 90
+
+
+@needs_treebanks
+def test_newer_guidelines_are_learnt_from_a_few_sentences(command, write, tmp_path):
+    sentences = list(map(str, read_treebank(TREEBANKS / "en_ewt_latest/dev.conllu")))
+    few, others = write("".join(sentences[::8]), "few"), write("".join(sentences[1::4]), "others")
+    command(*fine_tune("built-in", few, tmp_path / "new", "--dev", others, "--epochs", 4))
+    assert metrics(tmp_path / "new")[-1]["dev_las"] > metrics(tmp_path / "new")[1]["dev_las"] + 1
+    assert "obl:unmarked" in load_config(tmp_path / "new").vocabulary.labels
+
+
+def test_the_card_is_one_that_the_hub_reads_and_has_the_kept_scores(toy_model):
+    card = ModelCard.load(toy_model / "README.md")
+    assert (card.data.library_name, card.data.tags) == ("semiparse", ["dependency-parsing"])
+    assert "| {dev_uas:.2f} | {dev_las:.2f} |".format(**metrics(toy_model)[-1]) in card.text
+    assert "80 sentences" in card.text
+    assert str(toy_model.parent) not in card.text
+
+
+def test_a_files_name_stays_text_in_the_card(command, write, tmp_path):
+    command(*train_arguments(write(toy_treebank(3), "a`\n# <b>"), tmp_path / "model", "epochs=1"))
+    assert " of `a # <b>`." in (tmp_path / "model/README.md").read_text("utf-8")
+
+
+def test_a_card_is_replaced_unless_someone_wrote_in_it(command, toy_model, treebank, tmp_path):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    arguments, card = [*train_arguments(treebank, folder, "epochs=1"), "--overwrite"], folder / "README.md"
+    command(*arguments, "--loss", "crf")
+    assert "`crf` loss" in card.read_text("utf-8")
+    card.write_text(mine := card.read_text("utf-8").replace("# A semiparse", "# My"), "utf-8")
+    assert "text of your own" in command(*arguments).err
+    assert card.read_text("utf-8") == mine
