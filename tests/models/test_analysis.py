@@ -160,5 +160,8 @@ def test_what_select_cannot_use_is_named(command, write, tmp_path):
     assert "line 2: HeadProb is '0,5'" in command("select", write(doubted((1, 1), ("0,5", 1))), status=1).err
     pool = write(before := doubted((1, 1)))
     assert "the same file" in command("select", pool, "--output", pool, "--rest", pool, status=1).err
+    assert "give --overwrite" in command("select", pool, "--output", pool, status=1).err
+    command("select", pool, "--output", batch := write("old", "batch"), "--overwrite")
+    assert batch.read_text() == before
     command("select", pool, "--output", tmp_path / "absent/chosen", "--rest", pool, status=1)
     assert pool.read_text() == before

@@ -14,8 +14,9 @@ import psutil
 import pytest
 from distributed import Client
 
-from semiparse_models import limits
+from semiparse_models import InputError, limits
 from semiparse_models.corpus import cluster, launcher, parts, worker
+from semiparse_models.corpus.job import Part
 from tests.models.support import COMMAND, contents, sample_inputs, toy_treebank, train_arguments
 
 DASK = [sys.executable, "-m", "dask"]
@@ -173,7 +174,42 @@ def test_a_killed_worker_loses_nothing_and_all_listen_on_the_loopback_address(co
     assert outputs(tmp_path / "shared") == outputs(tmp_path / "alone")
 
 
-def test_a_scheduler_that_is_gone_is_named(command, treebank, monkeypatch):
+def test_a_part_that_kills_each_worker_takes_no_other_with_it_and_closed_workers_are_replaced():
+    class Deadly:
+        def outputs(self, part, text):
+            time.sleep(0.3)
+            return os._exit(1) if text == "poison" else [text]
+
+    texts = ["first", "poison", "queued behind it", "last"]
+    with cluster.on_a_cluster(Deadly(), workers=1, scheduler=None, host=None) as converter:
+        files = converter.convert([Part([text], text)] for text in texts)
+        assert list(next(files)) == [["first"]]
+        with pytest.raises(InputError, match="one worker after another died parsing poison from line 1"):
+            list(next(files))
+        assert [list(each) for each in files] == [[[text]] for text in texts[2:]]
+        (nanny,) = converter._own.workers.values()
+        converter._own.sync(nanny.close)
+        assert list(next(converter.convert([[Part(["later"], "later")]]))) == [["later"]]
+
+
+def test_losing_the_scheduler_ends_the_run_quietly(treebank, tmp_path):
+    options = ["--host", "127.0.0.1", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen(
+        [*DASK, "scheduler", *options], stderr=subprocess.PIPE, text=True, cwd=tmp_path
+    ) as scheduler:
+        try:
+            address = next(line for line in scheduler.stderr if "Scheduler at" in line).split()[-1]
+            process = subprocess.Popen(
+                [*COMMAND, "parse", treebank, "--scheduler", address], stderr=subprocess.PIPE, text=True
+            )
+            assert process.stderr.readline() == "waiting for a worker to join\n"
+        finally:
+            scheduler.kill()
+    assert process.communicate()[1].startswith(f"error: the scheduler at {address} has gone")
+    assert process.returncode == 1
+
+
+def test_a_scheduler_that_is_not_there_is_named(command, treebank, monkeypatch):
     monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

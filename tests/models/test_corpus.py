@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from semiparse_models.corpus import parts
+from semiparse_models.corpus import folders, parts
 from semiparse_models.corpus.ledger import LEDGER
 from semiparse_models.storage.lock import locked
 from tests.models.conftest import run_command
@@ -143,6 +143,7 @@ def test_inputs_are_never_written_over_or_parsed_twice(command, corpus, toy_mode
     assert contents(corpus) == before
     command(*arguments, "--output", corpus / "parsed")
     assert "0 parsed, 2 finished" in command(*arguments, "--output", corpus / "parsed").err
+    assert "files: 2 parsed" in command(*arguments, "--output", corpus / "again").err
 
 
 def test_an_output_is_never_another_input(command, corpus, toy_model):
@@ -152,6 +153,24 @@ def test_an_output_is_never_another_input(command, corpus, toy_model):
         "is kept" in command("parse", corpus, "--model", toy_model, "--output", corpus / "more", status=1).err
     )
     assert (corpus / "more/b.conllu.gz").read_bytes() == before
+
+
+def test_an_edit_made_while_the_run_goes_on_is_kept(parse, tmp_path, monkeypatch):
+    parse()
+    output, write_parts = tmp_path / "out/more/b.conllu.gz", folders.write_parts
+    monkeypatch.setattr(
+        folders, "write_parts", lambda *given: output.write_text("mine") and write_parts(*given)
+    )
+    assert "1 parsed, 0 finished before, 1 failed" in parse("--confidence", status=1)
+    assert output.read_text() == "mine"
+
+
+def test_a_link_does_not_make_an_input_an_output(parse, corpus, tmp_path):
+    (tmp_path / "out/more").mkdir(parents=True)
+    (linked := tmp_path / "out/more/b.conllu.gz").write_text(before := toy_treebank(1))
+    (corpus / "link").symlink_to(linked.parent)
+    assert "is an input too" in parse("--overwrite", status=1)
+    assert linked.read_text() == before
 
 
 def test_a_second_run_at_once_is_refused(parse, tmp_path):

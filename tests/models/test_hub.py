@@ -121,8 +121,10 @@ def test_a_mistyped_folder_is_not_looked_for_on_the_hub(command, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.delattr(hub, "_download")
     (tmp_path / "runs").mkdir()
-    assert command("parse", CLEAN, "--model", name, status=1).err.endswith("there is no such folder\n")
-    with pytest.raises(InputError, match=r"no such folder$"):
+    message = command("parse", CLEAN, "--model", name, status=1).err
+    assert "is not a model folder: there is no such folder" in message
+    assert ("@main" in message) == (name == "runs/frist")
+    with pytest.raises(InputError, match="no such folder"):
         Parser.load(name)
 
 

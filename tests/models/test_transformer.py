@@ -152,7 +152,7 @@ def test_a_trained_model_loads_without_the_original_encoder(
     assert [saved.subwords(word) for word in words] == [embedder.subwords(word) for word in words]
     assert torch.allclose(saved([words]), embedder([words])) == frozen
     assert len(read(command("parse", treebank, "--model", folder).out)) == 20
-    assert {path.suffix for path in folder.rglob("*.*")} <= {".json", ".jsonl", ".safetensors"}
+    assert {path.suffix for path in folder.rglob("*.*")} <= {".json", ".jsonl", ".md", ".safetensors"}
 
     shutil.rmtree(folder / "encoder")
     with pytest.raises(InputError, match="encoder is missing or damaged"):

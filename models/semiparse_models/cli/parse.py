@@ -104,8 +104,8 @@ def parse(
     if file and file != STANDARD_STREAM and file.is_dir():
         if is_stream(output):
             raise InputError(f"{file} is a folder: give --output a folder to write its files to")
-        run = FolderRun(file, output, job)
-        run.run(launcher, overwrite)
+        run = FolderRun(file, output, job, overwrite)
+        run.run(launcher)
         if run.failed:
             raise typer.Exit(SOME_FILES_FAILED)
         skipped = run.skipped_sentences

@@ -10,7 +10,7 @@ import typer
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
 from semiparse_models.storage.lines import STANDARD_STREAM, display_name, read_lines
-from semiparse_models.storage.output import open_output
+from semiparse_models.storage.output import is_stream, open_output
 from semiparse_models.treebank.confidence import least_sure, without_unsure_arcs
 from semiparse_models.treebank.conll import read_conll, write_conll
 
@@ -32,11 +32,16 @@ def select(
             metavar="P", min=0, max=1, help="In the chosen ones, write _ for each arc less likely than this."
         ),
     ] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an --output that is there.")
+    ] = False,
     encoding: Encoding = None,
 ) -> None:
     """Choose the sentences that the model is least sure of, to correct them."""
     if rest and rest.resolve() == output.resolve():
         raise InputError("--output and --rest are the same file")
+    if not overwrite and not is_stream(output) and output.is_file() and output.stat().st_size:
+        raise InputError(f"{output} is there already, and may hold corrections: move it, or give --overwrite")
     sentences = list(read_conll(read_lines(file, encoding), display_name(file)))
     chosen = least_sure(sentences, count)
     if not chosen:

@@ -4,13 +4,13 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster, Status
 from distributed.comm import CommClosedError
 
 from semiparse_models import limits
@@ -21,7 +21,7 @@ from semiparse_models.errors import InputError
 logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
-_PATIENCE_SECONDS = 15
+_PATIENCE_SECONDS, _POLL_SECONDS = 15, 2
 _PARTS_A_THREAD = 4  # In flight: enough that a slow part leaves no worker idle, and memory stays flat.
 
 _Sent = tuple[Future, str] | Exception  # With the place of its first line.
@@ -32,18 +32,20 @@ def on_a_cluster(
     order: Order, workers: int | None, scheduler: str | None, host: str | None
 ) -> Iterator["ClusterConverter"]:
     """A running one if `scheduler` is given, and else one that lasts as long as the block."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It tells of each fault that it has mended.
+    for name in ("distributed", "distributed.client"):  # They tell at length of each fault, mended or not.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         try:
+            own = None
             if scheduler is None:
-                scheduler = stack.enter_context(_local_cluster(workers, host or LOOPBACK)).scheduler_address
-                logger.info("the scheduler listens on %s", scheduler)
+                own = stack.enter_context(_local_cluster(workers, host or LOOPBACK))
+                logger.info("the scheduler listens on %s", scheduler := own.scheduler_address)
             client = stack.enter_context(Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:
             failure = f"reach the scheduler at {scheduler}" if scheduler else "start a cluster"
             raise InputError(f"cannot {failure}: {error.__cause__ or error}") from None
         try:
-            yield ClusterConverter(client, order)
+            yield ClusterConverter(client, order, own)
         except _SchedulerLost:
             raise InputError(
                 f"the scheduler at {scheduler} has gone; the files that were finished are kept"
@@ -62,6 +64,14 @@ def _local_cluster(workers: int | None, host: str) -> LocalCluster:
     )
 
 
+def _replace_closed_workers(cluster: LocalCluster) -> None:
+    """Dask restarts a worker that dies, but gives up on one that dies as it starts."""
+    wanted = len(cluster.worker_spec)
+    if closed := [name for name, nanny in list(cluster.workers.items()) if nanny.status == Status.closed]:
+        cluster.sync(cluster.scale_down, closed)
+    cluster.scale(wanted)
+
+
 class _SchedulerLost(Exception):
     """Unlike a fault in one file, it ends the run."""
 
@@ -75,12 +85,11 @@ def _connected() -> Iterator[None]:
 
 
 class ClusterConverter:
-    def __init__(self, client: Client, order: Order) -> None:
-        self._client, self._order = client, order
+    def __init__(self, client: Client, order: Order, own: LocalCluster | None) -> None:
+        self._client, self._order, self._own = client, order, own
+        self._in_flight: deque[tuple[int, _Sent]] = deque()
 
     def warnings(self) -> list[str]:
-        if not self._threads():
-            logger.info("waiting for a worker to join")
         try:
             return self._answer(self._submit(self._order.warnings), "loading the model")
         except ImportError as error:
@@ -108,12 +117,12 @@ class ClusterConverter:
                 yield number, error
 
     def _ahead(self, sending: Iterable[tuple[int, _Sent]]) -> Iterator[tuple[int, _Sent]]:
-        in_flight: deque[tuple[int, _Sent]] = deque()
         for sent in sending:
-            in_flight.append(sent)
-            if len(in_flight) > _PARTS_A_THREAD * max(self._threads(), 1):
-                yield in_flight.popleft()
-        yield from in_flight
+            self._in_flight.append(sent)
+            if len(self._in_flight) > _PARTS_A_THREAD * max(self._threads(), 1):
+                yield self._in_flight.popleft()
+        while self._in_flight:
+            yield self._in_flight.popleft()
 
     def _outputs(self, sent: _Sent) -> list[Output]:
         if isinstance(sent, Exception):
@@ -126,12 +135,29 @@ class ClusterConverter:
 
     def _answer(self, future: Future, activity: str) -> Any:
         with _connected():
-            error = future.exception()
-            if error is None:
+            if isinstance(self._outcome(future), KilledWorker):
+                # Dask blames every task that a dying worker was given. Alone, an innocent one gets through.
+                for other, _ in (sent for _, sent in self._in_flight if isinstance(sent, tuple)):
+                    self._outcome(other)
+                future.retry()
+            if (error := self._outcome(future)) is None:
                 return future.result()
         if isinstance(error, KilledWorker):
             raise InputError(f"one worker after another died {activity}; was memory short?")
         raise error
+
+    def _outcome(self, future: Future) -> BaseException | None:
+        """It waits until the task has ended, and meanwhile sees that there are workers."""
+        had_workers = True
+        while True:
+            with suppress(TimeoutError):
+                return future.exception(timeout=_POLL_SECONDS)
+            if self._own:
+                _replace_closed_workers(self._own)
+                continue
+            if had_workers and not self._threads():
+                logger.info("waiting for a worker to join")
+            had_workers = bool(self._threads())
 
     def _threads(self) -> int:
         """Workers may come and go."""

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from semiparse_models.console import console, progress_bar
 from semiparse_models.corpus.job import Converter, Job, Output
 from semiparse_models.corpus.launcher import Launcher
-from semiparse_models.corpus.ledger import Ledger, Standing
+from semiparse_models.corpus.ledger import LEDGER, Ledger, Standing
 from semiparse_models.corpus.parts import parts_of
 from semiparse_models.corpus.writing import write_parts
 from semiparse_models.errors import InputError, describe_fault
@@ -23,17 +23,17 @@ logger = logging.getLogger(__name__)
 class FolderRun:
     """A file that cannot be parsed is reported and counted, and the rest go on."""
 
-    def __init__(self, source: Path, target: Path, job: Job) -> None:
-        self._source, self._target, self._job = source, target, job
+    def __init__(self, source: Path, target: Path, job: Job, overwrite: bool) -> None:
+        self._source, self._target, self._job, self._overwrite = source, target, job, overwrite
         self.parsed = self.finished_before = self.failed = self.skipped_sentences = 0
 
-    def run(self, launcher: Launcher, overwrite: bool) -> None:
+    def run(self, launcher: Launcher) -> None:
         names = self._names()
         with locked(self._target, "parsing"):
             for folder in {(self._target / name).parent for name in names}:
                 remove_partials(folder)
             ledger = Ledger(self._target, self._job, launcher.fingerprint)
-            if origins := dict(self._to_do(names, ledger, overwrite)):
+            if origins := dict(self._to_do(names, ledger)):
                 with launcher.start() as converter:
                     self._parse(origins, converter, ledger)
         logger.info(
@@ -51,7 +51,7 @@ class FolderRun:
         return names
 
     def _files(self, folder: Path, above: set[Path]) -> Iterator[Path]:
-        """Links are followed, but not in a circle. Hidden names and the output folder are passed over."""
+        """Links are followed, but not in a circle. Hidden names and output folders are passed over."""
         if (real := folder.resolve()) in above or real == self._target.resolve():
             return
         try:
@@ -60,31 +60,39 @@ class FolderRun:
             self._report(error)
             return
         for path in paths:
-            if path.is_dir():
+            if os.path.isfile(path / LEDGER):
+                logger.info("%s is passed over, as parse wrote it", path)
+            elif path.is_dir():
                 yield from self._files(path, above | {real})
             elif path.is_file():
                 yield path
             else:
                 self._report(InputError(f"{path} is neither a file nor a folder"))
 
-    def _to_do(self, names: Iterable[str], ledger: Ledger, overwrite: bool) -> Iterator[tuple[str, str]]:
+    def _to_do(self, names: Sequence[str], ledger: Ledger) -> Iterator[tuple[str, str]]:
+        inputs = {os.path.realpath(self._source / name) for name in names}
         for name in names:
-            source, target = self._source / name, self._target / name
             try:
-                if target.exists() and os.path.samefile(source, target):
-                    raise InputError(f"{target} is its own input: choose another --output")
-                origin = ledger.origin(source)
-                standing = Standing.TO_DO if overwrite else ledger.standing(name, origin)
-                if standing == Standing.SOMEONE_ELSES:
+                if os.path.realpath(self._target / name) in inputs:
                     raise InputError(
-                        f"{target} is not as parse left it, so it is kept: move it, or give --overwrite"
+                        f"{self._target / name} is an input too, by a link: choose another --output"
                     )
+                origin = ledger.origin(self._source / name)
+                standing = self._standing(name, origin, ledger)
             except (InputError, OSError) as error:
                 self._report(error)
                 continue
             self.finished_before += standing == Standing.FINISHED
             if standing == Standing.TO_DO:
                 yield name, origin
+
+    def _standing(self, name: str, origin: str, ledger: Ledger) -> Standing:
+        standing = Standing.TO_DO if self._overwrite else ledger.standing(name, origin)
+        if standing == Standing.SOMEONE_ELSES:
+            raise InputError(
+                f"{self._target / name} is not as parse left it, so it is kept: move it, or give --overwrite"
+            )
+        return standing
 
     def _parse(self, origins: dict[str, str], converter: Converter, ledger: Ledger) -> None:
         paths, job = (self._source / name for name in origins), self._job
@@ -94,9 +102,7 @@ class FolderRun:
             for number, (name, parts) in enumerate(zip(origins, converter.convert(files), strict=True), 1):
                 bar.update(task, description=(count := f"file {number:,} of {len(origins):,}"))
                 try:
-                    self._write(
-                        name, parts, partial(ledger.add, name, origins[name]), partial(bar.advance, task)
-                    )
+                    self._write(name, origins[name], parts, ledger, partial(bar.advance, task))
                 except (InputError, OSError) as error:
                     self._report(error)
                     continue
@@ -107,15 +113,17 @@ class FolderRun:
     def _write(
         self,
         name: str,
+        origin: str,
         parts: Iterable[Iterable[Output]],
-        note: Callable[[Path], None],
+        ledger: Ledger,
         advance: Callable[[int], None],
     ) -> None:
         (target := self._target / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as unfinished:
             with open(unfinished, "wb") as raw, open_text(raw) as stream:
                 self.skipped_sentences += write_parts(parts, stream, self._job.format, advance)
-            note(unfinished)
+            self._standing(name, origin, ledger)  # Again: someone may have edited it since the run began.
+            ledger.add(name, origin, unfinished)
 
     def _report(self, error: InputError | OSError) -> None:
         logger.error("%s", describe_fault(error))

@@ -198,7 +198,7 @@ def paired(gold: Iterable[Sentence], predicted: Iterable[Sentence]) -> Iterator[
             if None in pair or len({unicodedata.normalize("NFC", form) for form in pair}) > 1:
                 places = f"{_word_at(truth, word)}, but {_word_at(guess, word)}"
                 raise InputError(
-                    f"the words differ: {places}; to score what was parsed from raw text, give --align"
+                    f"the words differ: {places}; for what was parsed from raw text, use evaluate --align"
                 )
         yield truth, guess
 

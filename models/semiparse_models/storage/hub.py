@@ -17,13 +17,16 @@ def find_model(name: str | os.PathLike[str] | None) -> Path:
         return DEFAULT_MODEL
     if not isinstance(name, str) or not (found := hub_name(name)):
         return Path(name)
+    # A slip in `runs/first` must not be sent to the Hub, where a stranger may own `runs`.
+    if os.path.isdir(found["owner"]) and not found["revision"]:
+        raise InputError(
+            f"{name} is not a model folder: there is no such folder (for the Hub's, write {name}@main)"
+        )
     return _download(name, found["repository"], found["revision"])
 
 
 def hub_name(name: str) -> re.Match[str] | None:
-    found = None if os.path.lexists(name) else _HUB_NAME.fullmatch(name)
-    # A slip in `runs/first` must not be sent to the Hub, where a stranger may own `runs`.
-    return found if found and (found["revision"] or not os.path.isdir(found["owner"])) else None
+    return None if os.path.lexists(name) else _HUB_NAME.fullmatch(name)
 
 
 def _download(name: str, repository: str, revision: str | None) -> Path:
