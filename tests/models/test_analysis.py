@@ -121,9 +121,9 @@ def doubted(*probabilities, word="w"):
 
 def test_confidences_are_drawn(command, write, tmp_path):
     file = write(doubted((0.625, 0.9), (1, 0.301)))
-    assert re.findall(r"dep +(.*)", command("show", file).out) == ["0.62 0.90", "1.00 0.30"]
+    assert re.findall(r"dep +(.*)", command("show", file).out) == ["0.62/0.90", "1.00/0.30"]
     command("show", file, "--output", tmp_path / "trees.svg")
-    assert "1.00 0.30" in ElementTree.parse(tmp_path / "trees.svg").getroot().itertext()
+    assert "1.00/0.30" in ElementTree.parse(tmp_path / "trees.svg").getroot().itertext()
 
 
 def test_the_least_sure_are_chosen_and_nothing_is_lost(command, write):

@@ -187,8 +187,9 @@ def test_a_part_that_kills_each_worker_takes_no_other_with_it_and_closed_workers
         with pytest.raises(InputError, match="one worker after another died parsing poison from line 1"):
             list(next(files))
         assert [list(each) for each in files] == [[[text]] for text in texts[2:]]
-        (nanny,) = converter._own.workers.values()
-        converter._own.sync(nanny.close)
+        (own,) = converter._revive.args
+        (nanny,) = own.workers.values()
+        own.sync(nanny.close)
         assert list(next(converter.convert([[Part(["later"], "later")]]))) == [["later"]]
 
 

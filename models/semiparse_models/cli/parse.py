@@ -12,7 +12,6 @@ import typer
 from semiparse_models import limits
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.console import progress_bar
-from semiparse_models.corpus.folders import FolderRun
 from semiparse_models.corpus.job import Format, Job, Part
 from semiparse_models.corpus.launcher import Launcher
 from semiparse_models.corpus.parts import parts_of
@@ -104,6 +103,8 @@ def parse(
     if file and file != STANDARD_STREAM and file.is_dir():
         if is_stream(output):
             raise InputError(f"{file} is a folder: give --output a folder to write its files to")
+        from semiparse_models.corpus.folders import FolderRun  # Its lock is slow to import.
+
         run = FolderRun(file, output, job, overwrite)
         run.run(launcher)
         if run.failed:

@@ -37,7 +37,7 @@ def select(
     ] = False,
     encoding: Encoding = None,
 ) -> None:
-    """Choose the sentences that the model is least sure of, to correct them."""
+    """Choose the sentences that the model is least sure of."""
     if rest and rest.resolve() == output.resolve():
         raise InputError("--output and --rest are the same file")
     if not overwrite and not is_stream(output) and output.is_file() and output.stat().st_size:

@@ -33,7 +33,7 @@ def show(
     ] = None,
     encoding: Encoding = None,
 ) -> None:
-    """Draw the tree of each sentence, with its confidences if it has any."""
+    """Draw the tree of each sentence, with any confidences."""
     if output and output.suffix.lower() not in (".svg", ".html") and not is_stream(output):
         raise InputError(f"cannot write {output}: a picture's name ends in .svg or .html")
     if against is None:
@@ -63,7 +63,7 @@ def _draw(sentence: Sentence, gold: Sentence | None = None) -> "drawing.Picture"
         )
     heads = read_tree(sentence, partial=True, multiroot=True)
     labels = ["" if label == BLANK else label for label in sentence.labels]
-    notes = [" ".join(f"{value:.2f}" for value in each) for each in probabilities(sentence)]
+    notes = ["/".join(f"{value:.2f}" for value in each) for each in probabilities(sentence)]
     corrections = list(_corrections(heads, sentence.labels, gold)) if gold else None
     return drawing.draw_tree(heads, sentence.words, labels, notes=notes, corrections=corrections)
 
