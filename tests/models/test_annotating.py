@@ -54,7 +54,7 @@ def test_a_round_of_the_loop_teaches_the_model_the_annotators_labels(tmp_path):
         corrected.append(sentence.with_columns(columns))
     (tmp_path / "batch.conllu").write_text("".join(map(str, corrected)))
     assert "obl:near" in run(complete)
-    assert before < 95 < evaluate(truths, sentences("round1"), "ud-nopunct").percent("las")
+    assert before < 95 < evaluate(truths, sentences("completed"), "ud-nopunct").percent("las")
 
     run(fine_tune + again)
     assert sum("obl:near" in each.labels for each in sentences("pool")) > 0.5 * len(sentences("pool"))
