@@ -161,6 +161,7 @@ def test_a_killed_worker_loses_nothing_and_all_listen_on_the_loopback_address(co
                 )
             }
             assert list(listening.values()) == [{"127.0.0.1"}] * 3
+            assert not any("MALLOC_TRIM_THRESHOLD_" in each.environ() for each in listening)
             assert not (tmp_path / "shared/11.conllu").exists()
             for each in list(listening)[1:]:
                 each.kill()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+import dask.config
 from distributed import Client, LocalCluster, Status
 
 from semiparse_models.corpus.dispatch import ClusterConverter, SchedulerLost
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 _PATIENCE_SECONDS = 15
+# Dask has a worker give freed memory back at once, and then each tensor must fault its pages in again.
+_WITHOUT_TRIMMING = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 @contextmanager
@@ -28,6 +31,7 @@ def on_a_cluster(
         try:
             own = None
             if scheduler is None:
+                stack.enter_context(dask.config.set(_WITHOUT_TRIMMING))
                 own = stack.enter_context(_local_cluster(workers, host or LOOPBACK))
                 logger.info("the scheduler listens on %s", scheduler := own.scheduler_address)
             client = stack.enter_context(Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False))
