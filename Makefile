@@ -2,7 +2,8 @@ PYTHON ?= python3
 DEVICE ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
+# The tests fill the cores, so a thread that spins as it waits would starve the one that it waits for.
+PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 
 .PHONY: demo test test-triton test-gpu lint bench docs notebooks
 
@@ -40,6 +41,11 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[$*]"
+# Few of these modules are ever imported, so the tests write the bytecode of those that are.
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev]" --no-compile
+	touch $@
+
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[bench]"
 	touch $@
