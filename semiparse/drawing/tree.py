@@ -41,7 +41,8 @@ def draw_tree(
         labels: The label of each word's arc.
         spans: Draw the headed spans too, if the tree is projective.
         notes: A remark under each word, such as its arc's probability.
-        corrections: For each word, what its arc should have been, or `""` if it is right. A wrong arc is red.
+        corrections: For each word, what its arc should have been, or `""` if it is right. If any is wrong,
+            it is red, and the words are numbered so that a correction can name a head.
     """
     array = np.array(heads.tolist() if hasattr(heads, "tolist") else heads, dtype=np.int64)
     if array.ndim != 1:
@@ -61,10 +62,9 @@ def draw_tree(
         for what, given in {"labels": labels, "notes": notes, "corrections": corrections}.items()
     )
     correction = {d: text and f"{WRONG} {text}" for d, text in correction.items()}
-    remarks = {colour: row for colour, row in {"muted": note, "red": correction}.items() if any(row.values())}
-    widths = {
-        d: max([width_of(word[d]), *(width_of(row[d], SMALL) for row in remarks.values())]) for d in word
-    }
+    remarks = [row for row in (note, correction) if any(row.values())]
+    rows = [{d: str(d) for d in word}, *remarks] if any(correction.values()) else remarks
+    widths = {d: max([width_of(word[d]), *(width_of(row[d], SMALL) for row in rows)]) for d in word}
     colours = {d: "red" if correction[d] else "muted" for d in word}
     levels = _levels(head)
     stretches = _clear_stretches(head, levels)
@@ -75,8 +75,9 @@ def draw_tree(
     canvas = Canvas(leftward)
     for d in word:
         canvas.text(x[d], 0, word[d], anchor="middle")
-        for number, (colour, row) in enumerate(remarks.items(), start=1):
+        for number, row in enumerate(rows, start=1):
             if row[d]:
+                colour = "red" if row is correction else "muted"
                 canvas.text(x[d], REMARK_STEP * number, row[d], colour, SMALL, "middle")
     for d, (middle, height) in _draw_arcs(canvas, head, levels, stretches, x, colours).items():
         canvas.arrowhead(x[d], ARC_BASE, colours[d])
@@ -85,8 +86,8 @@ def draw_tree(
             canvas.box(middle - width / 2, height - 7, width, 14, "paper")
             canvas.text(middle, height, label[d], "red" if correction[d] else "blue", SMALL, "middle")
     if spans and n:
-        _draw_spans(canvas, array[: n + 1], word, x, top=16 + REMARK_STEP * len(remarks))
-    return canvas.finish(tree_as_text(head, word, label, levels, list(remarks.values())))
+        _draw_spans(canvas, array[: n + 1], word, x, top=16 + REMARK_STEP * len(rows))
+    return canvas.finish(tree_as_text(head, word, label, levels, remarks))
 
 
 def _levels(head: dict[int, int]) -> dict[int, int]:
@@ -147,12 +148,8 @@ def _draw_arcs(
         elif h == 0:
             canvas.line(x[d], top, x[d], ARC_BASE - 4, colours[d])
             places[d] = x[d], top
-    for (
-        left,
-        right,
-        y,
-        colour,
-    ) in crossed:  # What crosses an arc goes under it, so it is not taken for a fork.
+    # What crosses an arc goes under it, so it is not taken for a fork.
+    for left, right, y, colour in crossed:
         canvas.box(left, y - 3, right - left, 6, "paper", radius=0)
         canvas.line(left, y, right, y, colour)
     return places

@@ -96,6 +96,9 @@ def test_wrong_arcs_are_marked_with_what_they_should_be(command, files, tmp_path
     command("show", guess, "--against", gold, "--output", tmp_path / "trees.svg")
     elements = list(ElementTree.parse(tmp_path / "trees.svg").iter())
     assert [each.text for each in elements if "✗" in (each.text or "")] == expected
+    assert [each.text for each in elements if (each.text or "").isdecimal()] == [
+        str(number) for length in (6, 11) for number in range(1, length + 1)
+    ]
     assert sum(each.get("class") == "stroke-red" for each in elements) == 4  # One word has no arc.
     assert command("show", gold, "--against", gold).out == command("show", gold).out
     assert "the words differ" in command("show", guess, "--against", CLEAN, status=1).err
