@@ -84,9 +84,8 @@ def _counts(flat: Buffer, like: Tensor) -> Tensor:
             1, on_device.clamp(min=0), (on_device >= 0).to(like)
         )
     counts = like.new_empty(len(flat), size)
-    kernel = target.compiled(
-        _counts_kernel, F64 if like.dtype == torch.float64 else F32
-    )  # One launch, for five.
+    # One launch, where PyTorch would take five.
+    kernel = target.compiled(_counts_kernel, F64 if like.dtype == torch.float64 else F32)
     target.launch(
         kernel, len(flat), {"entries": flat, "slots": flat.shape[1], "counts": counts, "size": size}
     )

@@ -35,9 +35,7 @@ class Op(StrEnum):
     # The kernel's parameters, each with its name as its detail.
     INTEGER = auto()
     ARRAY = auto()  # The caller's memory, with any strides.
-    SCRATCH = (
-        auto()
-    )  # size, an integer or a constant. Flat memory, undefined at first, that a task has to itself.
+    SCRATCH = auto()  # size, an integer or a constant. A task's own flat memory, undefined at first.
 
     CONSTANT = auto()  # [the number]
     TASK = auto()

@@ -185,9 +185,8 @@ def test_a_grammar_is_drawn_by_its_rules_as_written():
     assert "_over_" not in text
     assert float(text.splitlines()[-1].split()[1]) == pytest.approx(dist.max.item(), abs=0.01)
     assert all(f"binary[{a},{b},{c}]" in text for _, a, b, c in dist.entries(dist.argmax)["binary"].tolist())
-    assert (
-        str(draw_marginals(dist)).splitlines()[2].split()[-1] == "1.00"
-    )  # The whole sentence, by any label.
+    # The whole sentence, by any label.
+    assert str(draw_marginals(dist)).splitlines()[2].split()[-1] == "1.00"
     assert "O(n³·nonterminal² + n²·nonterminal³ + " in str(draw_rules(PCFG))
 
 

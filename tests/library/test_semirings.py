@@ -56,9 +56,8 @@ def test_semiring_laws(semiring, scores):
 
     def same(x, y):
         assert_close(semiring.lower(x), semiring.lower(y))
-        assert_close(
-            semiring.lower(plus(x, c)), semiring.lower(plus(y, c))
-        )  # This exposes hidden components.
+        # This exposes hidden components.
+        assert_close(semiring.lower(plus(x, c)), semiring.lower(plus(y, c)))
 
     a, b, c = (
         semiring.sum(semiring.lift(torch.tensor(pair, dtype=torch.float64)[:, None], "arc"))

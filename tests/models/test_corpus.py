@@ -110,9 +110,8 @@ def test_what_a_killed_run_left_is_mended(parse, corpus, tmp_path):
     old = (output := tmp_path / "out/a.conllu").read_bytes()
     (corpus / "a.conllu").write_text(toy_treebank(5))
     parse()
-    output.rename(
-        partial := output.with_name(".partial-0123abcd-a.conllu")
-    )  # Noted, but not yet in its place.
+    # Noted, but not yet in its place.
+    output.rename(partial := output.with_name(".partial-0123abcd-a.conllu"))
     output.write_bytes(old)
     with open(tmp_path / "out" / LEDGER, "a") as ledger:
         ledger.write('{"version": 1, "na')

@@ -9,10 +9,10 @@ import typer
 
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.storage.lines import STANDARD_STREAM, display_name, read_lines
+from semiparse_models.storage.lines import STANDARD_STREAM, display_name
 from semiparse_models.storage.output import is_stream, open_output
 from semiparse_models.treebank.confidence import least_sure, without_unsure_arcs
-from semiparse_models.treebank.conll import read_conll, write_conll
+from semiparse_models.treebank.conll import read_conll_file, write_conll
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def select(
         raise InputError("--output and --rest are the same file")
     if not overwrite and not is_stream(output) and output.is_file() and output.stat().st_size:
         raise InputError(f"{output} is there already, and may hold corrections: move it, or give --overwrite")
-    sentences = list(read_conll(read_lines(file, encoding), display_name(file)))
+    sentences = list(read_conll_file(file, encoding))
     chosen = least_sure(sentences, count)
     if not chosen:
         raise InputError(

@@ -11,11 +11,11 @@ from semiparse_models import limits
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation.attachment import paired
-from semiparse_models.storage.lines import STANDARD_STREAM, display_name, read_lines
+from semiparse_models.storage.lines import STANDARD_STREAM
 from semiparse_models.storage.output import is_stream, open_output
 from semiparse_models.treebank.columns import BLANK
 from semiparse_models.treebank.confidence import probabilities
-from semiparse_models.treebank.conll import read_conll
+from semiparse_models.treebank.conll import read_conll_file
 from semiparse_models.treebank.heads import read_tree
 from semiparse_models.treebank.sentence import Sentence
 
@@ -53,7 +53,7 @@ def show(
 
 
 def _read(file: Path, encoding: str | None) -> Iterator[Sentence]:
-    return filter(None, read_conll(read_lines(file, encoding), display_name(file)))
+    return filter(None, read_conll_file(file, encoding))
 
 
 def _draw(sentence: Sentence, gold: Sentence | None = None) -> "drawing.Picture":
@@ -63,7 +63,7 @@ def _draw(sentence: Sentence, gold: Sentence | None = None) -> "drawing.Picture"
         )
     heads = read_tree(sentence, partial=True, multiroot=True)
     labels = ["" if label == BLANK else label for label in sentence.labels]
-    notes = ["/".join(f"{value:.2f}" for value in each) for each in probabilities(sentence)]
+    notes = ["/".join(f"{value:.2f}" for value in each.values()) for each in probabilities(sentence)]
     corrections = list(_corrections(heads, sentence.labels, gold)) if gold else None
     return drawing.draw_tree(heads, sentence.words, labels, notes=notes, corrections=corrections)
 

@@ -28,9 +28,10 @@ class Ledger:
         self._folder, self._settings = folder, json.dumps([asdict(job), model_fingerprint], sort_keys=True)
         self._written: dict[str, list[tuple[str, str]]] = defaultdict(list)
         lines = (folder / LEDGER).read_bytes().splitlines(keepends=True) if (folder / LEDGER).exists() else []
-        self._ends_mid_line = bool(lines) and not lines[-1].endswith(b"\n")
+        if lines and not lines[-1].endswith(b"\n"):  # A kill may cut a line short.
+            self._append_line("")
         for line in lines:
-            with suppress(ValueError, KeyError, TypeError):  # A kill may cut a line short.
+            with suppress(ValueError, KeyError, TypeError):
                 if (entry := json.loads(line))["version"] == _VERSION:
                     self._written[entry["name"]].append((entry["origin"], entry["sha256"]))
 
@@ -49,6 +50,8 @@ class Ledger:
 
     def add(self, name: str, origin: str, output: Path) -> None:
         entry = {"version": _VERSION, "name": name, "origin": origin, "sha256": digest(output)}
+        self._append_line(json.dumps(entry))
+
+    def _append_line(self, text: str) -> None:
         with open(self._folder / LEDGER, "a", encoding="utf-8") as file:
-            file.write("\n" * self._ends_mid_line + json.dumps(entry) + "\n")
-        self._ends_mid_line = False
+            file.write(text + "\n")

@@ -6,8 +6,6 @@ from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from conllu.parser import parse_dict_value
-
 from semiparse_models.corpus.job import Job, Output, Part
 from semiparse_models.errors import InputError
 from semiparse_models.parsing.raw_text import sentences_in, word_spans
@@ -15,7 +13,8 @@ from semiparse_models.parsing.streaming import notices_of, parse_all
 from semiparse_models.segmenting.streaming import Found
 from semiparse_models.storage.folder import Networks
 from semiparse_models.treebank import leftovers
-from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA, MISC, UPOS, XPOS
+from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA, UPOS, XPOS
+from semiparse_models.treebank.confidence import probabilities
 from semiparse_models.treebank.sentence import Sentence
 from semiparse_models.treebank.tokens import from_tokens
 
@@ -93,17 +92,13 @@ def _plain(parse: Sentence, tokens: Sequence[Found], text: str) -> dict[str, Any
     columns = {name.lower(): parse.column(name) for name in (LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL)}
     spans = (span for token in tokens for span in word_spans(token, text))
     words = []
-    for index, (form, (start, end), misc) in enumerate(
-        zip(parse.words, spans, parse.column(MISC), strict=True)
+    for index, (form, (start, end), confidence) in enumerate(
+        zip(parse.words, spans, probabilities(parse), strict=True)
     ):
         word: dict[str, Any] = {"id": index + 1, "form": form}
         word |= {name: None if values[index] == BLANK else values[index] for name, values in columns.items()}
         word |= {"head": word["head"] and int(word["head"]), "start_char": start, "end_char": end}
-        attributes = parse_dict_value(misc) or {}
-        words.append(
-            word
-            | {name: float(attributes[key] or 0) for key, name in _OF_A_WORD.items() if key in attributes}
-        )
+        words.append(word | {_OF_A_WORD[key]: value for key, value in confidence.items()})
     scores = {key: kind(value) for key, kind in _OF_A_TREE.items() if (value := parse.comment(key))}
     return {"start_char": tokens[0].start, "end_char": tokens[-1].end, **scores, "words": words}
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semiparse_models.errors import InputError
+from semiparse_models.treebank.characters import composed
 from semiparse_models.treebank.columns import BLANK, HEAD, UPOS, XPOS
 from semiparse_models.treebank.heads import nonprojective_words, read_heads, read_tree
 from semiparse_models.treebank.sentence import Sentence
@@ -195,7 +196,7 @@ def paired(gold: Iterable[Sentence], predicted: Iterable[Sentence]) -> Iterator[
             message = "the other file ends before this sentence ({} gold sentences, {} predicted)"
             raise (guess if truth is None else truth).error(message.format(*counts))
         for word, pair in enumerate(zip_longest(truth.words, guess.words), 1):
-            if None in pair or len({unicodedata.normalize("NFC", form) for form in pair}) > 1:
+            if None in pair or composed(pair[0]) != composed(pair[1]):
                 places = f"{_word_at(truth, word)}, but {_word_at(guess, word)}"
                 raise InputError(
                     f"the words differ: {places}; for what was parsed from raw text, use evaluate --align"

@@ -12,6 +12,7 @@ from semiparse_models.network.model import Model
 from semiparse_models.storage.hub import hub_name
 from semiparse_models.storage.layout import CARD, DEFAULT_MODEL
 from semiparse_models.storage.output import replacing
+from semiparse_models.training.dev_scores import by_metric
 from semiparse_models.training.source import Source
 
 logger = logging.getLogger(__name__)
@@ -95,10 +96,7 @@ def _history(model: Model, started: Mapping[str, Any], files: Sequence[Path], so
 
 
 def _scores(finished: Mapping[str, Any]) -> str:
-    scores = {
-        key.removeprefix("dev_").upper(): value for key, value in finished.items() if key.startswith("dev_")
-    }
-    if not scores:
+    if not (scores := by_metric(finished)):
         return "It was not scored on any dev file."
     rows = [scores, ["---"] * len(scores), [f"{value:.2f}" for value in scores.values()]]
     calibrated = "were calibrated on that file" if "tree_temperature" in finished else "are not calibrated"

@@ -17,7 +17,7 @@ from semiparse_models.recipes.schema import Recipe, SegmenterSettings
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.storage.folder import load_model, load_segmenter
 from semiparse_models.storage.layout import ENCODER, fingerprint
-from semiparse_models.training.trainer import describe_scores, dev_scores
+from semiparse_models.training.dev_scores import describe_scores, dev_scores
 from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Source:
     def score(self, dev: Sequence[Sentence], recipe: Recipe, device: torch.device) -> dict[str, Any]:
         scores = dev_scores(self.model.to(device), dev, recipe.training.convention)
         self.model.cpu()
-        logger.info("before fine-tuning: %s", describe_scores(scores).removesuffix(", "))
+        logger.info("before fine-tuning: %s", describe_scores(scores))
         return scores
 
     def grown_model(self, recipe: Recipe, vocabulary: Vocabulary) -> Model:

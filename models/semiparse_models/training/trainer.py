@@ -2,30 +2,26 @@
 
 import logging
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
 
-from semiparse_models.evaluation.attachment import evaluate
 from semiparse_models.network.batching import batches
 from semiparse_models.network.model import Model
-from semiparse_models.parsing.annotation import annotate
-from semiparse_models.parsing.options import Options
 from semiparse_models.storage.folder import load_weights, save_weights
 from semiparse_models.storage.layout import WEIGHTS
 from semiparse_models.training.calibration import calibrate
 from semiparse_models.training.checkpoint import State
+from semiparse_models.training.dev_scores import describe_scores, dev_scores
 from semiparse_models.training.examples import Example, make_example
 from semiparse_models.training.loop import Loop, plan_updates
 from semiparse_models.training.loss import Loss
 from semiparse_models.training.styles import CASES
-from semiparse_models.treebank.characters import composed
 from semiparse_models.treebank.columns import FORM
-from semiparse_models.treebank.sentence import Sentence, column_of
+from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
 
@@ -68,8 +64,9 @@ class Trainer(Loop[Example]):
             state.best_las = las
             save_weights(self.model, self.recipe, self.folder / WEIGHTS, result)
         self.record("epoch", **result, loss=loss, saved=is_best)
+        scored = f"{describe_scores(scores)}, " if scores else ""
         logger.info(
-            f"epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, {describe_scores(scores)}"
+            f"epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, {scored}"
             f"{state.seconds:.0f} s{', saved' if is_best else ''}"
         )
 
@@ -84,35 +81,6 @@ class Trainer(Loop[Example]):
         logger.info("kept the model of epoch %d in %s", note["epoch"], self.folder)
 
 
-def dev_scores(model: Model, dev: Sequence[Sentence], convention: str) -> dict[str, Any]:
-    """By their names in the metrics."""
-    if not dev:
-        return {}
-    predicted = [parses[0] for parses in annotate(model, dev, Options(tag=True))]
-    scores = evaluate(dev, predicted, convention, partial=True)
-    result = {
-        "convention": scores.convention,
-        "dev_uas": scores.percent("uas"),
-        "dev_las": scores.percent("las"),
-    }
-    return result | {
-        f"dev_{name.lower()}": _accuracy(dev, predicted, name) for name in model.vocabulary.columns
-    }
-
-
-def describe_scores(scores: Mapping[str, Any]) -> str:
-    figures = [f"{key[4:].upper()} {value:.2f}" for key, value in scores.items() if key.startswith("dev_")]
-    if not figures:
-        return ""
-    uas, las, *tagged = figures
-    return ", ".join([f"dev {uas}", f"{las} ({scores['convention']})", *tagged, ""])
-
-
 def _recased(example: Example, chance: random.Random) -> Example:
     words = list(map(chance.choice(CASES), example.sentence.words))
     return replace(example, sentence=example.sentence.with_columns({FORM: words}))
-
-
-def _accuracy(gold: Sequence[Sentence], predicted: Sequence[Sentence], name: str) -> float:
-    truth, guesses = (list(map(composed, column_of(file, name))) for file in (gold, predicted))
-    return 100 * sum(map(str.__eq__, truth, guesses)) / len(truth)

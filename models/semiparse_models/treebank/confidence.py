@@ -7,16 +7,20 @@ from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD, MISC
 from semiparse_models.treebank.leftovers import WORD_PROBABILITIES, without_old_scores
 from semiparse_models.treebank.sentence import Sentence
 
-_PRIOR_WORDS = 5  # Without these, fragments of a word or two would come first, and they teach little.
+_PRIOR_WORDS = 5  # Without these, fragments of a word or two would come first.
 
 
-def probabilities(sentence: Sentence) -> list[list[float]]:
-    """For each word, those that it has of its head's and its label's."""
+def probabilities(sentence: Sentence) -> list[dict[str, float]]:
+    """For each word, those that it has of its head's and its label's, by their keys in MISC."""
     result = []
     for word, misc in enumerate(sentence.column(MISC), 1):
         values = {key.strip(): value for key, _, value in (item.partition("=") for item in misc.split("|"))}
         result.append(
-            [_probability(sentence, word, key, values[key]) for key in WORD_PROBABILITIES if key in values]
+            {
+                key: _probability(sentence, word, key, values[key])
+                for key in WORD_PROBABILITIES
+                if key in values
+            }
         )
     return result
 
@@ -26,14 +30,14 @@ def least_sure(sentences: Sequence[Sentence], count: int) -> list[int]:
     doubts: dict[tuple[str, ...], tuple[float, int]] = {}
     for index, sentence in enumerate(sentences):
         if any(its := probabilities(sentence)):
-            errors = sum(1 - prod(each) for each in its)
+            errors = sum(1 - prod(each.values()) for each in its)
             doubts.setdefault(tuple(sentence.words), (-errors / (len(sentence) + _PRIOR_WORDS), index))
     return [index for _, index in sorted(doubts.values())[:count]]
 
 
 def without_unsure_arcs(sentence: Sentence, least: float) -> Sentence:
     """If any arc goes, so do the probabilities, as they describe the whole tree."""
-    is_sure = [prod(each) >= least for each in probabilities(sentence)]
+    is_sure = [prod(each.values()) >= least for each in probabilities(sentence)]
     if all(is_sure):
         return sentence
     columns = {

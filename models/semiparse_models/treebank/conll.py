@@ -19,9 +19,13 @@ _SHORT_WIDTH = 8  # CoNLL-X without PHEAD and PDEPREL.
 _MARKUP = re.compile(r"\s*<[/?!]?[A-Za-z\[-]")
 
 
+def read_conll_file(path: Path, encoding: str | None = None) -> Iterator[Sentence]:
+    return read_conll(read_lines(path, encoding), display_name(path))
+
+
 def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
     """All the sentences of a file that have words."""
-    return [sentence for sentence in read_conll(read_lines(path, encoding), display_name(path)) if sentence]
+    return list(filter(None, read_conll_file(path, encoding)))
 
 
 def require_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
