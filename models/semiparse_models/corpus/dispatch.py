@@ -110,9 +110,10 @@ class ClusterConverter:
             if self._revive:
                 self._revive()
                 continue
-            if had_workers and not self._threads():
+            has_workers = bool(self._threads())
+            if had_workers and not has_workers:
                 logger.info("waiting for a worker to join")
-            had_workers = bool(self._threads())
+            had_workers = has_workers
 
     def _threads(self) -> int:
         """Workers may come and go."""
