@@ -1,1 +1,1 @@
-"""What release 0.1.0 offered and stored must keep working. Never mend a failure here by recording anew."""
+"""What the releases offered and stored must keep working. Never mend a failure here by recording anew."""

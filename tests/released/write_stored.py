@@ -56,13 +56,25 @@ HASHED = "[hashed]\nbuckets = 256\nsize = 4\ndropout = 0.0"
 TRANSFORMER = '[transformer]\nname = "encoder"'
 
 
+def start(folder):
+    torch.set_num_threads(1)
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "recipes").mkdir(parents=True)
+    os.chdir(folder)  # The recipes name the encoder by a relative path.
+
+
+def write_unparsed(treebank, odd_sentences):
+    words = (each.filter(id=lambda number: isinstance(number, int)) for each in conllu.parse(treebank))
+    toy = [[(word["form"], word["upos"]) for word in each] for each in words]
+    odd = [[word.rsplit("/", 1) for word in sentence.split()] for sentence in odd_sentences]
+    unparsed = (conll(*((word, tag, "_", "_") for word, tag in sentence)) for sentence in toy + odd)
+    Path("input.conllu").write_text("".join(unparsed), "utf-8")
+
+
 def write_inputs():
     Path("train.conllu").write_text(toy_treebank(40))
     Path("dev.conllu").write_text(toy_treebank(8, seed=1))
-    toy = [[(word["form"], word["upos"]) for word in each] for each in conllu.parse(toy_treebank(5, seed=2))]
-    odd = [[word.split("/") for word in sentence.split()] for sentence in ODD_SENTENCES]
-    unparsed = (conll(*((word, tag, "_", "_") for word, tag in sentence)) for sentence in toy + odd)
-    Path("input.conllu").write_text("".join(unparsed), "utf-8")
+    write_unparsed(toy_treebank(5, seed=2), ODD_SENTENCES)
     torch.manual_seed(0)
     tokenizer, encoder = wordpiece(None)
     encoder.config.hidden_dropout_prob = encoder.config.attention_probs_dropout_prob = 0.0
@@ -72,7 +84,7 @@ def write_inputs():
     Path("recipes/transformer.toml").write_text(RECIPE.format(parent="small", embedder=TRANSFORMER))
 
 
-def least_margin(model):
+def least_margin(model, more_sentences=()):
     """By how much the closest choice of a tree, a rank, a label or a mark is won."""
     gaps, label_scores = [], Model.label_scores
 
@@ -82,6 +94,7 @@ def least_margin(model):
         return both
 
     parser, sentences = Parser.load(model), conllu.parse(Path("input.conllu").read_text("utf-8"))
+    sentences += more_sentences
     with patch.object(Model, "label_scores", watched):
         parser.kbest(sentences, K)
         parser.parse(sentences, mbr=True)
@@ -92,19 +105,19 @@ def least_margin(model):
     return torch.cat([gap.flatten() for gap in gaps]).min().item()
 
 
-def train_without_ties(recipe, model, *options):
+def train_without_ties(recipe, model, *options, margin=least_margin):
     """Returns the first seed that gives no close choice."""
     for seed in range(1, 31):
         train(recipe, model, *options, "--seed", seed, "--overwrite")
-        if least_margin(model) > MARGIN:
+        if margin(model) > MARGIN:
             return seed
     raise RuntimeError(f"every seed leaves {model} a close choice")
 
 
-def write_parses(name):
+def write_parses(name, modes=MODES):
     Path("parses", name).mkdir(parents=True)
-    for mode in MODES:
-        parse(f"models/{name}", mode, f"parses/{name}/{mode}.conllu")
+    for mode in modes:
+        parse(f"models/{name}", mode, f"parses/{name}/{mode}.conllu", Path())
 
 
 def write_model(system):
@@ -113,19 +126,25 @@ def write_model(system):
     write_parses(system)
 
 
-def write_run(name):
-    """A run stopped within an epoch, and under `models/` the same run unbroken."""
-    checkpoint, recipe = Trainer.checkpoint, f"recipes/{name}.toml"
+def train_until_interrupted(recipe, folder, seed, loop=Trainer):
+    """It stops within an epoch."""
+    checkpoint = loop.checkpoint
 
     def interrupt(trainer):
         checkpoint(trainer)
         if (trainer.state.epoch, trainer.state.update) == (9, 2):
             raise KeyboardInterrupt
 
+    with patch.object(loop, "checkpoint", interrupt):
+        train(recipe, folder, "--seed", seed, status=130)
+
+
+def write_run(name):
+    """An interrupted run, and under `models/` the same run unbroken."""
+    recipe = f"recipes/{name}.toml"
     seed = train_without_ties(recipe, f"models/{name}")
     write_parses(name)
-    with patch.object(Trainer, "checkpoint", interrupt):
-        train(recipe, f"interrupted/{name}", "--seed", seed, status=130)
+    train_until_interrupted(recipe, f"interrupted/{name}", seed)
 
 
 def write_recipe(parent):
@@ -140,10 +159,7 @@ def write_recipe(parent):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    shutil.rmtree(STORED, ignore_errors=True)
-    (STORED / "recipes").mkdir(parents=True)
-    os.chdir(STORED)  # The recipes name the encoder by a relative path.
+    start(STORED)
     write_inputs()
     for system in MODELS:
         write_model(system)
