@@ -12,18 +12,30 @@ from semiparse_models import Parser
 from tests.released.artefacts import STORED
 
 API = Path(__file__).with_name("api.toml")
+ROOT_MODES = {"rules": False, "multiroot_rules": True}
 
 _ARGUMENTS = {
     "ExpectationSemiring": [{"arc": torch.zeros(3, 3)}],
     "Index": ["i"],
     "Item": ["item", "i j"],
     "KBestSemiring": [2],
+    "LabelledTrees": [torch.zeros(1, 3, dtype=torch.int64)] * 2,
     "LossAugmentedMaxSemiring": [Scores(arc=torch.zeros(1, 3, 3))],
     "Part": ["part", "i j"],
     "Rule": [GOAL],
     "Trees": [torch.zeros(1, 3, dtype=torch.int64).numpy()] * 5,
 }
-_RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3}
+_RANKS = {"arc": 2, "left": 2, "right": 2, "sib": 3, "span": 3, "grand": 3, "grand_sib": 4}
+# Of the scores for one sentence, in the structures that have axes of labels.
+_SHAPES = {
+    "CKY": {"bracket": (3, 3, 2)},
+    "DMV": {"arc": (3, 3), "go": (3, 2, 2), "stop": (3, 2, 2)},
+    "EdgeChain": {"edge": (3, 2, 2)},
+    "EdgeSemiMarkov": {"edge": (3, 2, 2, 2)},
+    "LinearChain": {"emission": (3, 2), "transition": (2, 2)},
+    "PCFG": {"terminal": (3, 2), "binary": (2, 4, 4), "root": (2,)},
+    "SemiMarkov": {"segment": (3, 2, 2), "transition": (2, 2)},
+}
 _word = Item("word", "i j")
 
 
@@ -60,5 +72,6 @@ def instance_of(cls):
     if name in ("Structure", "DependencyStructure"):
         cls = type(name, (_Rules, cls), {})
     if issubclass(cls, Structure):
-        return cls({part: torch.zeros(1, *[3] * _RANKS[part]) for part in cls.part_names})
+        shapes = _SHAPES.get(name) or {part: [3] * _RANKS[part] for part in cls.part_names}
+        return cls({part: torch.zeros(1, *shape) for part, shape in shapes.items()})
     return cls(*_ARGUMENTS.get(name, []))

@@ -1,4 +1,4 @@
-"""What `--help` offers. Run as `write_stored.py` is run, it writes `flags.toml`."""
+"""What `--help` offers. Run as `write_pipeline.py` is run, it writes `flags.toml`."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def offered(command):
         value = next((word for word in words if not word.startswith("-")), "")
         option = {"takes_value": bool(value)} | terms_of_use(description)
         if "|" in value and value.islower():
-            option["choices"] = value.strip("<>[]{}").split("|")
+            option["choices"] = re.search(r"[\w-]+(\|[\w-]+)+", value)[0].split("|")
         table |= {word: option for word in words if word.startswith("-")}
     return table
 

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from tests.released.api import API, instance_of
+from tests.released.api import API, ROOT_MODES, instance_of
 
 RECORDED = tomllib.loads(API.read_text(encoding="utf-8"))
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -89,9 +89,9 @@ def test_a_class_keeps_its_members(name):
         assert_takes_the_calls(getattr(cls, method), recorded)
 
 
-@having("rules")
+@having("part_names")
 def test_a_structure_keeps_its_parts_and_rules(name):
     cls, table = resolve_name(name), TABLES[name]
     assert list(cls.part_names) == table["part_names"]
-    assert set(cls.rules()) >= set(table["rules"])
-    assert set(cls.rules(multiroot=True)) >= set(table["multiroot_rules"])
+    for key in ROOT_MODES.keys() & table.keys():
+        assert set(cls.rules(multiroot=ROOT_MODES[key])) >= set(table[key])

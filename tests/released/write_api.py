@@ -1,4 +1,4 @@
-"""Writes `api.toml`. Run it as `write_stored.py` is run, in a checkout of the release."""
+"""Writes `api.toml`. Run it as `write_pipeline.py` is run, in a checkout of the release."""
 
 import inspect
 import json
@@ -6,24 +6,26 @@ import re
 from collections.abc import Mapping
 from pkgutil import resolve_name
 
-from semiparse import Structure
+from semiparse import DependencyStructure, NonProjective, Structure, parts
 from semiparse.deduction import Item, Part
 from tests.manual import ROOT
-from tests.released.api import API, instance_of
+from tests.released.api import API, ROOT_MODES, instance_of
 
-ITEM_MODULES = ["eisner", "eisner_satta", "headed_span"]
-# The page on the architecture has an example that uses these.
-IN_AN_EXAMPLE = [
-    "semiparse.backends.compiled.layout.layout_of",
-    "semiparse.backends.compiled.sweeps.MAX",
-    "semiparse.backends.compiled.sweeps.inside",
-    "semiparse.deduction.schedule.program_of",
-]
+ITEM_MODULES = ["eisner", "eisner_satta", "headed_span", "grandparent", "dmv", "chains", "cky", "pcfg"]
 OPERATORS = ["add", "radd", "sub", "mul", "lt", "le", "gt", "ge", "getitem", "iter", "len"]
 HOOKS = [*(f"__{name}__" for name in OPERATORS), "_repr_svg_"]
 LISTED_WITHOUT_MEMBERS = ["Part", "Index"]
 NOT_BUILT_BY_USERS = ["Parser", "Picture"]
+# The API reference shows these, but they are the compiler's.
+INTERNAL = ["is_anchored"]
+# Release 0.1.0 had these as properties. Now only instances have them.
+IN_THE_FIRST_RECORD = {"Item": ["rank"]}
 FOREIGN_BASES = [Mapping, tuple, ValueError]
+
+
+def is_imported_from_there(member):
+    """Of what a structure's module holds. The shared parts have a module of their own."""
+    return isinstance(member, Item | Part) and member not in vars(parts).values()
 
 
 def public_names():
@@ -32,8 +34,7 @@ def public_names():
         yield from (f"{name}.{each}" for each in listed.__all__) if inspect.ismodule(listed) else [name]
     for module in (f"semiparse.structures.{name}" for name in ITEM_MODULES):
         members = vars(resolve_name(module)).items()
-        yield from (f"{module}.{name}" for name, member in members if isinstance(member, Item))
-    yield from IN_AN_EXAMPLE
+        yield from (f"{module}.{name}" for name, member in members if is_imported_from_there(member))
 
 
 def parameters(function):
@@ -52,6 +53,8 @@ def members(cls):
     # Of what only instances have, the arguments that they keep: the rest is not documented.
     own |= {name for name in inspect.signature(cls).parameters if hasattr(instance, name)}
     own |= {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
+    own = own - set(INTERNAL) | set(IN_THE_FIRST_RECORD.get(cls.__name__, []))
+    # `__init_subclass__` takes the documented `exhaustive=True` of a class statement.
     for name in sorted(name for name in own if not name.startswith("_") or name == "__init_subclass__"):
         member = inspect.getattr_static(instance, name)
         if isinstance(member, classmethod | staticmethod):
@@ -76,7 +79,9 @@ def describe_class(cls, names):
         table["call"] = parameters(cls)
     if issubclass(cls, Structure) and cls.__name__ not in ("Structure", "DependencyStructure"):
         table["part_names"] = list(cls.part_names)
-        table["rules"], table["multiroot_rules"] = sorted(cls.rules()), sorted(cls.rules(multiroot=True))
+        for key, multiroot in ROOT_MODES.items():
+            if cls is not NonProjective and (issubclass(cls, DependencyStructure) or not multiroot):
+                table[key] = sorted(cls.rules(multiroot=multiroot))
     return table | members(cls)
 
 
