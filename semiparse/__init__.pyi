@@ -1,4 +1,5 @@
 from . import deduction, drawing, parts, scores, semirings, structures, trees
+from .backends.precision import PrecisionError
 from .scores import Scores
 from .structures import (
     CKY,
@@ -38,6 +39,7 @@ __all__ = [
     "LabelledTrees",
     "LinearChain",
     "NonProjective",
+    "PrecisionError",
     "Scores",
     "SemiMarkov",
     "Structure",

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from torch.nn.functional import pad
 
 from semiparse.arrays import Array, absent, positions
 from semiparse.kernels import F32, F64, I32, I64, Builder, DType, Kernel, larger, where
+from semiparse.kernels.native import runs_machine_code
 from semiparse.targets import HOST, Buffer, target_of
 
 Entries = dict[str, Buffer]
@@ -105,17 +106,26 @@ def to_column(flat: Buffer, shape: tuple[int, ...], axis: int, word_axis: int) -
     """(trees, words) the index on `axis` of each word's entry, and -1 for a word that has none."""
     target = target_of(flat)
     column = target.absent(len(flat), shape[word_axis])
-    arguments = {f"extent{number}": extent for number, extent in enumerate(shape)}
-    arguments |= {"entries": flat, "slots": flat.shape[1], "column": column}
+    if target is HOST and not runs_machine_code():
+        indices = indices_of(flat[flat >= 0], shape)
+        column[(flat >= 0).nonzero()[0], indices[word_axis]] = indices[axis]
+        return column
+    arguments = {"entries": flat, "slots": flat.shape[1], "column": column}
+    arguments.update(zip(_extents(len(shape)), shape, strict=True))
     target.launch(target.compiled(_column_kernel, len(shape), axis, word_axis), len(flat), arguments)
     return column
+
+
+@cache
+def _extents(rank: int) -> list[str]:
+    return [f"extent{number}" for number in range(rank)]
 
 
 def _column_kernel(rank: int, axis: int, word_axis: int, lanes: int = 8) -> Kernel:
     b = Builder("to_column", lanes)
     entries, column = b.array("entries", I64, rank=2), b.array("column", I64, rank=2)
     with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.when(entries[b.task, slot] >= 0):
-        indices = indices_of(entries[b.task, slot], [b.integer(f"extent{number}") for number in range(rank)])
+        indices = indices_of(entries[b.task, slot], list(map(b.integer, _extents(rank))))
         column[b.task, indices[word_axis]] = indices[axis]
     return b.finish()
 
@@ -123,6 +133,8 @@ def _column_kernel(rank: int, axis: int, word_axis: int, lanes: int = 8) -> Kern
 def heads_from_spans(spans: Buffer, size: int) -> Buffer:
     """(trees, E) flat entries of `span`, padded with -1, to (trees, N) heads."""
     target = target_of(spans)
+    if target is HOST and not runs_machine_code():
+        return _from_spans_in_numpy(spans, size)
     heads = target.empty((len(spans), size), I64)
     arguments = {"spans": spans, "slots": spans.shape[1], "size": size, "heads": heads}
     target.launch(target.compiled(_from_spans), len(spans), arguments)
@@ -144,6 +156,17 @@ def _from_spans(lanes: int = 8) -> Kernel:
             narrowest.value = where(is_nearer, r - l, narrowest.value)
         heads[b.task, first + lane] = head.value.to(I64)
     return b.finish()
+
+
+def _from_spans_in_numpy(spans: Array, size: int) -> Array:
+    heads, d = absent(len(spans), size), positions(size)
+    narrowest = np.full_like(heads, size)
+    for span in spans.T[:, :, None]:
+        l, r, h = indices_of(span, [size] * 3)
+        is_nearer = (span >= 0) & (d >= l) & (d <= r) & (d != h) & (r - l < narrowest)
+        heads = np.where(is_nearer, h, np.where((span >= 0) & (d == h), heads.clip(min=0), heads))
+        narrowest = np.where(is_nearer, r - l, narrowest)
+    return heads
 
 
 def from_indicators(indicators: Tensor) -> Array:
@@ -176,24 +199,31 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 def on_host(entries: Entries) -> Entries:
     return {
-        name: flat if isinstance(flat, np.ndarray) else HOST.buffer(flat) for name, flat in entries.items()
+        name: flat if isinstance(flat, np.ndarray) else flat.numpy(force=True)
+        for name, flat in entries.items()
     }
 
 
-def same_trees(found: Entries, given: Entries) -> Buffer:
-    """(trees,) whether both hold the same entries, in whatever order. It lies where those `found` do."""
-    if isinstance(next(iter(found.values())), Tensor):
-        return torch.stack([_same_on_device(flat, given[name]) for name, flat in found.items()]).all(dim=0)
-    same = np.ones(len(next(iter(found.values()))), dtype=bool)
-    for name, flat in found.items():
-        if same.any():
-            both = np.sort(stack([flat, given[name]]), axis=1)
-            same &= (both[: len(flat)] == both[len(flat) :]).all(axis=1)
-    return same
+def paired(found: Entries, given: Entries) -> Entries:
+    """The trees that were found, then as many given ones. They all lie where those `found` do."""
+    return {name: _paired(flat, given[name]) for name, flat in found.items()}
 
 
-def _same_on_device(found: Tensor, given: Array) -> Tensor:
+def _paired(found: Buffer, given: Array) -> Buffer:
+    if isinstance(found, np.ndarray):
+        return stack([found, given])
     both = found, torch.as_tensor(given, device=found.device)
     slots = max(each.shape[1] for each in both)
-    first, second = (pad(each, (0, slots - each.shape[1]), value=-1).sort().values for each in both)
-    return (first == second).all(dim=1)
+    return torch.cat([pad(each, (0, slots - each.shape[1]), value=-1) for each in both])
+
+
+def same_trees(pairs: Entries) -> Buffer:
+    """(trees,) whether the two that were `paired` hold the same entries, in whatever order."""
+    same: Buffer = True
+    for flat in pairs.values():
+        is_array, half = isinstance(flat, np.ndarray), len(flat) // 2
+        ordered = np.sort(flat) if is_array else flat.sort().values
+        same = same & (ordered[:half] == ordered[half:]).all(1)
+        if is_array and not same.any():  # A device would have to be waited for.
+            break
+    return same

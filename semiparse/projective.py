@@ -7,14 +7,16 @@ from functools import cache
 import numpy as np
 
 from semiparse import kernels
-from semiparse.arrays import Array, Flags, absent
+from semiparse.arrays import Array, Flags, absent, positions
 from semiparse.kernels import BOOL, I64, Builder, Value, larger, smaller, where
-from semiparse.kernels.native import Function
+from semiparse.kernels.native import Function, runs_machine_code
 from semiparse.trees import Trees
 
 
 def analyse(heads: Array, lengths: Array, multiroot: bool) -> tuple[Trees, Flags]:
     """Describe (trees, N) heads, and say which are projective trees. The others have only -1."""
+    if not runs_machine_code():
+        return _analyse_in_numpy(heads, lengths, multiroot)
     trees, valid = Trees(*absent(len(Trees._fields), *heads.shape)), np.empty(len(heads), BOOL)
     sizes = {
         "size": heads.shape[1],
@@ -67,3 +69,28 @@ def _subtrees_touch(b: Builder, fields: dict[str, kernels.Array], n: Value) -> V
                 touching.value &= fields[near][t, d] == edge + outward
                 fields["sibling"][t, d], inner[h] = inner[h], d
     return touching.value
+
+
+def _analyse_in_numpy(heads: Array, lengths: Array, multiroot: bool) -> tuple[Trees, Flags]:
+    """The kernel's steps, for all trees at once."""
+    n, word = np.resize(lengths, (len(heads), 1)), positions(heads.shape[1])
+    is_word = (word >= 1) & (word <= n)
+    roots = (is_word & (heads == 0)).sum(axis=1)
+    valid = ((heads >= 0) & (heads <= n) & (heads != word)).all(axis=1, where=is_word)
+    valid &= roots > 0 if multiroot else roots == 1
+    is_word &= valid[:, None]
+    word, head = np.where(is_word, word, -1), np.where(is_word, heads, -1)
+    sibling, left, right = absent(*heads.shape), word.copy(), word.copy()
+    words = range(1, heads.shape[1])
+    for outward, edge, outer in [(1, right, np.maximum), (-1, left, np.minimum)]:
+        for d in words[::-outward]:
+            t = np.flatnonzero((head[:, d] > 0) & ((d - head[:, d]) * outward > 0))
+            edge[t, head[t, d]] = outer(edge[t, head[t, d]], edge[t, d])
+    for outward, near, far in [(1, left, right), (-1, right, left)]:
+        inner = absent(*heads.shape)
+        for d in words[::outward]:
+            t = np.flatnonzero(is_word[:, d] & ((d - head[:, d]) * outward > 0))
+            h = head[t, d]
+            valid[t] &= near[t, d] == np.where(inner[t, h] < 0, h, far[t, inner[t, h]]) + outward
+            sibling[t, d], inner[t, h] = inner[t, h], d
+    return Trees(*np.where(valid[:, None], [word, head, sibling, left, right], -1)), valid

@@ -16,7 +16,7 @@ class Scores(Mapping[str, Tensor]):
     """
 
     def __init__(self, tensors: Mapping[str, Tensor] | None = None, /, **named: Tensor) -> None:
-        self._tensors = {**(tensors or {}), **named}
+        self._tensors = {**dict(tensors.items() if tensors else ()), **named}
 
     def to(self, *args: Any, **kwargs: Any) -> Scores:
         """`Tensor.to`, for each part."""
@@ -30,7 +30,7 @@ class Scores(Mapping[str, Tensor]):
         return self._tensors[name]
 
     def __getattr__(self, name: str) -> Tensor:
-        tensors = vars(self).get("_tensors", {})  # Unpickling asks for attributes before there are any.
+        tensors = {} if name == "_tensors" else self._tensors  # Unpickling asks before there are any.
         if name not in tensors:
             raise AttributeError(f"there is no part {name!r} among {list(tensors)}")
         return tensors[name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch.torch_version import TorchVersion
 
 from semiparse import arrays
 from semiparse.kernels import DType, Kernel
-from semiparse.kernels.native import Arguments, Call, Function
+from semiparse.kernels.native import Arguments, Borrowed, Call, Function
 from semiparse.tensors import CPU
 
 Buffer = Any  # An array or a tensor, as the target has them.
@@ -23,6 +23,11 @@ Compiled = Any  # A kernel, as the target has them.
 Build = Callable[..., Kernel]  # It takes the keyword `lanes`, if it is to run under Triton.
 
 _OLDEST_TRITON = "3.6"
+
+
+@lru_cache(maxsize=4096)
+def _in_numpy(dtype: torch.dtype, strides: tuple[int, ...]) -> tuple[DType, list[int]]:
+    return np.dtype(str(dtype).removeprefix("torch.")), [stride * dtype.itemsize for stride in strides]
 
 
 class Host:
@@ -41,9 +46,14 @@ class Host:
         return 1
 
     def buffer(self, tensor: Tensor, packed: bool = False) -> Buffer:
-        """From any device. If it is `packed`, its last axis has no gaps."""
-        array = tensor.numpy(force=True)
-        return np.ascontiguousarray(array) if packed and array.strides[-1] != array.itemsize else array
+        """For a kernel to read, from any device. If it is `packed`, its last axis has no gaps."""
+        address, strides = tensor.is_cpu and tensor.data_ptr(), tensor.stride()
+        if not address or tensor.is_neg() or (packed and strides[-1] != 1):
+            tensor = tensor.detach().to(CPU, copy=True, memory_format=torch.contiguous_format)
+            address, strides = tensor.data_ptr(), tensor.stride()
+        # After `Tensor.numpy`, a user's tensor could never grow again, as `out=` needs.
+        dtype, in_bytes = _in_numpy(tensor.dtype, strides)
+        return Borrowed(tensor, address, dtype, len(strides), tensor.shape, in_bytes)
 
     def full(self, shape: Sequence[int], fill: np.ndarray) -> Buffer:
         return np.full(shape, fill)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -10,10 +11,12 @@ from torch import Tensor
 CPU = torch.device("cpu")
 WITHOUT_FLOAT64 = {"mps"}  # Types of device.
 
+_requires_grad = attrgetter("requires_grad")
+
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
     """Whether autograd would record what is now computed from them."""
-    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    return torch.is_grad_enabled() and any(map(_requires_grad, tensors))
 
 
 def for_each(batch_size: int, part: Tensor) -> Tensor:
@@ -29,6 +32,10 @@ def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
 def with_float64(device: torch.device) -> torch.device:
     """The device, or the host if it has no float64."""
     return CPU if device.type in WITHOUT_FLOAT64 else device
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:

@@ -1,6 +1,7 @@
 """Which solver answers a query: the one place where `backend` and the scores' device decide that.
 
 On the CPU, "auto" takes the kernels. It never takes Triton's, as those have not passed on a card yet.
+Where the system denies the process executable memory, it takes PyTorch on every device.
 
 On any other device, it either runs PyTorch there, or copies the scores to the host's kernels and the
 results back. PyTorch pays for every operation that it launches, and their number grows with the length
@@ -24,6 +25,7 @@ from semiparse.backends.pytorch import TorchSolver
 from semiparse.backends.spanning.compiled import CompiledSpanningSolver
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.deduction.program import Program
+from semiparse.kernels.native import runs_machine_code
 from semiparse.semirings import Semiring
 from semiparse.targets import HOST, Triton
 from semiparse.tensors import CPU, moved
@@ -65,7 +67,14 @@ def _chosen(
 ) -> Solver:
     if backend == "torch" or device.type == "meta":  # Meta tensors have no values to copy.
         return pytorch
-    return kernels() if device == CPU else HereOrOnTheHost(pytorch, kernels())
+    if runs_machine_code():
+        return kernels() if device == CPU else HereOrOnTheHost(pytorch, kernels())
+    if backend == "compiled":
+        raise RuntimeError(
+            "backend='compiled' needs executable memory, which the system denies this process, as SELinux or "
+            "systemd's MemoryDenyWriteExecute may: allow it, or use backend='auto', which then runs PyTorch"
+        )
+    return pytorch
 
 
 @dataclass(frozen=True)
@@ -78,8 +87,11 @@ class HereOrOnTheHost:
     def host_is_faster(self, problem: Problem, effort: Effort = SUMS, trees: int = 1) -> bool:
         """PyTorch takes about a pass for each of a sentence's `trees`, and the kernels one for them all."""
         batch_size, longest = len(problem.lengths), problem.longest
-        chart_bytes = self.pytorch.chart_entries(longest, batch_size) * problem.like.element_size()
-        if problem.like.is_cpu or not batch_size or chart_bytes > problem.max_bytes:
+        if (
+            problem.like.is_cpu
+            or not batch_size
+            or self.pytorch.working_bytes(problem) > problem.free_bytes // 4
+        ):
             return True
         copying = _COPIED_BYTE * sum(part.nbytes for part in problem.scores.values())
         terms, threads = self.pytorch.terms(problem.lengths.astype(float)), torch.get_num_threads()
@@ -95,6 +107,9 @@ class HereOrOnTheHost:
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return self.kernels.chart_entries(longest, batch_size)
+
+    def usable(self, problem: Problem) -> ByPart:
+        return self.pytorch.usable(problem)
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         if not self.host_is_faster(problem, BEST, k):
@@ -126,9 +141,10 @@ class HereOrOnTheHost:
         log_partition, parts = solver.marginals(there)
         return moved(log_partition, device), {name: moved(part, device) for name, part in parts.items()}
 
-    def entropy(self, problem: Problem) -> Tensor:
-        solver, there = self._side(problem)
-        return moved(solver.entropy(there), problem.like.device)
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        (solver, there), device = self._side(problem), problem.like.device
+        log_partition, entropy = solver.entropy(there)
+        return moved(log_partition, device), moved(entropy, device)
 
     # A semiring may hold tensors of the device, so the kernels' solver copies only what has been lifted.
 

@@ -1,9 +1,9 @@
-"""log Z, its first two derivatives and samples, in the narrowest arithmetic that is sure of them."""
+"""log Z, its first two derivatives and samples, from kernels, and joined to autograd."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.gradients import linear_in, pulled_back, with_gradient_of
+from semiparse.backends.precision import Precise
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, Solver
 from semiparse.backends.running import dtype_of
-from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled, ScaledDual
+from semiparse.semirings.scaled import Scaled, ScaledDual
 from semiparse.tensors import for_each, scaled_by_sentence
 
 # A shared part has flows for each sentence. More than this are not kept for a backward pass.
@@ -31,7 +32,7 @@ class SumKernels(NamedTuple):
 
 @dataclass(frozen=True)
 class InsideOutside:
-    """Its problems have no costs. Scores too vast even for float64 kernels go to PyTorch."""
+    """Its problems have no costs. PyTorch gives the derivatives past the second."""
 
     kernels: SumKernels
     pytorch: Solver
@@ -39,46 +40,39 @@ class InsideOutside:
     def log_partition(self, problem: Problem) -> Tensor:
         if not problem.needs_gradient:
             return self._total(problem)
+        problem = problem.holding(2 * problem.nbytes)  # For the gradient.
         shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
-        at_once = max(min(_SHARED_FLOW_BYTES, problem.max_bytes) // shared, 1) if shared else math.inf
+        at_once = max(min(_SHARED_FLOW_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
         if at_once >= len(problem.lengths):
-            return self.marginals(problem)[0]
+            return self._differentiable_flows(problem)[0]
         return torch.cat([self._without_keeping_flows(piece) for piece in problem.in_pieces(int(at_once))])
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         if not problem.needs_gradient:
             return self.flows(problem)
-        value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
-        return value, problem.named(parts)
+        # The backward pass holds the marginals and their gradient, beside flows of its own.
+        return self._differentiable_flows(problem.holding(2 * problem.dense_bytes + problem.nbytes))
 
-    def entropy(self, problem: Problem) -> Tensor:
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """log Z less the mean score: one pass over dual numbers, with the scores as their own direction."""
+        problem = problem.holding((1 + problem.needs_gradient) * problem.nbytes)
         algebra, inputs = ScaledDual(dtype_of(problem)), [problem.scores, _finite(problem.scores)]
         if problem.needs_gradient:
             (log_partition, mean), slopes = self.kernels.gradients(problem, algebra, inputs)
         else:
             (log_partition, mean), slopes = self.kernels.totals(problem, algebra, inputs), {}
-        if not _in_range(log_partition):
-            return self.pytorch.entropy(problem)
         value = (log_partition - mean).masked_fill_(log_partition == -math.inf, 0)
-        return _Entropy.apply(self, problem, value, slopes, *problem.scores.values()) if slopes else value
+        if slopes:
+            value = _Entropy.apply(self, problem, value, slopes, *problem.scores.values())
+        return log_partition, value
 
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
-        for wide in _widening(problem):
-            parses = self.kernels.drawn_trees(wide, Scaled(dtype_of(wide)), count, seeds)
-            if _in_range(parses.scores[0]):
-                return parses
-        return self.pytorch.sample(wide, count, seeds)
+        return self.kernels.drawn_trees(problem, Scaled(dtype_of(problem)), count, seeds)
 
     def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """`marginals`, where they need no gradient."""
-        for wide in _widening(problem):
-            (value,), parts = self.kernels.gradients(wide, Scaled(dtype_of(wide)), [wide.scores])
-            if _in_range(value):
-                break
-        else:
-            value, parts = self.pytorch.marginals(wide)
-        return value, _like(problem.like, parts)
+        (value,), parts = self.kernels.gradients(problem, Scaled(dtype_of(problem)), [problem.scores])
+        return value, parts
 
     def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradient of Σ directions × marginals, with a row for each sentence."""
@@ -86,57 +80,40 @@ class InsideOutside:
         directions = [for_each(len(problem.lengths), each) for each in directions]
 
         def marginals(*scores: Tensor) -> list[Tensor]:
-            return list(self.pytorch.marginals(problem.with_scores(problem.named(scores)))[1].values())
+            solved = Precise(self.pytorch).marginals(problem.with_scores(problem.named(scores)))
+            return [part.to(problem.like.dtype) for part in solved.results.values()]
 
         def slow(*scores: Tensor) -> Sequence[Tensor]:
             return pulled_back(marginals, scores, directions)
 
         @torch.no_grad()
         def fast(*scores: Tensor) -> Sequence[Tensor]:
-            for wide in _widening(problem):
-                inputs = [wide.scores, _like(wide.like, problem.named(directions))]
-                (value, _), parts = self.kernels.gradients(wide, ScaledDual(dtype_of(wide)), inputs)
-                if _in_range(value):
-                    return list(_like(problem.like, parts).values())
-            return slow(*scores)
+            inputs = [problem.scores, problem.named(each.to(problem.like.dtype) for each in directions)]
+            return list(self.kernels.gradients(problem, ScaledDual(dtype_of(problem)), inputs)[1].values())
 
         slopes = with_gradient_of(slow, fast, list(problem.scores.values()))
         # A Hessian is its own transpose, so kernels also give the gradient by the directions.
         return linear_in(directions, slopes, partial(self.curvature, problem))
 
     def _total(self, problem: Problem) -> Tensor:
-        for wide in _widening(problem):
-            (value,) = self.kernels.totals(wide, Scaled(dtype_of(wide)), [wide.scores])
-            if _in_range(value):
-                return value
-        return self.pytorch.log_partition(wide)
+        return self.kernels.totals(problem, Scaled(dtype_of(problem)), [problem.scores])[0]
+
+    def _differentiable_flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
+        return value, problem.named(parts)
 
     def _without_keeping_flows(self, problem: Problem) -> Tensor:
         """log Z, whose backward pass parses again."""
         return with_gradient_of(
-            lambda *scores: self.marginals(problem.with_scores(problem.named(scores)))[:1],
+            lambda *scores: self._differentiable_flows(problem.with_scores(problem.named(scores)))[:1],
             lambda *scores: [self._total(problem.with_scores(problem.named(scores)))],
             list(problem.scores.values()),
         )[0]
 
 
-def _widening(problem: Problem) -> Iterator[Problem]:
-    yield problem
-    if problem.like.dtype != torch.float64:
-        yield problem.in_float64()
-
-
-def _in_range(log_partition: Tensor) -> bool:
-    return OUT_OF_RANGE not in log_partition.tolist()
-
-
 def _finite(scores: ByPart) -> ByPart:
     """Infinite, NaN and vastly negative scores have no probability, but would spoil a direction."""
-    return {name: part.nan_to_num(0, 0, 0).clamp(min=-(2.0**60)) for name, part in scores.items()}
-
-
-def _like(like: Tensor, parts: ByPart) -> ByPart:
-    return {name: part if part.dtype == like.dtype else part.to(like.dtype) for name, part in parts.items()}
+    return {name: part.nan_to_num(0, 0, 0).clamp_(min=-(2.0**60)) for name, part in scores.items()}
 
 
 def _weighted(weights: Tensor, rows: Tensor, scores: Tensor) -> Tensor:

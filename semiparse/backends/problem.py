@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -43,7 +42,7 @@ class Hamming(NamedTuple):
             return totals
         weights = {}
         for name, weight in self.cost.items():
-            own = torch.as_tensor(weight, dtype=scores[name].dtype, device=scores[name].device)
+            own = torch.as_tensor(weight, dtype=totals.dtype, device=totals.device)
             weights[name] = own.expand(len(self.gold[name]), *scores[name].shape[1:])
         return totals - self.rates.in_gold * total_score(weights, self.gold, totals.dtype)
 
@@ -56,6 +55,8 @@ class Problem(NamedTuple):
     size: int  # N
     max_bytes: int
     costs: tuple[Hamming, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
+    held: int = 0  # The bytes that the query has taken, or will take for its results.
+    is_retry: bool = False  # Faster arithmetic has failed.
 
     @property
     def like(self) -> Tensor:
@@ -66,12 +67,39 @@ class Problem(NamedTuple):
     def needs_gradient(self) -> bool:
         return needs_gradient(self.scores.values())
 
+    @property
+    def nbytes(self) -> int:
+        """Of a copy of the scores."""
+        return sum([part.nbytes for part in self.scores.values()])
+
+    @property
+    def dense_bytes(self) -> int:
+        """Of a copy with a row for each sentence, even of what is shared."""
+        return len(self.lengths) * sum([part.nbytes // (part.shape[0] or 1) for part in self.scores.values()])
+
+    @property
+    def free_bytes(self) -> int:
+        return self.max_bytes - self.held
+
+    def require(self, nbytes: int, trees: int = 1) -> None:
+        """Call it before taking so much memory for a while."""
+        require_bytes(self.held + nbytes, self.max_bytes, self.longest, trees)
+
+    def holding(self, nbytes: int, trees: int = 1) -> Problem:
+        """Call it before taking so much memory, or promising it, until the query ends."""
+        scores, lengths, longest, size, max_bytes, costs, held, is_retry = self  # `_replace` is slow.
+        require_bytes(held + nbytes, max_bytes, longest, trees)
+        return Problem(scores, lengths, longest, size, max_bytes, costs, held + nbytes, is_retry)
+
     def named(self, tensors: Iterable[Tensor]) -> ByPart:
         """From one tensor for each part, in the order of `scores`."""
         return dict(zip(self.scores, tensors, strict=True))
 
     def with_scores(self, scores: ByPart) -> Problem:
-        return Problem(scores, self.lengths, self.longest, self.size, self.max_bytes)
+        """And no costs."""
+        return Problem(
+            scores, self.lengths, self.longest, self.size, self.max_bytes, (), self.held, self.is_retry
+        )
 
     def by_sentence(self) -> ByPart:
         """The scores with their costs, and a row for each sentence. What is shared is not copied."""
@@ -80,10 +108,22 @@ class Problem(NamedTuple):
         }
 
     def with_costs_added(self) -> Problem:
+        if not self.costs:
+            return self
+        self.require(5 * self.dense_bytes)
         scores = self.scores
         for cost in self.costs:
             scores = cost.add_to(scores)
-        return self.with_scores(scores)
+        return self.holding(2 * self.dense_bytes).with_scores(scores)
+
+    def lifted(self, semiring: Semiring) -> Problem:
+        """For a semiring whose values are scores again."""
+        if getattr(semiring.lift, "__func__", None) is Semiring.lift:
+            return self
+        problem = self.with_costs_added()
+        problem.require(4 * problem.dense_bytes)
+        values = {name: semiring.lift(part, name) for name, part in problem.by_sentence().items()}
+        return problem.holding(problem.dense_bytes).with_scores(values)
 
     def in_pieces(self, sentences: int) -> Iterator[Problem]:
         """With so many sentences in each. There must be no costs."""
@@ -94,27 +134,26 @@ class Problem(NamedTuple):
             yield self._replace(scores=scores, lengths=lengths, longest=int(lengths.max()))
 
     def to(self, device: torch.device) -> Problem:
-        return self._replace(scores={name: part.to(device) for name, part in self.scores.items()})
+        if self.like.device == device:
+            return self
+        return self.holding(self.nbytes)._replace(
+            scores={name: part.to(device) for name, part in self.scores.items()}
+        )
 
     def beside_float64(self) -> Problem:
         """As it is, or on the host if its device has no float64."""
         return self.to(with_float64(self.like.device))
 
     def in_float64(self) -> Problem:
-        scores = self.beside_float64().with_costs_added().scores
-        return self.with_scores({name: part.double() for name, part in scores.items()})
-
-
-def rounding_misleads(best: Tensor, problem: Problem) -> bool:
-    """Whether rounding at each word could add up to 1 in these (k, B) best scores, and so misrank trees."""
-    if best.dtype != torch.float32:
-        return False
-    return max(filter(math.isfinite, map(abs, best.tolist()[0])), default=0) > 2**24 / problem.longest
+        if self.like.dtype == torch.float64:
+            return self
+        problem = self.beside_float64().holding((2 + self.needs_gradient) * self.nbytes)
+        return problem._replace(scores={name: part.double() for name, part in problem.scores.items()})
 
 
 def require_bytes(needed: int, max_bytes: int, longest: int, trees: int = 1) -> None:
     if needed > max_bytes:
-        what, fewer = ("the charts for", "") if trees == 1 else (f"{trees:,} trees of", "fewer trees, ")
+        what, fewer = ("this query on", "") if trees == 1 else (f"{trees:,} trees of", "fewer trees, ")
         raise MemoryError(
             f"{what} {longest} words would need at least {needed:,} bytes "
             f"({needed / 2**30:.1f} GiB), over the limit of {max_bytes:,}: raise max_bytes, "
@@ -133,13 +172,14 @@ class Parses(NamedTuple):
         if not problem.needs_gradient:
             return self.scores
         linear = total_score(problem.scores, self.entries).view_as(self.scores)  # It lacks any cost.
-        return self.scores + (linear - linear.detach())
+        return self.scores + (linear - linear.detach()).nan_to_num(0)
 
 
 class Solver(Protocol):
     """The queries from which all others follow. Results that are tensors are differentiable.
 
     log Z may come in a wider dtype than the scores, so that it can be subtracted from without loss.
+    A total for which the arithmetic cannot vouch is not finite: see `precision.py`.
     """
 
     @property
@@ -147,12 +187,18 @@ class Solver(Protocol):
         """Otherwise rounding may turn a tiny one into 0, and 0 into a tiny one."""
 
     def chart_entries(self, longest: int, batch_size: int) -> int: ...
+
+    def usable(self, problem: Problem) -> ByPart:
+        """Which entries some tree can use, by their positions. Each broadcasts to (B, ...)."""
+
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        """log Z, and the entropy."""
+
     def best_scores(self, problem: Problem, k: int) -> Tensor: ...
     def best_trees(self, problem: Problem, k: int) -> Parses: ...
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses: ...
     def count(self, problem: Problem) -> Tensor: ...
     def log_partition(self, problem: Problem) -> Tensor: ...
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]: ...
-    def entropy(self, problem: Problem) -> Tensor: ...
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor: ...
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]: ...

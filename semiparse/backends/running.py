@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import ByPart, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Problem
 from semiparse.kernels import F32, F64, DType, threads
 from semiparse.kernels.native import Call, Function
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.scaled import Scaled
-from semiparse.targets import HOST, Compiled, Target
+from semiparse.targets import HOST, Buffer, Compiled, Target
 
 # A processor does several units of work in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
@@ -27,6 +27,21 @@ _PER_WALK = 4  # A walk visits about one cell in n, but has no lanes.
 
 def dtype_of(problem: Problem) -> DType:
     return F64 if problem.like.dtype == torch.float64 else F32
+
+
+def input_buffer(
+    target: Target, problem: Problem, part: Tensor, shape: tuple[int, ...], packed: bool, shared: bool = True
+) -> Buffer:
+    """A kernel checks no bounds, so this is the last guard on the shape of what it reads."""
+    if packed and part.stride()[-1] != 1:
+        problem.require(part.nbytes)
+    buffer, batch_size = target.buffer(part, packed), len(problem.lengths)
+    if buffer.shape != (batch_size, *shape) and not (shared and buffer.shape == (1, *shape)):
+        raise ValueError(
+            f"scores of shape {(batch_size, *shape)} have become {tuple(buffer.shape)}: "
+            "neither a change in place nor a semiring's `lift` may alter their axes"
+        )
+    return buffer
 
 
 def room_for_totals(
@@ -41,7 +56,7 @@ def room_for_totals(
 def room_for_gradients(
     target: Target, problem: Problem, algebra: Scaled
 ) -> tuple[tuple[list[Tensor], ByPart], dict[str, Any]]:
-    """The same with the flow to each part in each sentence, as the argument `gradient:name`."""
+    """The same with the flow to each part in each sentence, as `gradient:name`. Hold their `dense_bytes`."""
     totals, outputs = room_for_totals(target, problem, algebra)
     batch_size = len(problem.lengths)
     flows = {
@@ -56,10 +71,10 @@ def run(
     target: Target, function: Compiled, problem: Problem, arguments: dict[str, Any], walks: int = 0
 ) -> None:
     """It adds the arguments `lengths` and `size`. `walks` is how many trees are read off each chart."""
-    lengths, longest = problem.lengths, problem.longest
+    lengths = problem.lengths
     arguments["lengths"], arguments["size"] = lengths, problem.size
     scratch_bytes = function.scratch_bytes(arguments)
-    require_bytes(scratch_bytes * target.charts_at_once(len(lengths)), problem.max_bytes, longest)
+    problem.require(scratch_bytes * target.charts_at_once(len(lengths)))
     if target is HOST and _needs_threads(function, problem, walks):
         _on_threads(function, problem, arguments, walks)
     else:
@@ -76,7 +91,7 @@ def _on_threads(function: Function, problem: Problem, arguments: dict[str, Any],
     limits = (
         torch.get_num_threads(),
         len(problem.lengths),
-        problem.max_bytes // function.scratch_bytes(arguments),
+        problem.free_bytes // function.scratch_bytes(arguments),
         done[-1] // _WORK_PER_THREAD,
     )
     calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]

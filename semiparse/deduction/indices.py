@@ -57,6 +57,9 @@ class Index:
             return Difference(Index(self.name, self.offset - other.offset), Index(other.name))
         return self + -_integer(other, added_to=self)
 
+    def __rsub__(self, other: int) -> Difference:
+        return Index.of(other) - self
+
     def __le__(self, other: Index | int) -> Condition:
         return _extend_chain(Inequality(Index.of(self), Index.of(other), strict=False))
 

@@ -100,15 +100,17 @@ class Step:
 
     def entries_of(self, atom: Atom) -> Entries:
         """Those that one of its atoms reaches."""
-        zone = self.zone.project(atom.all_positions)
+        # The offsets of a distance stay in the atom: with them, its ends need not lie in 0..n.
+        ends = [Index(end.name) for distance in atom.distances.values() for end in distance.ends]
+        zone = self.zone.project([*atom.positions, *ends])
         renamed = {
             name: Index(f"label{k}") for k, name in enumerate(x for x in atom.variables if x in self.labels)
         }
         variables, indices = map(Index, zone.variables), list(atom.substituted(renamed).indices)
         for axis in atom.symbol.position_axes:
             indices[axis] = next(variables)
-        for axis in atom.distances:
-            indices[axis] = Distance(next(variables), next(variables))
+        for axis, distance in atom.distances.items():
+            indices[axis] = Distance(*(next(variables) + end.offset for end in distance.ends))
         labels = tuple((new.name, self.labels[name]) for name, new in renamed.items())
         return Entries(Atom(atom.symbol, tuple(indices)), labels, zone)
 

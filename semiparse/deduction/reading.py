@@ -57,6 +57,12 @@ class Rules(dict[str, Rule]):
 @per_class
 def rules_of(owner: type, multiroot: bool) -> Rules:
     """The rules in force, by name, in the order in which they were first defined but with the goal last."""
+    rules = _read_all(owner, multiroot)
+    _attributes_when_read(owner)
+    return rules
+
+
+def _read_all(owner: type, multiroot: bool) -> Rules:
     root_modes = {
         name: member.root_modes
         for base in reversed(owner.__mro__)
@@ -113,6 +119,45 @@ def kinds_of(owner: type) -> tuple[str, ...]:
                 )
             kinds.add(kind)
     return tuple(sorted(kinds))
+
+
+def is_built_in(owner: type) -> bool:
+    return owner.__module__.startswith("semiparse.")
+
+
+def require_same_rules(owner: type) -> None:
+    """Rules are read once, so no class attribute may change what they say after that."""
+    if not _users_classes(owner):
+        return
+    then, now = _attributes_when_read(owner), _attributes(owner)
+    if then == now:
+        return
+    if any(repr(rules_of(owner, mode)) != repr(_read_all(owner, mode)) for mode in (False, True)):
+        changed = ", ".join(sorted({name for (_, name), _ in then.items() ^ now.items()}))
+        raise RuleError(
+            f"{owner.__name__}.{changed} has changed since the rules were read and compiled: make a class "
+            f"for each value, as in `type('Variant', ({owner.__name__},), {{name: value}})`"
+        )
+    then.clear()
+    then.update(now)
+
+
+def _attributes(owner: type) -> dict[tuple[type, str], object]:
+    """A snapshot of what the user's classes define. Text shows a change inside a list or an object."""
+    return {
+        (base, name): (id(value), None if callable(value) else repr(getattr(value, "__dict__", value)))
+        for base in _users_classes(owner)
+        for name, value in vars(base).items()
+        if not name.startswith("__")
+    }
+
+
+_attributes_when_read = per_class(_attributes)
+
+
+@per_class
+def _users_classes(owner: type) -> list[type]:
+    return [base for base in owner.__mro__[:-1] if not is_built_in(base)]
 
 
 def _symbols(owner: type) -> Iterator[tuple[str, Symbol]]:

@@ -36,6 +36,14 @@ def as_written(owner: type, multiroot: bool, sizes: Sizes = ()) -> Program:
 
 
 @per_class
+def may_read_no_part(owner: type, multiroot: bool) -> bool:
+    """If not, every derivation of the goal reads some part."""
+    steps = scheduled(owner, multiroot).all_steps
+    without_parts = [step for step in steps if all(isinstance(atom.symbol, Item) for atom in step.premises)]
+    return GOAL.symbol in _derivable(without_parts)
+
+
+@per_class
 def _program(owner: type, multiroot: bool, sizes: Sizes) -> Program:
     return factored(as_written(owner, multiroot, sizes))
 

@@ -20,8 +20,10 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cached(description: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns, which must depend on nothing that `description` leaves out."""
+    if (root := _folder()) is None:
+        return make()
     key = hashlib.sha256(description.encode()).hexdigest()[:32]
-    path = Path(os.environ.get("SEMIPARSE_CACHE") or user_cache_path("semiparse")) / f"{key}.kernel"
+    path = root / f"{key}.kernel"
     with suppress(OSError):
         content = path.read_bytes()
         checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
@@ -35,6 +37,16 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
             draft.write_bytes(_checksum(key, code) + code)
             draft.replace(path)
     return code
+
+
+def _folder() -> Path | None:
+    """None for a user with no home. Then platformdirs raises or, in older releases, leaves `~` as it is."""
+    if chosen := os.environ.get("SEMIPARSE_CACHE"):
+        return Path(chosen)
+    with suppress(RuntimeError):
+        if (usual := user_cache_path("semiparse")).is_absolute():
+            return usual
+    return None
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import threading
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite
 from llvmlite import binding
 
+from semiparse.kernels import forks
 from semiparse.kernels.cache import cached
 
 # The loops are short and already in lanes, so unrolling and vectorising would only cost time.
 _TUNING = {"speed_level": 2, "loop_unrolling": False, "loop_vectorization": False, "slp_vectorization": False}
 
-_lock = threading.Lock()
 _engines: list[Any] = []  # They own the code whose addresses are handed out.
+
+forks.innermost(binding.ffi.lib._lock)  # Finalizers take it too, and so does Numba.
 
 
 class Processor(NamedTuple):
@@ -32,9 +33,19 @@ def host() -> Processor:
     return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
+def may_execute() -> bool:
+    try:
+        with forks.compiling:
+            binding.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
 def load(assembly: str, function: str) -> int:
     """The address of a function. It is compiled only if the disk has no code for it."""
-    with _lock:
+    with forks.compiling:
+        binding.check_jit_execution()  # The engine would say nothing, and the first call would crash.
         description = repr((assembly, host(), _TUNING, llvmlite.__version__, binding.llvm_version_info))
         code = cached(description, lambda: _target().emit_object(_optimised(assembly)))
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target())
@@ -46,7 +57,7 @@ def load(assembly: str, function: str) -> int:
 
 def instructions(assembly: str) -> str:
     """The machine code, to read."""
-    with _lock:
+    with forks.compiling:
         return _target().emit_assembly(_optimised(assembly))
 
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import array
 import ctypes
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from semiparse.kernels import llvm
+from semiparse.kernels import forks, llvm
 from semiparse.kernels.effort import effort_of
 from semiparse.kernels.ir import Kernel, Op
 
@@ -20,13 +23,37 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_in
 _NO_BYTES = ctypes.c_char * 0
 
 
+@dataclass(slots=True)
+class Borrowed:
+    """An array that is not NumPy's, with as much of NumPy's interface as a call reads."""
+
+    owner: object  # It keeps the memory alive.
+    address: int
+    dtype: np.dtype
+    ndim: int
+    shape: tuple[int, ...]
+    strides: Sequence[int]  # In bytes.
+
+
+def _machine() -> ModuleType:
+    """LLVM is large, and some programs never need it."""
+    with forks.compiling:
+        from semiparse.kernels import machine
+
+    return machine
+
+
+@cache
+def runs_machine_code() -> bool:
+    """SELinux, systemd's MemoryDenyWriteExecute and the like deny a process executable memory."""
+    return _machine().may_execute()
+
+
 class Function:
     """A kernel, compiled."""
 
     def __init__(self, kernel: Kernel) -> None:
-        from semiparse.kernels import machine  # LLVM is large, and some programs never need it.
-
-        self.entry = _SIGNATURE(machine.load(llvm.assembly(kernel), llvm.ENTRY))
+        self.entry = _SIGNATURE(_machine().load(llvm.assembly(kernel), llvm.ENTRY))
         self.effort = effort_of(kernel)
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         self.arrays = [(each.name, each.node.dtype, each.rank) for each in kernel.parameters_of(Op.ARRAY)]
@@ -58,7 +85,7 @@ class Call:
             given = arguments[name]
             if given.dtype != dtype or given.ndim != rank:
                 raise TypeError(f"{name} must have {rank} axes of {dtype}, not {given.ndim} of {given.dtype}")
-            words.append(_address(given))
+            words.append(given.address if type(given) is Borrowed else _address(given))
             words += given.strides
         scratch = None
         if size := function.scratch_bytes(arguments):
@@ -77,5 +104,7 @@ class Call:
 
 
 def _address(given: Any) -> int:
-    # The first way takes a quarter of the time, but only for an array that is writable and in one piece.
-    return ctypes.addressof(_NO_BYTES.from_buffer(given)) if given.flags.carray else given.ctypes.data
+    try:
+        return ctypes.addressof(_NO_BYTES.from_buffer(given))
+    except TypeError:  # It is read-only, or not in one piece. This way takes four times as long.
+        return given.ctypes.data

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from semiparse.semirings import Semiring
-from semiparse.tracers import constant
+from semiparse.tracers import attributes_of, constant
 
 _NAMED = (type, FunctionType, BuiltinFunctionType, torch.dtype, torch.device)
 _by_name: dict[str, Any] = {}
@@ -36,7 +36,7 @@ def plain(value: Any) -> Any:
         items = [plain(each) for each in value]
         return {"record": [name_of(type(value)), items]} if hasattr(value, "_fields") else {"tuple": items}
     if isinstance(value, Semiring):
-        return {"object": [name_of(type(value)), plain(vars(value))]}
+        return {"object": [name_of(type(value)), plain(attributes_of(value))]}
     if isinstance(value, _NAMED):
         return {"name": name_of(value)}
     raise TypeError(

@@ -18,7 +18,10 @@ def run(call: Call, *inputs: Tensor) -> Sequence[Tensor]:
     return _Differentiable.apply(call, *inputs)
 
 
-@torch.library.custom_op("semiparse::query", mutates_args=())
+# PyTorch 2.6 cannot infer a schema from `list`.
+@torch.library.custom_op(
+    "semiparse::query", mutates_args=(), schema="(str call, Tensor[] inputs, SymInt[] sizes) -> Tensor[]"
+)
 def query(call: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
     # A dispatch mode turns off the tracking of views, without which autograd would go wrong in here.
     with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.ADInplaceOrView, False), torch.no_grad():

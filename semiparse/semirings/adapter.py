@@ -30,6 +30,12 @@ def neutral_score(semiring: Semiring) -> float:
     return 0.0
 
 
+def is_idempotent(semiring: Semiring, device: torch.device) -> bool:
+    """Whether one ⊕ one is one. Then a tree counts once, however many derivations it has."""
+    one = torch.tensor(semiring.one, device=device)
+    return semiring.sum(one.repeat(2, 1, 1, *[1] * one.ndim)).flatten().tolist() == one.flatten().tolist()
+
+
 class TorchStructSemiring(Semiring):
     """A semiring of torch-struct 0.5, which puts components first and sums over the last axis."""
 

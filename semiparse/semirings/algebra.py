@@ -6,9 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from semiparse.kernels import Builder, DType, Value
 
 Element = tuple[Value, ...]  # One value for each component.
+
+
+def largest_accurate(dtype: DType) -> float:
+    """Below this, numbers lie less than 2⁻¹⁰ apart."""
+    return 2.0 ** (np.finfo(dtype).nmant - 10)
 
 
 class Algebra(ABC):

@@ -37,9 +37,13 @@ class ExpectationSemiring(Semiring):
 
     def sum(self, values: Tensor) -> Tensor:
         weight, value = values.unbind(-1)
-        total = logsumexp(weight)
-        log_share = weight - total.nan_to_num(neginf=0)
-        return torch.stack([total, (log_share.exp() * self._credit(value, log_share)).sum(dim=0)], dim=-1)
+        # Shares are taken from the peak. Taken from the rounded total, they would not sum to 1.
+        peak = weight.detach().amax(dim=0)
+        relative = weight - peak.nan_to_num(neginf=0)
+        log_sum = logsumexp(relative)
+        log_share = relative - log_sum.nan_to_num(neginf=0)
+        mean = (log_share.exp() * self._credit(value, log_share)).sum(dim=0)
+        return torch.stack([log_sum + peak, mean], dim=-1)
 
     def lower(self, values: Tensor) -> Tensor:
         weight, value = values.unbind(-1)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from semiparse.kernels import DType, larger, smaller
-from semiparse.semirings.algebra import Algebra, Element
+from semiparse.kernels import DType, larger
+from semiparse.semirings.algebra import Algebra, Element, largest_accurate
 from semiparse.semirings.base import Semiring
 from semiparse.semirings.costs import Cost, charged, cost_by_part, like
 
@@ -42,8 +42,9 @@ class MaxPlus(Algebra):
         return (self.dtype,)
 
     def lift(self, inputs: Element) -> Element:
-        # A maximum of one instruction would lose NaN, so it travels as +inf.
-        return (smaller(inputs[0], math.inf),)
+        # A maximum of one instruction would lose NaN, so it travels as +inf. So does a score
+        # high enough to cancel a mask, which would hide the rounding that both have caused.
+        return (inputs[0].where(inputs[0] < largest_accurate(self.dtype), math.inf),)
 
     def times(self, a: Element, b: Element) -> Element:
         return (a[0] + b[0],)

@@ -1,8 +1,7 @@
 """The log semiring as kernels compute it: a weight is mantissa × 2 ** exponent, with a whole exponent.
 
 Products and sums then need no exp or log, and cannot overflow. They keep the mantissa's precision
-while exponents are added exactly. A sentence for which that is in doubt is lowered to +inf, and must
-be parsed again in a wider type.
+while exponents are added exactly. A sentence for which that is in doubt is lowered to +inf.
 """
 
 from __future__ import annotations
@@ -23,7 +22,7 @@ Flow = tuple[Value, ...]  # The probability that a tree uses an entry, with a co
 
 
 class _Limits(NamedTuple):
-    exponent: float  # Up to this, exponents are added exactly.
+    exponent: float  # Up to this, exponents are added exactly, and log Z is right to three decimals.
     # A mask such as -1e9 is raised to this. Its trees still count for nothing, or put the goal out of range.
     lowest_score: float
     highest_score: float  # It would take thousands of these to cancel such a mask.
@@ -61,7 +60,7 @@ class Scaled(Algebra):
     @property
     def _limits(self) -> _Limits:
         exact, most = 2.0 ** (np.finfo(self.dtype).nmant - 1), float(np.finfo(self.dtype).max)
-        return _Limits(exact, -2 * exact, exact / 4096, most**0.5, most**0.8, most**0.9)
+        return _Limits(exact / 16, -2 * exact, exact / 4096, most**0.5, most**0.8, most**0.9)
 
     def lift(self, inputs: Element) -> Element:
         score, limits = inputs[0], self._limits

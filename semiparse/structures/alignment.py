@@ -11,6 +11,7 @@ import torch
 
 from semiparse.deduction.kinds import Kind, Sizes
 from semiparse.deduction.reading import parts_of
+from semiparse.structures.answers import Answers
 from semiparse.structures.state import Batch, State
 from semiparse.tensors import CPU
 
@@ -80,7 +81,12 @@ class _Rules(NamedTuple):
 @lru_cache(maxsize=4096)
 def _random_log_partition(rules: _Rules, parts: tuple[str, ...], length: int) -> float:
     batch = Batch(np.array([length], np.int64), length, length + 1, rules.sizes, torch.float64, CPU)
-    state = rules.state_type(rules.owner, {}, batch, *rules.settings, answers={})
+    state = rules.state_type(rules.owner, {}, batch, *rules.settings, answers=Answers())
     problem, generator = state.problem(), torch.Generator().manual_seed(0)
     scores = {name: torch.empty_like(problem.scores[name]).normal_(generator=generator) for name in parts}
-    return state.solver.log_partition(problem.with_scores(problem.scores | scores)).item()
+    return (
+        state.precise()
+        .log_partition(problem.with_scores(problem.scores | scores))
+        .unshifted(torch.float64)
+        .item()
+    )

@@ -6,11 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Generic, Literal, TypeVar, cast
 
-import torch
-
 import semiparse.operators  # noqa: F401 (an exported program may need the operator before any query runs)
 from semiparse.deduction.reading import parts_of
-from semiparse.tensors import needs_gradient
 from semiparse.tracers import Function, constant, is_traced, is_watched
 
 T = TypeVar("T")
@@ -49,18 +46,12 @@ def query(answer: Answer) -> Callable[[Function], Function]:
 
 
 def lazy(compute: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Computed once for each autograd mode.
-
-    A value from `no_grad` has no graph, and one from `inference_mode` cannot enter one.
-    """
+    """Computed once for each autograd mode, and again after a change to the scores or to the value."""
 
     @wraps(compute)
     def get(self: Any) -> T:
         state = self._state
-        key = compute.__name__, needs_gradient(state.scores.values()), torch.is_inference_mode_enabled()
-        if key not in state.answers:
-            state.answers[key] = compute(self)
-        return state.answers[key]
+        return state.answers.get(compute.__name__, state.inputs, lambda: compute(self))
 
     return get
 

@@ -16,9 +16,10 @@ from torch.distributions import Distribution
 from semiparse.arrays import absent
 from semiparse.backends.gradients import gradient
 from semiparse.backends.noise import draw_seeds
+from semiparse.backends.precision import Solved, WordPart
 from semiparse.deduction import Rule
-from semiparse.deduction.reading import Rules, parts_of, require_rules, rules_of
-from semiparse.entries import indices_of, rows_of
+from semiparse.deduction.reading import Rules, parts_of, require_rules, require_same_rules, rules_of
+from semiparse.entries import Entries, indices_of, rows_of
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
 from semiparse.semirings.adapter import as_semiring
@@ -31,7 +32,7 @@ from semiparse.structures.distribution import TreeDistribution
 from semiparse.structures.holder import Holder
 from semiparse.structures.indicators import Indicators
 from semiparse.structures.state import State
-from semiparse.tensors import for_each
+from semiparse.tensors import for_each, widest_float
 
 
 class Structure(Holder):
@@ -47,7 +48,7 @@ class Structure(Holder):
         backend: "auto" takes the compiled kernels where they apply and PyTorch elsewhere.
             "compiled" refuses what the CPU's kernels cannot do, and "torch" never uses them.
             "triton" runs the same kernels on a GPU.
-        max_bytes: A query whose charts would be larger raises `MemoryError`.
+        max_bytes: A query that would take more memory, its results included, raises `MemoryError`.
     """
 
     part_names = PartNames()
@@ -56,6 +57,7 @@ class Structure(Holder):
     _codec_type: ClassVar[Any] = Indicators
     _state_type: ClassVar[type[State]] = State
     _exhaustive: ClassVar[bool] = False
+    _word_parts: ClassVar[tuple[WordPart, ...]] = ()  # The first that the rules read tells a tree's words.
 
     def __init_subclass__(cls, exhaustive: bool = False) -> None:
         super().__init_subclass__()
@@ -76,6 +78,7 @@ class Structure(Holder):
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
         """The rules in force, by name."""
         require_rules(cls)
+        require_same_rules(cls)
         return Rules(rules_of(cls, multiroot))
 
     @property
@@ -104,28 +107,23 @@ class Structure(Holder):
     @lazy
     def max(self) -> Tensor:
         """(B) the best score. Its gradient is `parts(argmax)`."""
-        return self._state.with_constant(self._state.solver.best_scores(self._state.problem(), 1)[0])
+        return self._best_scores(1)[0]
 
     @property
     @query("trees")
-    @lazy
     def argmax(self) -> Any:
         """The best tree of each sentence."""
-        state = self._state
-        return self._codec.write(state.solver.best_trees(state.problem(), 1).entries, (state.batch_size,))
+        return self._codec.write(self._argmax_entries(), (self._state.batch_size,))
 
     @query("number")
     def kmax(self, k: int) -> Tensor:
         """(k, B) the k best scores in descending order, -inf past the last tree."""
-        return self._state.with_constant(
-            self._state.solver.best_scores(self._state.problem(), inputs.checked_k(k))
-        )
+        return self._best_scores(inputs.checked_k(k))
 
     @query("trees")
     def topk(self, k: int) -> Any:
         """The k best trees on a leading axis, distinct and best first, then "no tree"."""
-        entries = self._state.solver.best_trees(self._state.problem(), inputs.checked_k(k)).entries
-        return self._codec.write(entries, (k, self._state.batch_size))
+        return self._codec.write(self._best_entries(inputs.checked_k(k)), (k, self._state.batch_size))
 
     # The distribution
 
@@ -134,7 +132,7 @@ class Structure(Holder):
     @lazy
     def log_partition(self) -> Tensor:
         """(B) log Z. Its gradient is `marginals`."""
-        return self._state.with_constant(self._precise_log_partition).to(self._state.batch.dtype)
+        return self._state.with_constant(self._summed().unshifted(self._state.batch.dtype))
 
     @property
     def partition(self) -> Tensor:
@@ -146,7 +144,9 @@ class Structure(Holder):
     @lazy
     def marginals(self) -> Scores:
         """How often a tree contains each entry of each part, on average, with a row for each sentence."""
-        return self._public(self._state.solver.marginals(self._state.problem())[1])
+        state = self._state
+        marginals = state.precise().marginals(state.problem()).results
+        return Scores({name: state.result(marginals[name]) for name in self.part_names})
 
     @property
     @query("count")
@@ -156,7 +156,7 @@ class Structure(Holder):
 
         If the scores' device has no float64, it is on the CPU.
         """
-        count = self._state.solver.count(self._state.problem().beside_float64())
+        count = self._state.precise().solver.count(self._state.problem().beside_float64())
         return count if count.isfinite().all() else count.where(count.isfinite(), self.log_count.exp())
 
     @property
@@ -165,8 +165,9 @@ class Structure(Holder):
     def log_count(self) -> Tensor:
         """(B) float64, the logarithm of `count`, which does not overflow."""
         problem = self._state.problem().beside_float64()
-        uniform = {name: part.isfinite().double().log() for name, part in problem.scores.items()}
-        return self._state.solver.log_partition(problem.with_scores(uniform))
+        problem = problem.holding(3 * problem.nbytes)
+        uniform = {name: part.isfinite().double().log_() for name, part in problem.scores.items()}
+        return self._state.precise().log_partition(problem.with_scores(uniform)).unshifted(torch.float64)
 
     @property
     @query("number")
@@ -190,12 +191,9 @@ class Structure(Holder):
 
     @property
     @query("trees")
-    @lazy
     def mbr(self) -> Any:
         """The allowed tree with the most expected correct entries, in the parts that have a position."""
-        return self._with_most_expected(
-            [name for name, part in parts_of(type(self)).items() if part.position_axes]
-        )
+        return self._codec.write(self._mbr_entries(), (self._state.batch_size,))
 
     def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Any:
         """Exact, independent samples, with `shape` as leading axes."""
@@ -238,14 +236,16 @@ class Structure(Holder):
     def score(self, heads: Any) -> Tensor:
         """(..., B) the score of each tree, and -inf for anything that is no tree of the structure."""
         state, codec = self._state, self._codec
-        return state.with_constant(losses.score(codec, codec.read(heads), state.problem(parsing=False)))
+        given, problem = codec.read(heads), state.problem(parsing=False)
+        return state.with_constant(losses.score(codec, given, problem, widest_float(state.batch.device)))
 
     @query("number")
     def log_prob(self, heads: Any) -> Tensor:
         """(..., B) the log-probability of each tree, and -inf for what is no tree of the structure."""
-        given, log_partition = self._codec.read(heads), self._normaliser()
-        score = losses.score(self._codec, given, self._state.problem(parsing=False), log_partition.dtype)
-        return self._normalised(score, log_partition)
+        codec = self._codec
+        given, (problem, log_partition, *_) = codec.read(heads), self._summed(gradients=1)
+        score = losses.score(codec, given, problem, widest_float(problem.like.device))
+        return self._at_most_zero(score - log_partition, score)
 
     @query("indicators")
     def parts(self, heads: Any) -> Scores:
@@ -301,14 +301,14 @@ class Structure(Holder):
     @query("value")
     def evaluate(self, semiring: Semiring | type) -> Tensor:
         """(B, ...) the value of the goal. A semiring's class will do, and so will one of torch-struct's."""
-        instance = as_semiring(semiring)
-        return self._state.solver.evaluate(self._state.problem_in(instance), instance)
+        state, instance = self._state, as_semiring(semiring)
+        return state.precise_in(instance).evaluate(state.problem_in(instance), instance)
 
     @query("gradient")
     def gradient(self, semiring: Semiring | type) -> Scores:
         """The gradient of `evaluate(semiring).sum()` with respect to the scores."""
         instance, parts = as_semiring(semiring), self._state.program.parts
-        value_of = partial(self._state.solver.evaluate, semiring=instance)
+        value_of = partial(self._state.precise_in(instance).evaluate, semiring=instance)
         problem = self._state.problem_in(instance)
         rows = {
             name: for_each(len(problem.lengths), part) if parts[name].position_axes else part
@@ -319,8 +319,8 @@ class Structure(Holder):
     @query("chart")
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
         """Each item by name, (B, ...), indexed as in the rules, and the semiring's zero if unused."""
-        instance = as_semiring(semiring)
-        return self._state.solver.chart(self._state.problem_in(instance), instance)
+        state, instance = self._state, as_semiring(semiring)
+        return state.precise_in(instance).chart(state.problem_in(instance), instance)
 
     @property
     def _codec(self) -> Codec:
@@ -335,7 +335,7 @@ class Structure(Holder):
     @query("trees")
     def _drawn(self, axes: tuple[int, ...], seeds: Tensor) -> Any:
         state, count = self._state, math.prod(axes)
-        entries = state.solver.sample(state.problem(), count or 1, seeds).entries
+        entries = state.precise().sample(self._codec.problem_for(count or 1), count or 1, seeds).results
         wanted = {name: flat[: count * state.batch_size] for name, flat in entries.items()}
         return self._codec.write(wanted, (*axes, state.batch_size))
 
@@ -351,37 +351,53 @@ class Structure(Holder):
         """Without the parts that a query added for its own use."""
         return Scores({name: by_part[name] for name in self.part_names})
 
-    @torch.no_grad()
-    def _with_most_expected(self, parts: Sequence[str]) -> Any:
+    def _best_scores(self, k: int) -> Tensor:
         state, problem = self._state, self._state.problem()
-        marginals = state.solver.marginals(problem)[1]
+        if problem.needs_gradient:
+            problem = problem.holding(problem.nbytes)
+        return state.with_constant(
+            state.precise(sums=k > 1).best_scores(problem, k).unshifted(state.batch.dtype)
+        )
+
+    def _best_entries(self, k: int) -> Entries:
+        return self._state.precise(sums=k > 1).best_trees(self._codec.problem_for(k), k).results
+
+    # Trees are kept as entries, and written anew for each caller, who may then edit them.
+
+    @lazy
+    def _argmax_entries(self) -> Entries:
+        return self._best_entries(1)
+
+    @lazy
+    def _mbr_entries(self) -> Entries:
+        return self._with_most_expected(
+            [name for name, part in parts_of(type(self)).items() if part.position_axes]
+        )
+
+    @torch.no_grad()
+    def _with_most_expected(self, parts: Sequence[str]) -> Entries:
+        precise, problem = self._state.precise(), self._codec.problem_for(1)
+        problem, _, marginals, _ = precise.marginals(problem.holding(3 * problem.dense_bytes))
         gains = {
             name: (marginals[name] if name in parts else torch.zeros_like(part)).where(
                 part != -math.inf, -math.inf
             )
             for name, part in problem.scores.items()
         }
-        return self._codec.write(
-            state.solver.best_trees(problem.with_scores(gains), 1).entries, (state.batch_size,)
-        )
+        return precise.best_trees(problem.with_scores(gains), 1).results
 
-    @property
-    @lazy
-    def _precise_log_partition(self) -> Tensor:
-        return self._state.solver.log_partition(self._state.problem())
-
-    def _normaliser(self) -> Tensor:
-        # Not the cached log Z, if an earlier backward pass may have freed its graph.
+    def _summed(self, gradients: int = 0) -> Solved:
+        """log Z, with room for so many other gradients. It is never kept, as the scores may change."""
         problem = self._state.problem()
-        return (
-            self._state.solver.log_partition(problem)
-            if problem.needs_gradient
-            else self._precise_log_partition
-        )
+        if gradients and problem.needs_gradient:
+            problem = problem.holding(gradients * problem.nbytes)
+        return self._state.precise().log_partition(problem)
 
-    def _normalised(self, log_weight: Tensor, log_partition: Tensor) -> Tensor:
-        surprise = information.at_least_zero(log_partition - log_weight)
-        return (0 - surprise).masked_fill(log_weight == -math.inf, -math.inf).to(self._state.batch.dtype)
+    def _at_most_zero(self, log_prob: Tensor, log_weight: Tensor) -> Tensor:
+        is_impossible = (log_weight == -math.inf).to(log_prob.device)
+        return self._state.result(
+            (0 - information.at_least_zero(-log_prob)).masked_fill(is_impossible, -math.inf)
+        )
 
     def _aligned(self, q: Structure) -> tuple[State, State]:
         if not isinstance(q, Structure):

@@ -1,5 +1,6 @@
 """Tagging and segmenting. Position j lies before word j, so a prefix 0..j has j words."""
 
+from semiparse.backends.precision import WordPart
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
 from semiparse.structures.base import Structure
 from semiparse.structures.partial import WordByWord
@@ -21,6 +22,7 @@ class LinearChain(WordByWord, exhaustive=True):
     """
 
     _codec_type = Tags
+    _word_parts = (WordPart("emission", word_axis=0),)
 
     @rule
     def first(self, y: Index) -> Rule:

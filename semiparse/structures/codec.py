@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from semiparse.arrays import Flags
-from semiparse.deduction.derivations import Entry
-from semiparse.deduction.membership import derives
-from semiparse.deduction.schedule import as_written
-from semiparse.entries import Entries, indices_of, on_host, same_trees, to_indicators
+from semiparse.backends.derivability import derivable
+from semiparse.backends.problem import Problem
+from semiparse.entries import Entries
 from semiparse.structures.state import State
 from semiparse.targets import Buffer, target_of
 from semiparse.tensors import CPU
@@ -38,6 +35,10 @@ class Codec(ABC):
     def __init__(self, state: State, structure: type, exhaustive: bool) -> None:
         self.state, self.structure, self.exhaustive = state, structure, exhaustive
 
+    def problem_for(self, trees: int) -> Problem:
+        """The state's, with memory set aside to write so many trees for each sentence."""
+        return self.state.problem()
+
     @abstractmethod
     def write(self, entries: Entries, shape: tuple[int, ...]) -> Any:
         """Trees as the user sees them, with `shape` as their leading axes."""
@@ -45,6 +46,10 @@ class Codec(ABC):
     @abstractmethod
     def _decode(self, trees: Any) -> GivenTrees:
         """As `read`, but any well-formed tree counts as valid."""
+
+    def in_range(self, trees: Any) -> Any:
+        """The trees, with "no tree" for each that holds a value out of range."""
+        return trees
 
     def read(self, trees: Any) -> GivenTrees:
         given = self._decode(trees)
@@ -71,25 +76,7 @@ class Codec(ABC):
         return tensor if device == CPU else tensor.to(device)
 
     def _derived(self, trees: GivenTrees) -> Flags:
-        """Parse with each tree's own entries alone, for the derivation that uses the most."""
-        state, entries, problem = self.state, trees.entries, self.state.problem()
-        counts = to_indicators(entries, problem.scores)
-        own = {name: torch.where(part > 0, 1.0, -math.inf) for name, part in counts.items()}
+        state = self.state
         lengths = np.tile(state.batch.lengths, math.prod(trees.shape[:-1]))
-        fullest = state.solver.best_trees(problem.with_scores(own)._replace(lengths=lengths), 1)
-        sizes = sum((flat >= 0).sum(axis=1) for flat in entries.values())
-        possible = trees.valid & (fullest.scores[0].numpy(force=True) >= sizes)
-        derived = possible & same_trees(on_host(fullest.entries), entries)
-        # Another derivation may use the same entries, but each as often as the tree does.
-        for tree in np.flatnonzero(possible & ~derived).tolist():
-            written = as_written(state.owner, state.multiroot, state.batch.sizes)
-            derived[tree] = derives(written, int(lengths[tree]), self._multiset(entries, tree))
-        return derived
-
-    def _multiset(self, entries: Entries, tree: int) -> Counter[Entry]:
-        return Counter(
-            Entry(part, tuple(indices_of(flat, self.state.shape(name))))
-            for name, part in self.state.program.parts.items()
-            for flat in entries[name][tree].tolist()
-            if flat >= 0
-        )
+        problem = state.problem()._replace(lengths=lengths)
+        return derivable(state.program, state.solver, problem, trees.entries, trees.valid)

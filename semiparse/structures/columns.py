@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,27 @@ class ColumnCodec(Codec):
         return (trees,)
 
     def read_columns(self, trees: Any) -> GivenColumns:
-        is_word, arrays, shapes = self._is_word(), [], set()
+        given = self._read_unchecked(trees)
+        for column, array, stray in zip(self.columns, given.arrays, self._strays(given), strict=True):
+            if stray.any():
+                tree, word = np.argwhere(stray)[0]
+                raise ValueError(
+                    f"the tree of sentence {tree % self.state.batch_size} has a {column.name} out of range, "
+                    f"{array[tree, word]} at position {word}: use UNKNOWN for an open one, and `lengths` to "
+                    "leave out padding"
+                )
+        return given
+
+    def in_range(self, trees: Any) -> Any:
+        given = self._read_unchecked(trees)
+        is_stray = np.any(self._strays(given), axis=(0, 2))[:, None]
+        columns = [
+            np.where(is_stray, -1, array).reshape(*given.shape, array.shape[1]) for array in given.arrays
+        ]
+        return columns if len(columns) > 1 else columns[0]
+
+    def _read_unchecked(self, trees: Any) -> GivenColumns:
+        is_word, arrays, shapes = self._is_word, [], set()
         for column, given in zip(self.columns, self.split(trees), strict=True):
             array = inputs.integers(given, f"{column.name}s")
             if array.shape[-2:] != is_word.shape:
@@ -63,11 +84,6 @@ class ColumnCodec(Codec):
                 f"{self.columns[0].name}s must have shape {given.arrays[0].shape[1:]} for each sentence, "
                 "with no sample axes"
             )
-        for column, array in zip(self.columns, given.arrays, strict=True):
-            stray = (self.out_of_range(column, array) & (array != UNKNOWN)).any(axis=1) & (array != -1).any(
-                axis=1
-            )
-            self.refuse(stray, f"has a {column.name} out of range: use UNKNOWN for an open one")
         return self.masks(given)[0]
 
     def masks(self, given: GivenColumns) -> list[tuple[Known, ...]]:
@@ -77,17 +93,12 @@ class ColumnCodec(Codec):
             others = set(range(len(self.columns) + 1)) - {column.word_axis}
             return Known(column.part, column.axis + 1, np.expand_dims(batch, [axis + 1 for axis in others]))
 
-        batches = (
-            array.reshape(math.prod(given.shape[:-1]), *self._is_word().shape) for array in given.arrays
-        )
+        batches = (array.reshape(math.prod(given.shape[:-1]), *self._is_word.shape) for array in given.arrays)
         return [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
 
-    def out_of_range(self, column: Column, array: Array) -> Flags:
-        """(trees, words)"""
-        is_word, lengths = self._is_word(), self.state.batch.lengths
-        highest = self.state.shape(column.part)[column.axis] - 1 if column.is_label else lengths[:, None]
-        by_batch = array.reshape(len(array) // (len(lengths) or 1), *is_word.shape)
-        return (is_word & ((by_batch < 0) | (by_batch > highest))).reshape(array.shape)
+    def lacks_a_value(self, array: Array) -> Flags:
+        """(trees,) whether a column is open at some word, or belongs to "no tree"."""
+        return (self._by_batch(array < 0) & self._is_word).any(axis=2).ravel()
 
     def blank(self, given: GivenColumns, valid: Flags) -> Flags:
         """Which trees are the marker for "no tree". Any that is not valid for being partial is refused."""
@@ -102,6 +113,24 @@ class ColumnCodec(Codec):
         array = to_column(entries[column.part], self.state.shape(column.part), column.axis, column.word_axis)
         return self.tensor(array.reshape(*shape, array.shape[1]))
 
+    def _strays(self, given: GivenColumns) -> list[Flags]:
+        """For each column (trees, words), what is neither in range, nor open, nor the -1 of "no tree"."""
+        strays, lengths = [], self.state.batch.lengths
+        for column, array in zip(self.columns, given.arrays, strict=True):
+            highest = self.state.shape(column.part)[column.axis] - 1 if column.is_label else lengths[:, None]
+            values = self._by_batch(array)
+            stray = ((values < 0) | (values > highest)) & self._is_word
+            if stray.any():
+                is_a_tree = self._by_batch(given.arrays[0] != -1).any(axis=2, keepdims=True)
+                stray &= (values != UNKNOWN) & ((values != -1) | is_a_tree)
+            strays.append(stray.reshape(array.shape))
+        return strays
+
+    def _by_batch(self, array: np.ndarray) -> np.ndarray:
+        """(trees, words) to (samples, B, words)."""
+        return array.reshape(len(array) // (self.state.batch_size or 1), *self._is_word.shape)
+
+    @cached_property
     def _is_word(self) -> Flags:
         batch, first = self.state.batch, self.first_word
         is_word = np.arange(-first, batch.size - 1) < batch.lengths[:, None]

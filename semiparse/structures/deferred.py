@@ -47,7 +47,7 @@ class Deferred(NamedTuple):
     def given(
         cls: type, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int
     ) -> Deferred:
-        scores = dict(scores) if isinstance(scores, Mapping) else scores
+        scores = dict(scores.items()) if isinstance(scores, Mapping) else scores
         if isinstance(lengths, (list, tuple, range)):
             lengths = torch.tensor(lengths)  # `as_tensor` would tie a graph to these numbers.
         elif lengths is not None:
@@ -62,7 +62,7 @@ class Deferred(NamedTuple):
         )
 
     def changed(self, **fields: Any) -> Deferred:
-        return self._replace(**fields)
+        return Deferred(**{**self._asdict(), **fields})  # PyTorch 2.9 cannot return what `_replace` makes.
 
     def structure(self) -> Any:
         """With all of it read and checked."""

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from torch import Tensor
 
+from semiparse.backends.precision import WordPart
 from semiparse.deduction.labelling import with_labels
 from semiparse.deduction.reading import parts_of, per_class, rules_of, without_rules
+from semiparse.entries import Entries
 from semiparse.parts import labelled_arc
 from semiparse.structures.attributes import OfTheClass, lazy, query
 from semiparse.structures.heads import Heads, HeadsAndLabels
@@ -69,6 +71,7 @@ class DependencyStructure(WordByWord):
     """
 
     _with_arcs: ClassVar[type | None] = None  # For rules without arcs: a class that derives the same trees.
+    _word_parts = WordPart("arc", word_axis=1), WordPart("span", word_axis=2)
     _labelled = OfTheClass[Any](_with_labelled_arcs)
     _codec_type: ClassVar[Any] = OfTheClass(_codec_of)
 
@@ -78,14 +81,17 @@ class DependencyStructure(WordByWord):
     def arc_marginals(self) -> Tensor:
         """(B, N, N) the probability that h is the head of d, by any label."""
         state = self._arc_level()._state
-        arcs = state.solver.marginals(state.problem())[1]["arc"]
-        return arcs.sum(dim=3) if arcs.ndim > 3 else arcs
+        arcs = state.precise().marginals(state.problem()).results["arc"]
+        return state.result(arcs.sum(dim=3) if arcs.ndim > 3 else arcs)
 
     @property
     @query("trees")
-    @lazy
     def mbr(self) -> Any:
         """The allowed tree with the most expected correct arcs."""
+        return self._arc_level()._codec.write(self._mbr_entries(), (self._state.batch_size,))
+
+    @lazy
+    def _mbr_entries(self) -> Entries:
         return self._arc_level()._with_most_expected(["arc"])
 
     def _restricted(self, masks: tuple[Known, ...]) -> Self:

@@ -52,18 +52,21 @@ class TreeDistribution(Distribution):
         return pytree.tree_map(lambda each: each.squeeze(len(shape)), self.structure.sample(shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        if self._repeats_one_sentence:
-            value = self._each(value, lambda tensor, rank: tensor.unsqueeze(-1 - rank))
-            log_prob = self.structure.log_prob(value).squeeze(-1)
-        else:
-            log_prob = self.structure.log_prob(self._each(value, self._for_every_sentence))
-        return log_prob.expand(torch.broadcast_shapes(log_prob.shape, self.batch_shape))
+        return self._log_prob(value, lambda trees: trees)
 
     def entropy(self) -> Tensor:
         return self.structure.entropy.expand(self.batch_shape)
 
     def __repr__(self) -> str:
         return f"{self.structure!r}.as_distribution()"
+
+    def _log_prob(self, value: Any, prepared: Callable[[Any], Any]) -> Tensor:
+        if self._repeats_one_sentence:
+            value = self._each(value, lambda tensor, rank: tensor.unsqueeze(-1 - rank))
+            log_prob = self.structure.log_prob(prepared(value)).squeeze(-1)
+        else:
+            log_prob = self.structure.log_prob(prepared(self._each(value, self._for_every_sentence)))
+        return log_prob.expand(torch.broadcast_shapes(log_prob.shape, self.batch_shape))
 
     def _each(self, trees: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
         """`change` is given each tensor, and how many axes it has for one tree."""
@@ -82,7 +85,8 @@ class _AllowedTrees(constraints.Constraint):
         self._distribution, self.event_dim = distribution, len(distribution.event_shape)
 
     def check(self, value: Any) -> Tensor:
-        return self._distribution.log_prob(value) > -math.inf
+        distribution = self._distribution
+        return distribution._log_prob(value, distribution.structure._codec.in_range) > -math.inf
 
 
 @register_kl(TreeDistribution, TreeDistribution)

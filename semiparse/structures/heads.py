@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from semiparse.arrays import positions
+from semiparse import parts
+from semiparse.arrays import Array, positions
+from semiparse.deduction import Part
 from semiparse.entries import Entries, flatten, heads_from_spans
 from semiparse.projective import analyse
 from semiparse.structures.codec import GivenTrees
 from semiparse.structures.columns import Column, ColumnCodec
-from semiparse.trees import LabelledTrees, with_label
+from semiparse.trees import LabelledTrees, Trees, with_label
 
 _HEAD = Column("head", "arc", axis=0, word_axis=1, is_label=False)
 _LABEL = Column("label", "arc", axis=2, word_axis=1)
+
+
+def _entries_in(trees: Trees, part: Part, shape: tuple[int, ...]) -> Sequence[Array]:
+    """A user's function may give any indices, and kernels check no bounds."""
+    indices = part.entries_in(trees)
+    if vars(parts).get(part.name) is not part:
+        is_present = reduce(np.minimum, indices) >= 0
+        for axis, index, size in zip(part.axes, indices, shape, strict=True):
+            if (is_present & (index >= size)).any():
+                raise ValueError(f"`entries` of {part!r} gives an index {axis} past the last, {size - 1}")
+    return indices
 
 
 class Heads(ColumnCodec):
@@ -38,10 +53,10 @@ class Heads(ColumnCodec):
         heads, *labels = given.arrays
         view, valid = analyse(heads, state.batch.lengths, state.multiroot)
         for array in labels:
-            valid &= ~self.out_of_range(_LABEL, array).any(axis=1)
+            valid &= ~self.lacks_a_value(array)
             view = with_label(view, array)
         entries = {
-            name: flatten(part.entries_in(view), state.shape(name))
+            name: flatten(_entries_in(view, part, state.shape(name)), state.shape(name))
             for name, part in state.program.parts.items()
         }
         return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
@@ -56,7 +71,7 @@ class CrossingHeads(Heads):
         above = heads.clip(0, size - 1)
         for _ in range(size.bit_length()):  # Each turn looks twice as far up.
             above = np.take_along_axis(above, above, axis=1)
-        valid = np.count_nonzero(self.out_of_range(_HEAD, heads) | (above > 0), axis=1) == 0
+        valid = ~(self.lacks_a_value(heads) | (above > 0).any(axis=1))
         if not state.multiroot:
             valid &= (heads == 0).sum(axis=1) == 1
         entries = {"arc": flatten([heads, positions(size)], state.shape("arc"))}
@@ -64,7 +79,6 @@ class CrossingHeads(Heads):
 
 
 class HeadsAndLabels(Heads):
-    hint = ": is it projective, free of cycles, right in its number of roots, and are its labels in range?"
     columns = (_HEAD, _LABEL)
 
     def write(self, entries: Entries, shape: tuple[int, ...]) -> LabelledTrees:

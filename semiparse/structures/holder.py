@@ -12,6 +12,7 @@ from semiparse.structures import inputs
 from semiparse.structures.attributes import must_defer
 from semiparse.structures.deferred import Deferred
 from semiparse.structures.state import State
+from semiparse.tracers import attributes_of
 
 _RECORDS = ("_state", "_deferred")
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
@@ -30,9 +31,12 @@ class Holder:
     _deferred: Deferred
 
     def _hold(self, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int) -> None:
-        vars(self).update(multiroot=multiroot, backend=backend, max_bytes=max_bytes)
+        object.__setattr__(self, "multiroot", multiroot)
+        object.__setattr__(self, "backend", backend)
+        object.__setattr__(self, "max_bytes", max_bytes)
         if must_defer(self):
-            vars(self).pop("_state", None)
+            if "_state" in self.__dict__:
+                del self._state
             self._deferred = Deferred.given(type(self), scores, lengths, multiroot, backend, max_bytes)
         else:
             vars(self)["_state"] = inputs.state_of(type(self), scores, lengths, multiroot, backend, max_bytes)
@@ -43,30 +47,30 @@ class Holder:
         return self._deferred.structure()._state
 
     def _as_deferred(self) -> Deferred:
-        return Deferred.of(type(self), self._state) if "_state" in vars(self) else self._deferred
+        return Deferred.of(type(self), self._state) if "_state" in self.__dict__ else self._deferred
 
     def _changed(self, **changes: Any) -> Self:
         return self._twin(_state=self._state.changed(**changes))
 
     def _twin(self, **record: State | Deferred) -> Self:
         twin = object.__new__(type(self))  # `copy` would run a subclass's `__new__` and `__getattr__`.
-        vars(twin).update(
-            {name: value for name, value in vars(self).items() if name not in _RECORDS} | record
-        )
+        kept = [(name, value) for name, value in attributes_of(self).items() if name not in _RECORDS]
+        for name, value in [*kept, *record.items()]:
+            object.__setattr__(twin, name, value)
         return twin
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A new setting makes a new record. A subclass may assign one before there is any."""
-        if name == "backend" and "_state" in vars(self):
+        if name == "backend" and "_state" in self.__dict__:
             inputs.require_backend(type(self), value, self._state.batch.device)
         for record in _RECORDS if name in _SETTINGS else ():
-            if record in vars(self):
+            if record in self.__dict__:
                 setattr(self, record, getattr(self, record).changed(**{name: _SETTINGS[name](value)}))
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         settings = f"multiroot={self.multiroot}, backend={self.backend!r}"
-        if "_state" not in vars(self) and must_defer(self):
+        if "_state" not in self.__dict__ and must_defer(self):
             return f"{type(self).__name__}(<traced>, {settings})"
         state = self._state
         batch = f"batch={state.batch_size}, lengths={_BRIEFLY.repr(state.batch.lengths.tolist())}"

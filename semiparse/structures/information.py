@@ -13,16 +13,17 @@ from semiparse.structures.state import State
 
 
 def entropy(state: State) -> Tensor:
-    value = at_least_zero(state.solver.entropy(state.problem().in_float64()))
-    return value.to(state.batch.dtype).to(state.batch.device)
+    return state.result(at_least_zero(state.precise().entropy(state.problem())))
 
 
 def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
     """H(p, q) or, if `relative`, H(p, q) - H(p). The rules of p read all the parts of q."""
     dtype = torch.promote_types(own.batch.dtype, other.batch.dtype)
     p, q = own.problem().in_float64(), other.problem().in_float64()
-    log_partition, marginals = own.solver.marginals(p)
-    log_partition_q = other.solver.log_partition(q)
+    p = p.holding((5 + 3 * relative) * p.dense_bytes + q.held + q.needs_gradient * q.dense_bytes)
+    p, log_partition, marginals, _ = own.precise().marginals(p)
+    q, log_partition_q, *_ = other.precise().log_partition(q)
+    p, q = p.with_costs_added(), q.with_costs_added()
     value = surprise(log_partition, marginals, log_partition_q, q)
     if relative:
         value = value - surprise(log_partition, marginals, log_partition, p)

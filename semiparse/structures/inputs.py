@@ -14,8 +14,9 @@ from semiparse.arrays import Array
 from semiparse.backends.choice import BACKENDS
 from semiparse.deduction import Part
 from semiparse.deduction.kinds import POSITION
-from semiparse.deduction.reading import parts_of, without_rules
+from semiparse.deduction.reading import parts_of, require_same_rules, without_rules
 from semiparse.deduction.schedule import scheduled
+from semiparse.structures.answers import Answers
 from semiparse.structures.shapes import described, extents_of
 from semiparse.structures.state import Batch, State
 from semiparse.targets import require_triton
@@ -24,10 +25,11 @@ from semiparse.tensors import CPU
 
 def state_of(cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int) -> State:
     scheduled(cls, multiroot)  # Faults in the rules come before those in the scores.
+    require_same_rules(cls)
     given = checked_scores(cls, scores)
     batch = batch_of(cls, given, lengths)
     require_backend(cls, backend, batch.device)
-    return cls._state_type(cls, given, batch, multiroot, backend, max_bytes, {})
+    return cls._state_type(cls, given, batch, multiroot, backend, max_bytes, Answers())
 
 
 def by_part(owner: str, parts: Mapping[str, Part], given: Any, whole: bool = False) -> dict[str, Tensor]:
@@ -144,7 +146,9 @@ def sample_axes(shape: Any) -> tuple[int, ...]:
 
 def integers(given: Any, name: str) -> Array:
     """A private copy, on the CPU."""
-    array = given.numpy(force=True) if isinstance(given, Tensor) else np.asarray(given)
+    if isinstance(given, Tensor):  # After `Tensor.numpy`, the user's own could never grow again.
+        given = given.tolist() if given.ndim == 1 else given.clone().numpy(force=True)
+    array = np.asarray(given)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {array.dtype}")
     return array.astype(np.int64)

@@ -27,7 +27,9 @@ class NonProjective(DependencyStructure, exhaustive=True):
     """
 
     _without_rules = WithoutRules(
-        (arc,), "a subtree with crossing arcs covers no span, so no chart of spans can build its trees"
+        (arc,),
+        "a subtree with crossing arcs covers no span, so no chart of spans can build its trees, "
+        "and their sum needs division, which a semiring lacks",
     )
     _state_type: ClassVar[type[State]] = _SpanningState
     _codec_type = CrossingHeads

@@ -33,10 +33,10 @@ class WordByWord(Structure):
         given = self._codec.read_columns(heads)
         if not any((array == UNKNOWN).any() for array in given.arrays):
             return super().log_prob(heads)
-        log_weights = torch.stack(
-            [self._restricted(masks)._normaliser() for masks in self._codec.masks(given)]
-        )
-        return self._normalised(log_weights.view(given.shape), self._normaliser())
+        whole = self._summed(gradients=1)
+        known = [self._restricted(masks)._summed() for masks in self._codec.masks(given)]
+        log_prob = torch.stack([self._at_most_zero(each.less(whole), each.totals) for each in known])
+        return log_prob.view(given.shape)
 
     def _restricted(self, masks: tuple[Known, ...]) -> Self:
         return self._changed(masks=(*self._state.masks, *masks))

@@ -10,10 +10,11 @@ from einops import repeat
 from torch import Tensor
 
 from semiparse.backends.noise import generator_from, gumbel_like
-from semiparse.backends.problem import ByPart, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Hamming, Problem
 from semiparse.entries import to_indicators
 from semiparse.semirings import LogSemiring
 from semiparse.structures.state import State
+from semiparse.tensors import for_each, needs_gradient
 
 Method = Literal["straight-through", "perturb-and-map", "relaxed"]
 
@@ -29,34 +30,55 @@ def samples(
     """(count, B, ...) for each of these parts."""
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {', '.join(map(repr, get_args(Method)))}, not {method!r}")
-    tempering, solver, problem = LogSemiring(temperature), state.solver, state.problem()
-    numbers = count * sum(part.numel() for part in problem.by_sentence().values())
-    require_bytes(numbers * problem.like.element_size(), problem.max_bytes, problem.longest, count)
+    tempering, precise, problem = LogSemiring(temperature), state.precise(), state.problem()
+    is_exact = method == "straight-through"
+    problem = problem.holding((3 if is_exact else 6) * count * problem.dense_bytes, count)
+    problem, noise = (problem, {}) if is_exact else _copies_and_noise(problem, parts, count, seeds)
+
+    def perturbed(problem: Problem) -> Problem:
+        """Noise is added to each attempt's own scores, as a mask would round it away in float32."""
+        scores = {name: problem.scores[name] + each.to(problem.like) for name, each in noise.items()}
+        return problem._replace(scores=problem.scores | scores)
 
     def by_sample(rows: ByPart, count: int) -> ByPart:
-        return {name: rows[name].unflatten(0, (count, state.batch_size)) for name in parts}
+        return {name: state.result(rows[name]).unflatten(0, (count, state.batch_size)) for name in parts}
 
-    is_exact = method == "straight-through"
-    problem = problem.with_costs_added() if is_exact else _perturbed(problem, parts, count, seeds)
-    tempered = problem.with_scores(
-        {name: tempering.lift(part, name) for name, part in problem.scores.items()}
-    )
+    def relaxed() -> ByPart:
+        solved = precise.solve(
+            problem, lambda each: precise.solver.marginals(perturbed(each).lifted(tempering))
+        )
+        return by_sample(solved.results, 1 if is_exact else count)
+
     if method == "relaxed":
-        return by_sample(solver.marginals(tempered)[1], count)
-    trees = solver.sample(problem, count, seeds) if is_exact else solver.best_trees(problem, 1)
-    hard = by_sample(to_indicators(trees.entries, problem.scores), count)
-    if not tempered.needs_gradient:
+        return relaxed()
+    if is_exact:
+        trees = precise.sample(problem, count, seeds)
+    else:
+        trees = precise.solve(problem, lambda each: precise.solver.best_trees(perturbed(each), 1))
+    hard = by_sample(to_indicators(trees.results, problem.scores), count)
+    if not (problem.needs_gradient or (isinstance(temperature, Tensor) and needs_gradient([temperature]))):
         return hard
-    soft = by_sample(solver.marginals(tempered)[1], 1 if is_exact else count)
-    return {name: hard[name] + (soft[name] - soft[name].detach()) for name in parts}
+    return {name: hard[name] + (soft - soft.detach()) for name, soft in relaxed().items()}
 
 
-def _perturbed(problem: Problem, parts: Collection[str], count: int, seeds: Tensor) -> Problem:
-    """So many copies of the batch, with Gumbel noise on every entry of these parts."""
-    generator = generator_from(seeds, problem.like.device)
-    scores = {
-        name: repeat(part, "b ... -> (s b) ...", s=count) for name, part in problem.by_sentence().items()
-    }
+def _copies_and_noise(
+    problem: Problem, parts: Collection[str], count: int, seeds: Tensor
+) -> tuple[Problem, ByPart]:
+    """So many copies of the batch, and Gumbel noise for every entry of these parts."""
+    generator, batch_size = generator_from(seeds, problem.like.device), len(problem.lengths)
+
+    def copies(rows: Tensor) -> Tensor:
+        return repeat(for_each(batch_size, rows), "b ... -> (s b) ...", s=count)
+
+    scores = {name: copies(part) for name, part in problem.scores.items()}
+    costs = tuple(
+        Hamming(
+            {name: np.tile(entries, (count, 1)) for name, entries in gold.items()},
+            {name: copies(each) if isinstance(each, Tensor) else each for name, each in cost.items()},
+            rates,
+        )
+        for gold, cost, rates in problem.costs
+    )
     # Noise is drawn in the order of memory, which must not depend on the caller's strides.
-    scores |= {name: scores[name] + gumbel_like(scores[name].contiguous(), generator) for name in parts}
-    return problem.with_scores(scores)._replace(lengths=np.tile(problem.lengths, count))
+    noise = {name: gumbel_like(scores[name].contiguous(), generator) for name in parts}
+    return problem._replace(scores=scores, lengths=np.tile(problem.lengths, count), costs=costs), noise

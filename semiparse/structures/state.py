@@ -11,14 +11,21 @@ from torch import Tensor
 
 from semiparse.arrays import Array
 from semiparse.backends.choice import solver_for
+from semiparse.backends.precision import Precise, WordPart
 from semiparse.backends.problem import ByPart, Hamming, Problem, Solver, require_bytes
+from semiparse.deduction import RuleError
+from semiparse.deduction.audit import Audit, audit
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
+from semiparse.deduction.reading import is_built_in, parts_of, require_rules, without_rules
 from semiparse.deduction.schedule import program_of
 from semiparse.semirings import CountingSemiring, Semiring
-from semiparse.semirings.adapter import neutral_score
+from semiparse.semirings.adapter import is_idempotent, neutral_score
+from semiparse.structures.answers import Answers
 from semiparse.tensors import for_each
 from semiparse.trees import UNKNOWN
+
+_SOUND = Audit(ambiguity=None, one_for_each_word=True)
 
 
 class Known(NamedTuple):
@@ -51,18 +58,18 @@ class Batch(NamedTuple):
 class State(NamedTuple):
     """A changed structure has a new state. Masks and costs wait for a query, and so for its autograd mode."""
 
-    owner: type  # The class whose rules are run.
+    owner: Any  # The class whose rules are run.
     scores: ByPart  # As they were given. A part that is not here scores 0.
     batch: Batch
     multiroot: bool
     backend: str
     max_bytes: int
-    answers: dict[object, Any]  # Of the queries that are `lazy`.
+    answers: Answers  # Of the queries that are `lazy`.
     masks: tuple[Known, ...] = ()
     costs: tuple[Hamming, ...] = ()
 
     def changed(self, **fields: Any) -> State:
-        return self._replace(**fields, answers={})
+        return self._replace(**fields, answers=Answers())
 
     def of_sentence(self, number: int) -> State:
         """A batch of one, with the masks and the costs of its entries in its scores."""
@@ -90,23 +97,63 @@ class State(NamedTuple):
     def solver(self) -> Solver:
         return solver_for(self.program, self.backend, self.batch.device)
 
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The user's own tensors, which may change in place."""
+        inputs = list(self.scores.values())
+        for hamming in self.costs:
+            inputs += [each for each in hamming.cost.values() if isinstance(each, Tensor)]
+        return inputs
+
+    def precise(self, sums: bool = True) -> Precise:
+        """What a query asks. One that `sums`, samples or ranks needs each tree to have one derivation."""
+        if sums and (ambiguity := self._ambiguity()):
+            raise RuleError(
+                f"the rules of {self.owner.__name__} are ambiguous, so only `max` and `argmax` would be "
+                "right. Drop or restrict a rule, or check that an override has the name of the rule that it "
+                "replaces. For hidden labels, subclass Structure. "
+                f"With multiroot={self.multiroot}, {ambiguity}"
+            )
+        return Precise(self.solver, self._shiftable_part)
+
+    def precise_in(self, semiring: Semiring) -> Precise:
+        require_rules(self.owner)
+        return self.precise(sums=bool(self._ambiguity()) and not is_idempotent(semiring, self.batch.device))
+
     def problem(self, parsing: bool = True) -> Problem:
         """If it is for `parsing`, charts that cannot fit are refused before any score is copied."""
         (lengths, longest, size, _, dtype, device), program = self.batch, self.program
-        if parsing:
-            entries = self.solver.chart_entries(longest, len(lengths))
-            require_bytes(entries * dtype.itemsize, self.max_bytes, longest)
-        scores = {}
+        charts = self.solver.chart_entries(longest, len(lengths)) * dtype.itemsize if parsing else 0
+        scores, copied, converted = {}, 0, []
         for name, part in program.parts.items():
-            given = self.scores.get(name)
+            given, shape = self.scores.get(name), _shape(program, name, size)
             if given is None:
                 given = _zeros(program, name, size, dtype, device)
-            elif given.ndim == part.rank:
+            elif given.shape != (len(lengths), *shape):
+                if given.shape != shape or part.position_axes:
+                    raise ValueError(
+                        f"part {name!r} has changed its shape in place, to {tuple(given.shape)}, since "
+                        f"{self.owner.__name__} was given it: make a new structure"
+                    )
                 given = given.unsqueeze(0)
-            scores[name] = given if given.dtype == dtype else given.to(dtype)
+            if given.dtype != dtype:
+                copied += given.numel() * dtype.itemsize
+                converted.append(name)
+            scores[name] = given
+        for mask in self.masks:
+            copied += 2 * scores[mask.part].numel() * dtype.itemsize
+        require_bytes(charts + copied, self.max_bytes, longest)
+        for name in converted:
+            scores[name] = scores[name].to(dtype)
         for mask in self.masks:
             scores = mask.apply_to(scores)
-        return Problem(scores, lengths, longest, size, self.max_bytes, self.costs)
+        return Problem(scores, lengths, longest, size, self.max_bytes, self.costs, copied)
+
+    def result(self, tensor: Tensor) -> Tensor:
+        """In the dtype of the results, and on their device."""
+        dtype, device = self.batch.dtype, self.batch.device
+        tensor = tensor if tensor.dtype == dtype else tensor.to(dtype)
+        return tensor if tensor.device == device else tensor.to(device)
 
     def problem_in(self, semiring: Semiring) -> Problem:
         """As a semiring needs it. A part that was left out must change no product."""
@@ -121,10 +168,10 @@ class State(NamedTuple):
         return problem
 
     def with_constant(self, totals: Tensor) -> Tensor:
-        """(..., B) totals from a solver, and the share of the costs that is no entry's."""
+        """(..., B) totals from a solver, and the share of the costs that is no entry's, as a result."""
         for cost in self.costs:
             totals = cost.with_constant(totals, self.problem(parsing=False).scores)
-        return totals
+        return self.result(totals)
 
     def as_given(self, by_part: ByPart) -> ByPart:
         """From a problem's shapes to the user's: a shared part has no batch axis, and others have B rows."""
@@ -135,6 +182,25 @@ class State(NamedTuple):
             tensor = tensor.clone() if given is None else tensor  # The zeros are kept for others.
             shaped[name] = tensor[0] if shared and len(tensor) == 1 else for_each(self.batch_size, tensor)
         return shaped
+
+    def _ambiguity(self) -> str | None:
+        return _ambiguity(self.owner, self.multiroot, self.batch.sizes)
+
+    def _shiftable_part(self) -> WordPart | None:
+        given = (each for each in self.owner._word_parts if each.name in self.scores)
+        settings = self.owner, self.multiroot, self.batch.sizes
+        return next((each for each in given if _audit(*settings, each).one_for_each_word), None)
+
+
+def _audit(owner: type, multiroot: bool, sizes: Sizes, part: WordPart) -> Audit:
+    return _SOUND if is_built_in(owner) or without_rules(owner) else audit(owner, multiroot, sizes, *part)
+
+
+@lru_cache(maxsize=4096)
+def _ambiguity(owner: Any, multiroot: bool, sizes: Sizes) -> str | None:
+    """It can be seen only where a part tells a tree's heads or tags."""
+    read = (each for each in owner._word_parts if each.name in parts_of(owner))
+    return next((_audit(owner, multiroot, sizes, each).ambiguity for each in read), None)
 
 
 @lru_cache(maxsize=4096)

@@ -21,7 +21,7 @@ _TAG = Column("tag", "emission", axis=1, word_axis=0)
 
 
 class Tags(ColumnCodec):
-    hint = ": is each word's tag in range, and do the rules allow it there?"
+    hint = ": do the rules allow each word's tag there?"
     columns = (_TAG,)
     first_word = 0
 
@@ -39,7 +39,7 @@ class Tags(ColumnCodec):
 
     def _decode(self, trees: Any) -> GivenTrees:
         given = self.read_columns(trees)
-        valid = self.out_of_range(_TAG, given.arrays[0]).sum(axis=1) == 0
+        valid = ~self.lacks_a_value(given.arrays[0])
         tags = np.where(valid[:, None], given.arrays[0], -1)
         lengths = np.tile(self.state.batch.lengths, math.prod(given.shape[:-1]))
         entries = self._first_order(tags, lengths)
@@ -62,8 +62,9 @@ class Tags(ColumnCodec):
 
     def _parsed(self, emissions: Array, lengths: Array) -> Entries:
         """A subclass's rules tell what else a tree contains, once they may use only its tags."""
-        problem = self.state.problem()
+        problem = self.state.problem()._replace(lengths=lengths)
+        problem = problem.holding(2 * problem.dense_bytes)
         scores = {name: part.new_zeros(1, *part.shape[1:]) for name, part in problem.scores.items()}
         scores["emission"] = torch.log(to_indicators({"emission": emissions}, scores)["emission"])
-        parses = self.state.solver.best_trees(problem.with_scores(scores)._replace(lengths=lengths), 1)
+        parses = self.state.solver.best_trees(problem.with_scores(scores), 1)
         return on_host(parses.entries)

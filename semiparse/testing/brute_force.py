@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from semiparse.deduction import Part
+from semiparse.deduction.audit import few_labels
 from semiparse.deduction.derivations import Derivation, all_derivations
 from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
@@ -23,8 +24,6 @@ from semiparse.trees import Trees, with_label
 Tree = tuple[tuple[str, tuple[int, ...]], ...]  # Its entries, sorted.
 Expected = dict[Tree, str]  # With a description of each.
 Enumerator = Callable[[int], Iterable[Any]]
-
-_FEW_LABELS = 2
 
 
 def check_structure(
@@ -55,7 +54,7 @@ def check_structure(
     if unknown := given.keys() - set(kinds):
         raise ValueError(f"{cls.__name__} has no kind of label {min(unknown)!r}: it has {list(kinds)}")
     for mode in (False, True) if multiroot is None else (multiroot,):
-        few = {kind: _few_labels(cls, mode, kind) for kind in kinds} | given
+        few = {kind: few_labels(rules_of(cls, mode).values(), kind) for kind in kinds} | given
         by_length = {n: _expected(cls, trees, n, mode, few) for n in range(1, max_words + 1)}
         entries = {entry for expected in by_length.values() for tree in expected for entry in tree}
         if not any(by_length.values()):
@@ -68,15 +67,6 @@ def check_structure(
             case = f"{cls.__name__} with {n} words and multiroot={mode}"
             _check_derivations(program, parts, n, expected, case)
         _check_values(cls, program, parts, mode, by_length)
-
-
-def _few_labels(cls: type, multiroot: bool, kind: str) -> int:
-    """With room for those that the rules pick by number."""
-    atoms = (atom for rule in rules_of(cls, multiroot).values() for atom in (rule.conclusion, *rule.premises))
-    picked = (
-        y for atom in atoms for axis, y in atom.constant_labels.items() if atom.symbol.kinds[axis] == (kind,)
-    )
-    return max(_FEW_LABELS, max(picked, default=0) + 1)
 
 
 def _expected(

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
-from semiparse import Eisner, HeadSplitEisner2O, LinearChain, NonProjective, semirings, tensors
+from semiparse import PCFG, Eisner, HeadSplitEisner2O, LinearChain, NonProjective, semirings, tensors
 from semiparse.backends import choice
 from tests.devices.inherited import SUITES, TwoCases, again
 from tests.devices.queries import QUERIES, inputs, on_device
@@ -105,12 +105,13 @@ def test_narrow_scores_are_parsed_in_float32_under_autocast(family, backend, dty
 def test_lengths_gold_and_costs_may_be_on_another_device(family, backend, elsewhere):
     (scores, gold), lengths = inputs(family, LENGTHS), torch.tensor(LENGTHS)
     cost = tree_map(lambda x: x.detach().abs(), scores)
+    charge = "spurious" if family.structure is PCFG else "both"  # A grammar's rules repeat.
 
     def losses(scores, lengths, gold, cost):
         dist = family.structure(scores, lengths, backend=backend)
         return (
             dist.log_prob(gold),
-            dist.margin_loss(gold, cost, "both"),
+            dist.margin_loss(gold, cost, charge),
             dist.expected_cost(gold, cost),
             dist.lengths,
         )

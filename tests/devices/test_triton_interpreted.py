@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import Eisner
+from semiparse import Eisner, PrecisionError
 from tests.devices.inherited import WITH_RULES, TwoCases, again
 from tests.library.conventions import seeded
 from tests.library.oracle import random_scores
@@ -54,8 +54,16 @@ def test_traced_semirings_agree_with_pytorch(semiring, dtype):
     assert_close(*((dist.evaluate(semiring), dist.chart(semiring)) for dist in dists), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("scale", [1e4, 1e9, 1e30])
+@pytest.mark.parametrize("scale", [1e4, 1e9, 1e11])
 def test_vast_scores_are_parsed_again_in_a_wider_type(scale):
     arc = scale * torch.randn(2, 5, 5)
     found, expected = (Eisner(arc, backend=each) for each in ("triton", "compiled"))
     assert_close(*((dist.argmax, dist.log_partition, dist.marginals) for dist in (found, expected)))
+
+
+@pytest.mark.parametrize("query", ["argmax", "log_partition", "marginals"])
+def test_scores_too_vast_for_float64_are_refused(query):
+    arc = torch.randn(1, 5, 5)
+    arc[:, 0] = -1e30  # Every tree has a root.
+    with pytest.raises(PrecisionError, match="sentence 0"):
+        getattr(Eisner(arc, backend="triton"), query)

@@ -41,14 +41,16 @@ class ConventionsSuite:
         return Scores(scores), torch.tensor(lengths), gold, tree_map(torch.abs, cost)
 
     def every_query(self, backend):
+        missed, both = ("spurious", "spurious") if self.family.repeatable else ("missed", "both")
+
         def answers(scores, lengths, gold, cost):
             dist = self.structure(scores, lengths, backend=backend)
             other = self.structure(tree_map(torch.cos, scores), lengths, backend=backend)
-            augmented = dist.loss_augmented(gold, cost, charge="missed")
+            augmented = dist.loss_augmented(gold, cost, charge=missed)
             return [
                 *(dist.max, dist.argmax, dist.log_partition, dist.marginals, dist.entropy, dist.count),
                 *(dist.kmax(2), dist.log_prob(dist.topk(2)), dist.score(gold), dist.parts(gold)),
-                *(dist.margin_loss(gold, 2.0, "both"), dist.expected_cost(gold), augmented.max),
+                *(dist.margin_loss(gold, 2.0, both), dist.expected_cost(gold), augmented.max),
                 dist.kl(other),
                 *self.its_own_queries(dist, gold),
             ]

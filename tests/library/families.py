@@ -4,7 +4,7 @@ Tests compare trees as rows of integers, whatever their type.
 """
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations, pairwise, product
 
 import torch
@@ -33,6 +33,12 @@ class Family:
     def size(self):
         """N, one more than any sentence needs."""
         return max(self.lengths) + 2
+
+    @cached_property
+    def repeatable(self):
+        """The parts of which a tree can use one entry twice."""
+        n = max(*self.lengths, 4)  # Fewer words leave no room for some repeats.
+        return [name for name, counts in self.table(n, False, n + 2)[1].items() if counts.max() > 1]
 
     def random_scores(self, batch_size, size):
         shapes = self.shapes(size)

@@ -61,11 +61,12 @@ class Case:
     def trees(self, rows):
         return self.family.trees(rows, self.family.size)
 
-    def cost(self, weights):
+    def cost(self, weights, charge):
+        free = self.family.repeatable if charge != "spurious" else ()
         if weights == "numbers":
-            return {self.dist.part_names[-1]: 1.5}
+            return {self.dist.part_names[-1]: 1.5} | dict.fromkeys(free, 0)
         noise = self.family.random_scores(len(self.sentences), self.family.size)
-        return {name: part.abs() for name, part in noise.items()}
+        return {name: part.abs() * (name not in free) for name, part in noise.items()}
 
     def costs(self, rows, cost, charge):
         """Δ of each tree of each sentence."""
@@ -142,7 +143,7 @@ class StructureSuite(ConventionsSuite):
 
     @each_charge
     def test_costs(self, case, charge, weights):
-        rows, cost = case.some_rows(), case.cost(weights)
+        rows, cost = case.some_rows(), case.cost(weights, charge)
         costs, gold = case.costs(rows, cost, charge), case.trees(rows)
         augmented = case.dist.loss_augmented(gold, cost, charge)
         best = case.each(lambda s, own: (s.scores + own).max(), costs)
@@ -155,7 +156,7 @@ class StructureSuite(ConventionsSuite):
 
     @each_charge
     def test_margin_loss(self, case, kind, multiroot, backend, charge, weights):
-        kept, rows, cost = case.each(lambda s: s.allowed.any()), case.some_rows(), case.cost(weights)
+        kept, rows, cost = case.each(lambda s: s.allowed.any()), case.some_rows(), case.cost(weights, charge)
         shared = self.family.shareable if kind == "shared" else ()
         scores = {name: part if name in shared else part[kept] for name, part in case.scores.items()}
         dist = self.structure(scores, torch.tensor(self.family.lengths)[kept], multiroot, backend)
@@ -169,6 +170,17 @@ class StructureSuite(ConventionsSuite):
         for name, gradient in case.gradient(loss).items():
             difference = (rival[name] - own[name]).index_put((loss == 0,), loss.new_zeros(()))
             assert_close(*(gradient, difference.sum(0)) if name in shared else (gradient[kept], difference))
+
+    @pytest.mark.parametrize("charge", ["missed", "both"])
+    def test_what_is_missed_is_charged_only_where_no_tree_repeats_an_entry(self, charge):
+        dist = self.structure(self.family.random_scores(1, 5))
+        for name in dist.part_names:
+            cost = dict.fromkeys(dist.part_names, 0) | {name: 1}
+            if name in self.family.repeatable:
+                with pytest.raises(ValueError, match=f"what a tree misses of '{name}'"):
+                    dist.expected_cost(dist.argmax, cost, charge)
+            else:
+                assert dist.expected_cost(dist.argmax, cost, charge) > -1e-9
 
     def test_counts_and_entropy(self, case):
         counts, entropy = case.each(lambda s: s.allowed.sum().double()), case.each(lambda s: s.surprise_at(s))
@@ -295,6 +307,16 @@ class StructureSuite(ConventionsSuite):
         dist = self.structure(scores, [1, 1], backend=backend)
         gradients = torch.autograd.grad(dist.log_partition.sum(), list(scores.values()))
         assert_close(gradients, tuple(dist.marginals.values()))
+
+    def test_the_marginals_of_one_word_have_a_gradient(self, backend):
+        scores = {name: part.requires_grad_() for name, part in self.family.random_scores(2, 2).items()}
+
+        def marginals(*parts):
+            dist = self.structure(dict(zip(scores, parts, strict=True)), backend=backend)
+            return tuple(dist.marginals.values())
+
+        assert all(part.requires_grad for part in marginals(*scores.values()))
+        assert gradcheck(marginals, list(scores.values()), fast_mode=True)
 
     def test_an_empty_batch(self, backend):
         scores = self.family.random_scores(0, 5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, Scores
+from semiparse import UNKNOWN, Eisner, Eisner2O, HeadedSpan, LinearChain, NonProjective, Scores, labelled
 from semiparse.deduction import rule
 from semiparse.semirings import LossAugmentedMaxSemiring
 from tests.library import oracle
@@ -16,8 +16,6 @@ NO_TREES = {
     "cycle": [-1, 0, 3, 2, 3],
     "own head": [-1, 0, 2, 2, 3],
     "two roots": [-1, 0, 0, 2, 3],
-    "out of range": [-1, 0, 1, 2, 9],
-    "headless word": [-1, 0, 1, 2, -1],
 }
 
 
@@ -61,6 +59,33 @@ def test_what_is_no_tree(fault):
     for query in (dist.margin_loss, dist.parts, dist.loss_augmented, dist.expected_cost):
         with pytest.raises(ValueError, match="sentence 1 is not one that Eisner derives"):
             query(heads)
+
+
+def ending_in(value):
+    return torch.tensor([CHAIN, [*CHAIN[:-1], value]])
+
+
+TAGGER = LinearChain({"emission": ARC, "transition": ARC[0]})
+COLUMNS = {
+    "projective": ("head", Eisner(ARC), ending_in),
+    "spanning": ("head", NonProjective(ARC), ending_in),
+    "labels": ("label", labelled(Eisner)(SIB), lambda value: (ending_in(3), ending_in(value))),
+    "tags": ("tag", TAGGER, lambda value: ending_in(value).index_fill(1, torch.tensor(0), 0)),
+}
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("value", [-100, -1, 5])
+@pytest.mark.parametrize("query", ["log_prob", "score", "margin_loss", "parts", "condition"])
+def test_a_value_out_of_range_is_refused(column, value, query):
+    name, dist, trees = COLUMNS[column]
+    with pytest.raises(ValueError, match=f"sentence 1 has a {name} out of range, {value} at position 4"):
+        getattr(dist, query)(trees(value))
+
+
+def test_a_head_in_the_padding_is_out_of_range():
+    with pytest.raises(ValueError, match="sentence 1 has a head out of range, 4 at position 3"):
+        Eisner(ARC, [4, 3]).log_prob([CHAIN, [-1, 0, 1, 4, -1]])
 
 
 @pytest.mark.parametrize("multiroot", [False, True])

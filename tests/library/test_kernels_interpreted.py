@@ -19,6 +19,7 @@ from semiparse import (
 from semiparse.deduction.reading import kinds_of
 from semiparse.deduction.schedule import program_of
 from semiparse.kernels.interpreter import interpret
+from semiparse.kernels.native import Borrowed
 from semiparse.semirings import MaxSemiring
 from semiparse.targets import Host
 from tests.library.random_rules import description
@@ -47,7 +48,10 @@ class Interpreted:
 
 
 def launch(host, function, tasks, arguments):
-    interpret(function.kernel, arguments, range(tasks))
+    arrays = {
+        name: each.owner.numpy(force=True) for name, each in arguments.items() if type(each) is Borrowed
+    }
+    interpret(function.kernel, arguments | arrays, range(tasks))
 
 
 def scores_for(structure, multiroot):

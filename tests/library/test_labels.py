@@ -17,6 +17,7 @@ from semiparse import (
     SemiMarkov,
     labelled,
 )
+from semiparse.backends import inside_outside
 from semiparse.semirings import LogSemiring, Semiring
 from tests.library.common import CHAIN, EMISSION, TRANSITION, on_both_back_ends
 from tests.library.families import Brackets, Grammar, Labelled, Segments, Tags
@@ -72,7 +73,7 @@ def test_the_entropy_has_second_derivatives_by_a_shared_part():
     assert gradgradcheck(lambda *parts: LinearChain(dict(zip(CHAIN, parts, strict=True))).entropy, scores)
 
 
-def test_the_flows_of_a_large_shared_part_are_not_kept_for_each_sentence():
+def test_the_flows_of_a_large_shared_part_are_not_kept_for_each_sentence(monkeypatch):
     scores = [torch.randn(shape).double().requires_grad_() for shape in [(25, 4, 50), (50, 50)]]
     lengths, weights, saved = torch.randint(1, 5, (25,)), torch.randn(25).double(), set()
 
@@ -83,7 +84,8 @@ def test_the_flows_of_a_large_shared_part_are_not_kept_for_each_sentence():
         first = torch.autograd.grad(value, scores, weights, create_graph=True)
         return value, first, torch.autograd.grad(first[1].square().sum(), scores)
 
-    in_pieces = derivatives(max_bytes=250_000)
+    monkeypatch.setattr(inside_outside, "_SHARED_FLOW_BYTES", 100_000)
+    in_pieces = derivatives()
     assert max(saved) == 50 * 50
     assert_close(in_pieces, derivatives(backend="torch"))
 
@@ -175,7 +177,7 @@ def test_sizes_that_do_not_match(scores, message):
     ("ask", "message"),
     [
         (lambda: LinearChain(CHAIN, [5, 4]), r"sentence 0 .* 1\.\.4 when the scores have 4"),
-        (lambda: LinearChain(CHAIN).margin_loss([[0, 1, 2, 0], [0, 3, 0, 0]]), "sentence 1 .* tag in range"),
+        (lambda: LinearChain(CHAIN).margin_loss([[0, 1, 2, 0], [0, 3, 0, 0]]), "1 has a tag out of range"),
         (lambda: LinearChain(CHAIN).score([[0, 1, 2, 0], [0, UNKNOWN, 0, 0]]), "has UNKNOWN tags"),
         (lambda: LinearChain(CHAIN).condition([[0, 1, 2, 0], [0, -1, 0, 0]]), "use UNKNOWN"),
         (lambda: labelled(Eisner)(torch.zeros(1, 3, 3, 2)).score(torch.tensor([[-1, 0, 1]])), "is a pair"),

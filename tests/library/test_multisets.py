@@ -7,10 +7,11 @@ from itertools import product
 import torch
 
 from semiparse import Structure
-from semiparse.deduction import GOAL, Item, Part, Rule, rule
+from semiparse.deduction import GOAL, Item, Part, Rule, membership, rule
 from semiparse.deduction.derivations import all_derivations
 from semiparse.deduction.schedule import program_of
 from tests.library.common import on_both_back_ends
+from tests.library.test_mistaken_rules import Nussinov
 
 word, prefix = Part("word", "j"), Item("prefix", "i j")
 
@@ -52,6 +53,27 @@ def test_exactly_the_derived_multisets_are_trees(backend):
         (counts * scores).sum().item() if tuple(counts.tolist()) in derived else -math.inf for counts in every
     ]
     assert OnceOrThrice(scores, backend=backend).score(every[:, None])[:, 0].tolist() == expected
+
+
+gap = Part("gap", "only:1")
+
+
+class WithGaps(Nussinov):
+    @rule
+    def unpaired(self, i, j):
+        return super().unpaired(i, j) * gap[0]
+
+
+def test_a_shared_entry_that_is_used_many_times_needs_no_search(monkeypatch):
+    monkeypatch.setattr(membership, "ways_to_derive", None)
+    scores = {"pair": torch.randn(1, 100, 100).double() - 2, "gap": torch.tensor([0.5]).double()}
+    dist = WithGaps(scores)
+    trees = dist.sample(8)
+    assert trees.gap.min() > 10
+    totals = (trees.pair * scores["pair"]).sum(dim=(2, 3)) + trees.gap[..., 0] * 0.5
+    torch.testing.assert_close(dist.log_prob(trees), totals - dist.log_partition)
+    monkeypatch.undo()
+    assert (dist.log_prob({"pair": trees.pair, "gap": trees.gap + 2}) == -math.inf).all()
 
 
 @on_both_back_ends

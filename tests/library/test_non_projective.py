@@ -181,6 +181,16 @@ def test_derivatives_where_a_pivot_is_zero(backend, multiroot, edit, scale):
 
 @on_both_back_ends
 @in_both_root_modes
+@pytest.mark.parametrize("size", [2, 4])
+def test_the_marginals_of_one_word_have_a_gradient_of_zero(backend, multiroot, size):
+    arc = torch.randn(2, size, size, requires_grad=True)
+    marginals = NonProjective(arc, [1, 1], multiroot, backend).marginals.arc
+    (gradient,) = torch.autograd.grad(marginals[:, 0, 1].sum(), arc)
+    assert_close(gradient, torch.zeros_like(arc))
+
+
+@on_both_back_ends
+@in_both_root_modes
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("edit", EDITS[:4])
 def test_a_large_k_lists_every_tree_once_and_in_order(backend, multiroot, tied, edit):
@@ -276,17 +286,20 @@ def test_crossing_heads_are_a_tree_and_a_cycle_is_not():
     dist = NonProjective(arc)
     assert Eisner(arc).score(crossing) == -math.inf
     assert_close(dist.score(crossing)[0], arc[0, [3, 4, 0, 3], [1, 2, 3, 4]].sum())
-    for heads in ([-1, 2, 1, 0, 3], [-1, 1, 0, 2, 2], [-1, 0, 0, 1, 1], [-1, 0, 1, 1, 9], [-1, 0, -1, 1, 1]):
+    for heads in ([-1, 2, 1, 0, 3], [-1, 1, 0, 2, 2], [-1, 0, 0, 1, 1]):
         assert dist.log_prob([heads]) == -math.inf
         with pytest.raises(ValueError, match=r"sentence 0 .* free of cycles"):
             dist.margin_loss([heads])
+    for head in (-1, 9):
+        with pytest.raises(ValueError, match=f"out of range, {head} at position 4"):
+            dist.log_prob([[-1, 0, 1, 1, head]])
 
 
 @on_both_back_ends
 def test_what_needs_rules_is_refused_with_the_reason(backend):
     dist = NonProjective(torch.zeros(1, 4, 4), backend=backend)
     for query in (dist.evaluate, dist.gradient, dist.chart):
-        with pytest.raises(ValueError, match=r"no rules .* needs division"):
+        with pytest.raises(ValueError, match=r"no rules: .* needs division"):
             query(MaxSemiring)
     for call in (
         NonProjective.rules,

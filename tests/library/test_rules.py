@@ -84,9 +84,8 @@ def test_the_textbook_comb_rules_are_caught_as_ambiguous():
         def r_comb(self, l, h, k, r):
             return Rule(open_[l, r, h], open_[l, k, h] * hook[k + 1, r, h], l <= h <= k < r)
 
-    assert (
-        Textbook({"arc": torch.zeros(1, 6, 6), "span": torch.zeros(1, 6, 6, 6)}, backend="torch").count == 224
-    )
+    with pytest.raises(RuleError, match="ambiguous"):
+        _ = Textbook({"arc": torch.zeros(1, 6, 6), "span": torch.zeros(1, 6, 6, 6)}, backend="torch").count
     with pytest.raises(
         AssertionError, match=r"(?s)heads \[-1, 2, 0, 2\] has two derivations.*r_comb.*and.*l_comb"
     ):

@@ -21,6 +21,7 @@ from semiparse.structures.pcfg import binary, root, terminal
 from semiparse.testing import check_structure
 from tests.library.common import CHAIN, EMISSION, on_both_back_ends
 from tests.library.families import Grammar, Segments, Tags
+from tests.library.users_semirings import MinPlus
 from tests.manual import documented_class
 
 
@@ -100,6 +101,67 @@ def test_an_item_may_remember_a_distance():
     longest = torch.zeros(1, 4, 2, 1).index_fill(2, torch.tensor(1), 3)
     steps = str(draw_derivation(LengthBigrams({"segment": longest, "after": torch.zeros(2, 2)}))).splitlines()
     assert " ".join(steps[2].split()) == "STEP 6.00 last[4,1] last[2,1] × after[1,1] × segment[2,1,0]"
+
+
+word, relative = Part("word", "i:word"), Part("relative", "k:distance")
+upto, upto_by = Item("upto", "j"), Item("upto_by", "j k:distance")
+
+
+class Lifted(MinPlus):
+    def lift(self, scores, part):
+        return -scores
+
+
+@on_both_back_ends
+@pytest.mark.parametrize("concluded", [False, True])
+@pytest.mark.parametrize(
+    "distance",
+    [
+        lambda i, j, n: j - i + 1,
+        lambda i, j, n: j - i + 8,
+        lambda i, j, n: j - i - 1,
+        lambda i, j, n: i - j + 2,
+        lambda i, j, n: i - j + 8,
+        lambda i, j, n: j + 8,
+        lambda i, j, n: 8 - j,
+        lambda i, j, n: n - i + 2,
+        lambda i, j, n: i - n + 8,
+        lambda i, j, n: n + 2,
+    ],
+)
+def test_a_distance_may_have_any_offset(distance, concluded, backend):
+    class Relative(Structure):
+        @rule
+        def first(self):
+            return Rule(upto[0])
+
+        @rule
+        def step(self, i, j, n):
+            before = upto[i] * word[i] * relative[j - i - 1]
+            if concluded:
+                return Rule(upto_by[j, distance(i, j, n)], before)
+            return Rule(upto[j], before * relative[distance(i, j, n)])
+
+        @rule
+        def goal(self, n):
+            return Rule(GOAL, upto[n])
+
+    if concluded:
+        Relative.forget = rule(lambda self, j, k: Rule(upto[j], upto_by[j, k] * relative[k]))
+
+    def best(j, n):
+        steps = ((i, distance(i, j, n)) for i in range(j))
+        scores = (best(i, n) + by_distance[j - i - 1] + by_distance[k] for i, k in steps if 0 <= k < 10)
+        return max(scores, default=-math.inf) if j else 0.0
+
+    by_distance, lengths = torch.randn(10).tolist(), [1, 2, 4]
+    dist = Relative(
+        {"word": torch.zeros(3, 4), "relative": torch.tensor(by_distance)}, lengths, backend=backend
+    )
+    expected = torch.tensor([best(n, n) for n in lengths])
+    assert_close(dist.max, expected)
+    assert_close(-dist.evaluate(Lifted), expected)
+    assert_close(-dist.chart(Lifted)["upto"][range(3), lengths], expected)
 
 
 symbol = Item("symbol", "i j s:nonterminal+preterminal")

@@ -112,6 +112,12 @@ def test_a_loss_that_is_not_finite_stops_training(command, treebank, tmp_path, l
     assert "not finite at update" in command(*arguments, status=1).err
 
 
+@pytest.mark.parametrize("loss", ["margin", "crf"])
+def test_vast_scores_stop_training(command, treebank, tmp_path, loss):
+    arguments = train_arguments(treebank, tmp_path, "training.learning_rate=1e4", f"loss={loss}")
+    assert "scores have grown too large" in command(*arguments, status=1).err
+
+
 def test_resuming_after_a_kill_gives_the_weights_of_an_unbroken_run(command, treebank, write, tmp_path):
     changes = "epochs=4", "loss=crf", "save_as=float32", "training.checkpoint_minutes=0"
     broken, whole = tmp_path / "broken", tmp_path / "whole"

@@ -15,6 +15,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
+from semiparse import PrecisionError
 from semiparse_models.console import progress_bar
 from semiparse_models.errors import InputError
 from semiparse_models.recipes.schema import Recipe, TrainingSettings
@@ -91,10 +92,16 @@ class Loop(ABC, Generic[Item]):
         state = self.state
         while state.epoch <= self.recipe.epochs:
             updates = self.plan(state.epoch)
-            self._train_epoch(updates)
-            if self.accelerator.is_main_process:
-                self.loss.eval()
-                self.validate(state.epoch_loss / sum(len(item) for items in updates for item in items))
+            try:
+                self._train_epoch(updates)
+                if self.accelerator.is_main_process:
+                    self.loss.eval()
+                    self.validate(state.epoch_loss / sum(len(item) for items in updates for item in items))
+            except PrecisionError as error:
+                raise InputError(
+                    f"the scores have grown too large in epoch {state.epoch}, so training stops; "
+                    "try a lower learning rate"
+                ) from error
             state.epoch, state.update, state.epoch_loss = state.epoch + 1, 0, 0.0
             self.checkpoint()
 

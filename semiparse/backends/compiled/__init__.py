@@ -10,19 +10,12 @@ from semiparse.backends.compiled import any_semiring
 from semiparse.backends.compiled.launch import Launcher
 from semiparse.backends.compiled.layout import chart_size, layout_of
 from semiparse.backends.inside_outside import InsideOutside, SumKernels
-from semiparse.backends.problem import ByPart, Parses, Problem, rounding_misleads
+from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.backends.running import dtype_of
 from semiparse.deduction.program import Program
 from semiparse.deduction.rewrites import with_staged_parts
-from semiparse.semirings import (
-    CountingSemiring,
-    KBestSemiring,
-    LogSemiring,
-    LossAugmentedMaxSemiring,
-    MaxSemiring,
-    Semiring,
-)
+from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.real import Counting
 from semiparse.semirings.tracing import NoKernel
@@ -45,11 +38,11 @@ class CompiledSolver:
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return chart_size(self._fastest.program, longest) * self._target.charts_at_once(batch_size)
 
+    def usable(self, problem: Problem) -> ByPart:
+        return self._pytorch.usable(problem)
+
     def best_trees(self, problem: Problem, k: int) -> Parses:
-        parses = self._fastest.best_trees(problem, MaxPlus(dtype_of(problem)), k)
-        if rounding_misleads(parses.scores, problem):
-            return self.best_trees(problem.in_float64(), k)
-        return parses
+        return self._fastest.best_trees(problem, MaxPlus(dtype_of(problem)), k)
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
@@ -66,23 +59,13 @@ class CompiledSolver:
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         return self._sums.marginals(problem.with_costs_added())
 
-    def entropy(self, problem: Problem) -> Tensor:
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         return self._sums.entropy(problem.with_costs_added())
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         """The scores may be on any device. The semiring's own code runs there, and its result goes there."""
-        kind, device, own = type(semiring), problem.like.device, self._target.device
-        if kind is CountingSemiring:  # A subclass may have changed the algebra.
-            return moved(self.count(problem.to(own)), device)
-        if isinstance(semiring, KBestSemiring) and kind is KBestSemiring:
-            return moved(self.best_scores(problem.to(own), semiring.k).T, device)
-        if kind in (MaxSemiring, LossAugmentedMaxSemiring, LogSemiring):
-            scores = problem.by_sentence()
-            plain = problem.with_scores(
-                {name: semiring.lift(part, name) for name, part in scores.items()}
-            ).to(own)
-            goal = self.log_partition(plain) if kind is LogSemiring else self.best_scores(plain, 1)[0]
-            return semiring.lower(moved(goal.to(plain.like.dtype), device))
+        if type(semiring) is CountingSemiring:  # A subclass may have changed the algebra.
+            return moved(self.count(problem.to(self._target.device)), problem.like.device)
         if self._leaves_to_autograd(problem, semiring):
             return self._pytorch.evaluate(problem, semiring)
         return any_semiring.goal(self.program, self._fastest, problem, semiring, self._patient)

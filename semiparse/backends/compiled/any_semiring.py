@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.compiled.launch import Launcher
-from semiparse.backends.problem import ByPart, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch.lifting import lifted
 from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
@@ -18,12 +18,15 @@ from semiparse.semirings.tracing import algebra_of
 
 
 def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
+    is_plain = getattr(semiring.lift, "__func__", None) is Semiring.lift
+
     def lift() -> ByPart:
-        if getattr(semiring.lift, "__func__", None) is Semiring.lift:
+        if is_plain:
             return problem.with_costs_added().scores  # What no tree can use never reaches the goal.
         return _lifted(program, problem, semiring)
 
     values = _Values(problem, semiring, lift, patient)
+    problem = problem.holding(0 if is_plain else _lifted_bytes(problem, semiring))
     totals = [
         each.to(problem.like.device) for each in launcher.totals(problem, values.algebra, values.by_component)
     ]
@@ -36,6 +39,7 @@ def items(
     program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool
 ) -> dict[str, Tensor]:
     values = _Values(problem, semiring, partial(_lifted, program, problem, semiring), patient)
+    problem = problem.holding(_lifted_bytes(problem, semiring))
     tables = launcher.charts(problem, values.algebra, values.by_component, values.components)
     return {
         item.name: semiring.lower(table.to(problem.like.device))
@@ -49,9 +53,12 @@ def require_kernel(program: Program, problem: Problem, semiring: Semiring) -> No
 
 
 def _lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
-    numbers = sum(part.numel() for part in problem.by_sentence().values()) * int(np.size(semiring.zero))
-    require_bytes(numbers * problem.like.element_size(), problem.max_bytes, problem.longest)
+    problem.require(5 * _lifted_bytes(problem, semiring))
     return lifted(program, problem, semiring)
+
+
+def _lifted_bytes(problem: Problem, semiring: Semiring) -> int:
+    return problem.dense_bytes * int(np.size(semiring.zero))
 
 
 class _Values:

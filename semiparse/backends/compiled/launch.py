@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from semiparse.backends.compiled.layout import chart_size
 from semiparse.backends.compiled.outside import gradient_kernel
 from semiparse.backends.compiled.ranked import ranked_kernel
 from semiparse.backends.compiled.walk import agenda_size
-from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Inputs, Parses, Problem
 from semiparse.deduction.program import Program
 from semiparse.kernels import F64, I64, DType
 from semiparse.semirings.algebra import Algebra
@@ -42,7 +43,9 @@ class Launcher:
         """(B) for each of the algebra's results."""
         results, outputs = running.room_for_totals(self.target, problem, algebra)
         self._run(
-            self.target.compiled(total_kernel, self.program, algebra), problem, self._named(inputs) | outputs
+            self.target.compiled(total_kernel, self.program, algebra),
+            problem,
+            self._named(problem, inputs) | outputs,
         )
         return results
 
@@ -54,27 +57,30 @@ class Launcher:
         shapes = [
             (len(problem.lengths), *program.shape(item, problem.size), *components) for item in program.items
         ]
-        require_bytes(sum(map(math.prod, shapes)) * dtype.itemsize, problem.max_bytes, problem.longest)
+        problem = problem.holding(2 * sum(map(math.prod, shapes)) * dtype.itemsize)  # `lower` may copy them.
         tables = [target.full(shape, np.array(algebra.zero, dtype).reshape(components)) for shape in shapes]
         outputs = {
             f"item{number}:{item.name}": table[..., *index]
             for item, table in zip(program.items, tables, strict=True)
             for number, index in enumerate(np.ndindex(components))
         }
-        self._run(target.compiled(chart_kernel, program, algebra), problem, self._named(inputs) | outputs)
+        self._run(
+            target.compiled(chart_kernel, program, algebra), problem, self._named(problem, inputs) | outputs
+        )
         return [target.tensor(table) for table in tables]
 
     def gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
         """The totals, and the flow to each part in each sentence."""
+        problem = problem.holding(problem.dense_bytes)
         results, outputs = running.room_for_gradients(self.target, problem, algebra)
         function = self.target.compiled(gradient_kernel, self.program, algebra)
-        self._run(function, problem, self._named(inputs) | outputs)
+        self._run(function, problem, self._named(problem, inputs) | outputs)
         return results
 
     def best_trees(self, problem: Problem, algebra: MaxPlus, k: int) -> Parses:
         if problem.costs and not (len(problem.costs) == 1 and problem.costs[0].is_uniform):
             problem = problem.with_costs_added()
-        arguments = self._named([problem.scores])
+        arguments = self._named(problem, [problem.scores])
         for hamming in problem.costs:
             arguments |= Costs.arguments(self.program, hamming, problem.longest, algebra.dtype)
         build = best_kernel if k == 1 else ranked_kernel
@@ -83,17 +89,18 @@ class Launcher:
 
     def drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
         """Their scores are log Z."""
-        arguments = self._named([problem.scores]) | {"seeds": self.target.buffer(seeds)}
+        arguments = self._named(problem, [problem.scores]) | {"seeds": self.target.buffer(seeds)}
         function = self.target.compiled(drawn_kernel, self.program, algebra)
         return self._walked(function, problem, arguments, count, F64)
 
-    def _named(self, inputs: Inputs) -> dict[str, Any]:
+    def _named(self, problem: Problem, inputs: Inputs) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         for number, parts in enumerate(inputs):
             for name, part in parts.items():
-                buffer = self.target.buffer(part, ends_in_labels(self.program.parts[name]))
+                shape, packed = _form(self.program, name, problem.size)
+                buffer = running.input_buffer(self.target, problem, part, shape, packed)
                 own, rows = input_names(number, name)
-                arguments[own], arguments[rows] = buffer, len(buffer)
+                arguments[own], arguments[rows] = buffer, buffer.shape[0]
         return arguments
 
     def _walked(
@@ -107,10 +114,11 @@ class Launcher:
     ) -> Parses:
         program, target = self.program, self.target
         batch_size, longest = len(problem.lengths), problem.longest
-        if room or trees > 1:
-            numbers = trees * batch_size * (len(program.parts) * (room or longest) + 1)
-            require_bytes(numbers * I64.itemsize, problem.max_bytes, longest, trees)
         room = room or longest * _entries_for_a_word.get(program, 1)
+        # The entries, and the columns that are made of them.
+        problem = problem.holding(
+            trees * batch_size * ((len(program.parts) + 2) * room + 1) * I64.itemsize, trees
+        )
         scores = arguments["scores"] = target.empty((trees, batch_size), dtype)
         needed = arguments["needed"] = target.empty((batch_size,), I64)
         entries = arguments["entries"] = target.absent(len(program.parts), trees * batch_size, room)
@@ -129,3 +137,10 @@ class Launcher:
     def _run(self, function: Compiled, problem: Problem, arguments: dict[str, Any], walks: int = 0) -> None:
         arguments["chart_size"] = chart_size(self.program, problem.longest)
         running.run(self.target, function, problem, arguments, walks)
+
+
+@lru_cache(maxsize=4096)
+def _form(program: Program, name: str, size: int) -> tuple[tuple[int, ...], bool]:
+    """A part's shape for one sentence, and whether its last axis must have no gaps."""
+    part = program.parts[name]
+    return program.shape(part, size), ends_in_labels(part)

@@ -13,32 +13,37 @@ from torch import Tensor
 
 from semiparse.backends.gradients import gradient
 from semiparse.backends.noise import generator_from
-from semiparse.backends.problem import ByPart, Parses, Problem, require_bytes, rounding_misleads
-from semiparse.backends.pytorch.inside import Chart, chart_entries
+from semiparse.backends.problem import ByPart, Parses, Problem
+from semiparse.backends.pytorch.inside import Chart
+from semiparse.backends.pytorch.lifting import usable
+from semiparse.backends.pytorch.memory import chart_entries, working_bytes
 from semiparse.backends.pytorch.ranked import ranked_trees
 from semiparse.backends.pytorch.trace import Best, Drawn, trace
+from semiparse.backends.running import dtype_of
 from semiparse.backends.surprise import entropy_from_marginals
 from semiparse.deduction.program import Program
 from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
-from semiparse.tensors import scaled_by_sentence
+from semiparse.semirings.algebra import largest_accurate
 
-SAMPLING_BYTES = 2**23  # Samples are drawn side by side until their charts reach this size.
-_COARSEST_FLOAT32 = 2**13  # Past this log Z, float32 would round a probability by more than 0.1%.
-_SHRINK = 2.0**-64
+SAMPLING_BYTES = 2**25  # Samples are drawn side by side until they take so much memory.
 _OPERATIONS_FOR_A_STEP = 12  # At one width.
 
 
 @dataclass(frozen=True)
 class TorchSolver:
-    """It widens float32 that is too coarse only on the CPU, as another device would have to stop to tell."""
-
     program: Program
 
     keeps_small_marginals = True
 
     def chart_entries(self, longest: int, batch_size: int) -> int:
         return chart_entries(self.program, longest, batch_size)
+
+    def working_bytes(self, problem: Problem) -> int:
+        return working_bytes(self.program, problem)
+
+    def usable(self, problem: Problem) -> ByPart:
+        return usable(self.program, problem)
 
     def operations(self, longest: int) -> int:
         """Roughly, in one pass."""
@@ -59,66 +64,62 @@ class TorchSolver:
         return {name: semiring.lower(values) for name, values in items.items()}
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
-        entries = k * self.chart_entries(problem.longest, len(problem.lengths))
-        require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.longest, trees=k)
+        problem.require(working_bytes(self.program, problem, components=k), trees=k)
         if k == 1:
             scores = self.evaluate(problem, MaxSemiring())[None]
         else:
             scores = self.evaluate(problem, KBestSemiring(k)).T
-        if scores.is_cpu and rounding_misleads(scores, problem):
-            return self.best_scores(problem.in_float64(), k).float()
+        scores = self._vouched(scores, problem)
         return scores.where(scores.isfinite(), scores.detach())  # No tree, so no gradient.
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
         parses = trace(self.program, problem, Best()) if k == 1 else ranked_trees(self.program, problem, k)
-        if parses.scores.is_cpu and rounding_misleads(parses.scores, problem):
-            return self.best_trees(problem.in_float64(), k)
-        return parses
+        return parses._replace(scores=self._vouched(parses.scores, problem))
 
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
-        problem, batch_size = problem.with_scores(problem.by_sentence()), len(problem.lengths)
-        numbers = count * batch_size * problem.longest * len(problem.scores)
-        require_bytes(8 * numbers, problem.max_bytes, problem.longest, trees=count)
-        size = self.chart_entries(problem.size - 1, batch_size or 1) * problem.like.element_size()
-        at_once, drawn = max(1, min(SAMPLING_BYTES, problem.max_bytes) // size), []
+        problem, batch_size = problem.with_costs_added(), len(problem.lengths)
+        problem = problem.holding(
+            8 * count * batch_size * problem.longest * (2 * len(problem.scores) + 2), count
+        )
+        at_once = max(1, min(SAMPLING_BYTES, problem.free_bytes // 2) // max(self.working_bytes(problem), 1))
+        drawn = []
         chooser = Drawn(generator_from(seeds, problem.like.device))
         for done in range(0, count, at_once):
             copies = min(at_once, count - done)
             scores = {
-                name: repeat(part, "b ... -> (s b) ...", s=copies) for name, part in problem.scores.items()
+                name: repeat(part, "b ... -> (s b) ...", s=copies)
+                for name, part in problem.by_sentence().items()
             }
             copied = problem._replace(scores=scores, lengths=np.tile(problem.lengths, copies))
             drawn.append(trace(self.program, copied, chooser))
-            if _too_coarse(drawn[-1].scores):
-                drawn[-1] = trace(self.program, copied.in_float64(), chooser)
         entries = {name: stack([each.entries[name] for each in drawn]) for name in problem.scores}
-        return Parses(torch.cat([each.scores[0] for each in drawn]).view(count, batch_size), entries)
+        log_partition = torch.cat([each.scores[0] for each in drawn]).view(count, batch_size)
+        return Parses(self._vouched(log_partition, problem), entries)
 
     def count(self, problem: Problem) -> Tensor:
         return self.evaluate(problem, CountingSemiring())
 
     def log_partition(self, problem: Problem) -> Tensor:
-        value = self.evaluate(problem, LogSemiring())
-        if _too_coarse(value):
-            return self.evaluate(problem.in_float64(), LogSemiring())
-        if not value.is_cpu or value.isfinite().all():
-            return value
-        # Even float64 may have overflowed. Scores so vast keep only their order, which shrinking keeps too.
-        factor = torch.full_like(value, _SHRINK).masked_fill(value.isfinite(), 1)
-        shrunk = {name: scaled_by_sentence(factor, part) for name, part in problem.by_sentence().items()}
-        return self.evaluate(problem.with_scores(shrunk), LogSemiring()) / factor
+        return self._vouched(self.evaluate(problem, LogSemiring()), problem)
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        problem = problem.with_costs_added()
+        if problem.needs_gradient:  # The backward pass is recorded too, and then has one of its own.
+            problem = problem.holding(2 * self.working_bytes(problem))
         return gradient(problem.with_scores(problem.by_sentence()), self.log_partition)
 
-    def entropy(self, problem: Problem) -> Tensor:
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         return entropy_from_marginals(self, problem)
 
-
-def _too_coarse(log_partition: Tensor) -> bool:
-    return (
-        log_partition.is_cpu
-        and log_partition.dtype == torch.float32
-        and not (log_partition.abs() < _COARSEST_FLOAT32).all()
-    )
+    def _vouched(self, totals: Tensor, problem: Problem) -> Tensor:
+        """(..., B) with +inf where a score is high enough to cancel a mask, and so to hide its rounding."""
+        limit, parts = largest_accurate(dtype_of(problem)), problem.scores
+        if totals.is_meta or not totals.numel():
+            return totals
+        if all(part.detach().amax() < limit for part in parts.values()):
+            return totals
+        flags, too_high = self.usable(problem), torch.zeros_like(totals, dtype=torch.bool)
+        for name, part in parts.items():
+            too_high |= ((part >= limit) & flags[name]).flatten(1).any(dim=1)
+        return totals.masked_fill(too_high & totals.isfinite(), math.inf)

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import ByPart, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch import plan
 from semiparse.backends.pytorch.lifting import lifted
+from semiparse.backends.pytorch.memory import working_bytes
 from semiparse.backends.pytorch.tables import Rows, Tables
+from semiparse.deduction.derivations import Entry
 from semiparse.deduction.language import GOAL, Symbol
 from semiparse.deduction.program import Program
-from semiparse.semirings import Semiring
+from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.guarded import GuardedSum
-
-
-def chart_entries(program: Program, longest: int, batch_size: int) -> int:
-    symbols = *program.regions, *program.parts.values()
-    return batch_size * sum(math.prod(program.shape(symbol, longest + 1)) for symbol in symbols)
 
 
 class Chart:
@@ -30,8 +28,12 @@ class Chart:
     def __init__(self, program: Program, problem: Problem, semiring: Semiring, crop: bool = True) -> None:
         self.program, self.semiring, self.device = program, semiring, problem.like.device
         self.size = problem.longest + 1 if crop else problem.size
-        entries = chart_entries(program, self.size - 1, len(problem.lengths)) * int(np.size(semiring.zero))
-        require_bytes(entries * problem.like.element_size(), problem.max_bytes, problem.longest)
+        problem = problem.with_costs_added()
+        if isinstance(semiring, CountingSemiring):  # Its values are float64, and take that much memory.
+            problem = problem.in_float64()
+        problem.require(
+            working_bytes(program, problem._replace(longest=self.size - 1), int(np.size(semiring.zero)))
+        )
         self.lengths = torch.from_numpy(problem.lengths).to(self.device, torch.int32)
         self.all_full = bool((problem.lengths == self.size - 1).all())
 
@@ -58,6 +60,12 @@ class Chart:
 
     def items(self) -> dict[str, Tensor]:
         return {item.name: self.table(item) for item in self.program.items}
+
+    def on_host(self) -> Callable[[int, Entry], float]:
+        """The value of an entry in a sentence."""
+        symbols = *self.program.regions, *self.program.parts.values()
+        tables = {each: self.table(each).numpy(force=True) for each in symbols}
+        return lambda sentence, entry: tables[entry.symbol].item(sentence, *entry.indices)
 
     def shape(self, symbol: Symbol) -> tuple[int, ...]:
         return self.program.shape(symbol, self.size)

@@ -11,16 +11,21 @@ from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 
 
-def lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
-    """(B, ..., components) for each part. What no tree can use has no gradient, and does not hold NaN."""
+def usable(program: Program, problem: Problem) -> ByPart:
+    """For each part, whether some tree can use each entry. It broadcasts to (B, ...)."""
     device, lengths = problem.like.device, problem.lengths
     distinct = lengths[:1] if (lengths == problem.longest).all() else lengths
     on_device = torch.from_numpy(distinct).to(device, torch.int32)
-    usable = {name: torch.zeros((), dtype=torch.bool, device=device) for name in program.parts}
+    flags = {name: torch.zeros((), dtype=torch.bool, device=device) for name in program.parts}
     for part, zone in plan.usable(program, problem.size, device):
-        usable[part.name] = usable[part.name] | zone.admit(on_device, batch_first=True)
-    scores = problem.by_sentence()
-    return {name: _lifted(semiring, name, scores[name], usable[name]) for name in program.parts}
+        flags[part.name] = flags[part.name] | zone.admit(on_device, batch_first=True)
+    return flags
+
+
+def lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
+    """(B, ..., components) for each part. What no tree can use has no gradient, and does not hold NaN."""
+    scores, flags = problem.by_sentence(), usable(program, problem)
+    return {name: _lifted(semiring, name, scores[name], flags[name]) for name in program.parts}
 
 
 def _lifted(semiring: Semiring, part: str, scores: Tensor, usable: Tensor) -> Tensor:

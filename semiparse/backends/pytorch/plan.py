@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -23,11 +21,12 @@ from semiparse.entries import flat_index
 
 T = TypeVar("T")
 LARGEST_KEPT_PLAN = 2**22  # In terms of its largest step. A larger plan is made as it is used, and not kept.
+KEPT_BYTES = 2**27  # Of all plans together.
+_BYTES_FOR_A_TENSOR = 600  # Beside its numbers. A plan has thousands of small tensors.
 _NEVER = np.iinfo(np.int32).max
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(NamedTuple):
     """For each of some entries, the sentence lengths at which it counts."""
 
     least: Tensor
@@ -48,8 +47,7 @@ class Lengths:
         return admitted if self.most is None else admitted & (lengths <= self.most.unsqueeze(axis))
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(NamedTuple):
     """One step at one width: K terms are summed into each of C cells."""
 
     step: Step
@@ -61,19 +59,48 @@ class Move:
     always: bool  # Every cell counts in a sentence of full length.
 
 
+class _Kept(NamedTuple):
+    plan: tuple[Any, ...]
+    nbytes: int
+
+
+# The most recently used is last. Each access is one atomic operation, so no lock can be held at a fork.
+_kept: dict[object, _Kept] = {}
+
+
 def _kept_if_small(
     make: Callable[[Program, int, torch.device], Iterator[T]],
 ) -> Callable[[Program, int, torch.device], Iterable[T]]:
-    @lru_cache(maxsize=64)
-    def kept(program: Program, size: int, device: torch.device) -> tuple[T, ...]:
-        with torch.inference_mode(False):  # Autograd may save these tensors.
-            return tuple(make(program, size, device))
-
     def get(program: Program, size: int, device: torch.device) -> Iterable[T]:
-        small = all(factor * size**degree <= LARGEST_KEPT_PLAN for degree, factor in program.growth.items())
-        return (kept if small else make)(program, size, device)
+        if any(factor * size**degree > LARGEST_KEPT_PLAN for degree, factor in program.growth.items()):
+            return make(program, size, device)
+        key = make, program, size, device
+        if (kept := _kept.pop(key, None)) is None:
+            with torch.inference_mode(False):  # Autograd may save these tensors.
+                plan = tuple(make(program, size, device))
+            kept = _Kept(plan, sum(each.nbytes + _BYTES_FOR_A_TENSOR for each in set(_tensors(plan))))
+        if kept.nbytes <= KEPT_BYTES:
+            _kept[key] = kept
+            _drop_the_oldest()
+        return kept.plan
 
     return get
+
+
+def _drop_the_oldest() -> None:
+    room = KEPT_BYTES
+    for key, kept in reversed(_kept.copy().items()):
+        room -= kept.nbytes
+        if room < 0:
+            _kept.pop(key, None)
+
+
+def _tensors(plan: object) -> Iterator[Tensor]:
+    if isinstance(plan, Tensor):
+        yield plan
+    elif isinstance(plan, tuple):
+        for each in plan:
+            yield from _tensors(each)
 
 
 @_kept_if_small

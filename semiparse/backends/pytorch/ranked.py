@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 
 from semiparse.arrays import absent
-from semiparse.backends.problem import Parses, Problem, require_bytes
+from semiparse.backends.problem import Parses, Problem
 from semiparse.backends.pytorch.inside import Chart
-from semiparse.deduction.derivations import Entry
 from semiparse.deduction.program import Program
 from semiparse.deduction.ranking import best_derivations
 from semiparse.entries import flat_index
@@ -22,20 +22,14 @@ _BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
 @torch.no_grad()
 def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
     batch_size, size, longest = len(problem.lengths), problem.size, problem.longest
-    require_bytes(k * batch_size * longest * _BYTES_FOR_A_WORD, problem.max_bytes, longest, trees=k)
+    problem = problem.holding(k * batch_size * longest * _BYTES_FOR_A_WORD, trees=k)
     chart = Chart(program, problem, MaxSemiring())
-    tables = {
-        each: chart.table(each).numpy(force=True) for each in (*program.regions, *program.parts.values())
-    }
+    best_score = chart.on_host()
     scores = np.full((k, batch_size), -math.inf)
     scores[0] = chart.goal().numpy(force=True)
     flat: dict[str, dict[int, list[int]]] = {name: {} for name in program.parts}  # By part and tree.
     for sentence, n in enumerate(problem.lengths.tolist()):
-
-        def best_score(entry: Entry, sentence: int = sentence) -> float:
-            return tables[entry.symbol].item(sentence, *entry.indices)
-
-        for rank, (score, parts) in enumerate(best_derivations(program, n, best_score, k)):
+        for rank, (score, parts) in enumerate(best_derivations(program, n, partial(best_score, sentence), k)):
             scores[rank, sentence] = score
             for part, indices in parts:
                 position = flat_index(indices, program.shape(part, size))

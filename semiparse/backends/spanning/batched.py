@@ -13,6 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from semiparse.backends.spanning.graph import HIGHEST_SCORE
+from semiparse.tensors import widest_float
+
 Noise = Callable[[Tensor], Tensor | float]  # Like the given tensor.
 
 _COARSEST_FLOAT32 = 2**10  # Past this difference between two arcs, float32 would blur their probabilities.
@@ -30,11 +33,11 @@ class Eliminated:
     """Scores (B, N, N) for trees with one root, with -inf where no tree looks. Row 0 serves as `top`.
 
     Attributes:
-        total: (B) log Z or, if `maximising`, the best score. On the CPU it is float64.
+        total: (B) log Z or, if `maximising`, the best score. It is +inf where rounding puts it in doubt.
     """
 
     def __init__(self, arc: Tensor, maximising: bool) -> None:
-        weights, offset = _relative_to_the_best(arc)
+        weights, offset, in_doubt = _relative_to_the_best(arc)
         self._steps: list[_Step] = []
         for k in range(arc.shape[1] - 1, 1, -1):
             pivot, shares = _normalised(weights[:, 1:k, k], maximising)
@@ -46,6 +49,7 @@ class Eliminated:
         self.total = (self._rest + offset).masked_fill(
             (self._rest == -math.inf) & (offset < math.inf), -math.inf
         )
+        self.total = self.total.masked_fill(in_doubt & self.total.isfinite(), math.inf)
 
     def marginals(self) -> Tensor:
         """(B, N, N), by the flows of `flows.py`."""
@@ -77,15 +81,16 @@ class Eliminated:
         return heads
 
 
-def _relative_to_the_best(arc: Tensor) -> tuple[Tensor, Tensor]:
-    """Each arc less the best into its word, and (B) the sum of those. On the CPU it may widen them."""
+def _relative_to_the_best(arc: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each arc less the best into its word, (B) the sum of those, and (B) whether the dtype is too coarse."""
     peaks, allowed = arc.detach().amax(dim=1, keepdim=True), arc != -math.inf
     peaks = peaks.masked_fill(peaks == -math.inf, 0)
     relative = (arc - peaks).clamp(min=torch.finfo(arc.dtype).min / _ROOM_FOR_SUMS)
-    if arc.is_cpu and arc.dtype == torch.float32 and (allowed & (relative < -_COARSEST_FLOAT32)).any():
-        return _relative_to_the_best(arc.double())
-    offset = peaks.sum(dim=(1, 2), dtype=torch.float64 if arc.is_cpu else None)
-    return relative.where(allowed, -math.inf), offset
+    in_doubt = peaks >= HIGHEST_SCORE
+    if arc.dtype == torch.float32:
+        in_doubt = in_doubt | (allowed & (relative < -_COARSEST_FLOAT32))
+    offset = peaks.sum(dim=(1, 2), dtype=widest_float(arc.device))
+    return relative.where(allowed, -math.inf), offset, in_doubt.flatten(1).any(dim=1)
 
 
 def _normalised(column: Tensor, maximising: bool) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from semiparse.arrays import absent
 from semiparse.backends import running
 from semiparse.backends.inside_outside import InsideOutside, SumKernels
-from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, require_bytes
+from semiparse.backends.problem import ByPart, Inputs, Parses, Problem
 from semiparse.backends.spanning import graph, ranked
 from semiparse.backends.spanning.drawn import drawn_kernel
 from semiparse.backends.spanning.elimination import total_kernel
@@ -22,7 +22,7 @@ from semiparse.backends.spanning.flows import gradient_kernel
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.backends.spanning.solver import SpanningSolver
 from semiparse.kernels import F64, I64, DType, Kernel
-from semiparse.semirings.scaled import OUT_OF_RANGE, Scaled
+from semiparse.semirings.scaled import Scaled
 from semiparse.semirings.unscaled import Unscaled
 from semiparse.targets import HOST
 
@@ -33,9 +33,10 @@ class CompiledSpanningSolver(SpanningSolver):
         return 2 * longest**2
 
     def best_trees(self, problem: Problem, k: int) -> Parses:
+        problem = problem.with_costs_added()
         parses, outputs = _room_for_trees(problem, k)
         function = HOST.compiled(ranked.ranked_kernel, running.dtype_of(problem))
-        arguments = self._arguments([problem.with_costs_added().scores]) | ranked.room(problem.longest, k)
+        arguments = self._arguments(problem, [problem.scores]) | ranked.room(problem.longest, k)
         # Each further tree takes two contractions, and each of those as long as n/4 walks.
         running.run(HOST, function, problem, arguments | outputs, walks=(k - 1) * problem.longest // 2)
         return parses
@@ -56,18 +57,19 @@ class CompiledSpanningSolver(SpanningSolver):
 
     def _totals(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> list[Tensor]:
         results, outputs = running.room_for_totals(HOST, problem, algebra)
-        self._sum(total_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
+        self._sum(total_kernel, problem, algebra, self._arguments(problem, inputs) | outputs)
         return results
 
     def _gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
+        problem = problem.holding(problem.dense_bytes)
         (results, flows), outputs = running.room_for_gradients(HOST, problem, algebra)
-        self._sum(gradient_kernel, problem, algebra, self._arguments(inputs) | outputs, results[0])
+        self._sum(gradient_kernel, problem, algebra, self._arguments(problem, inputs) | outputs)
         return results, flows
 
     def _drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
         parses, outputs = _room_for_trees(problem, count)
-        arguments = self._arguments([problem.scores]) | outputs | {"seeds": seeds.numpy(force=True)}
-        self._sum(drawn_kernel, problem, algebra, arguments, parses.scores[0], walks=count)
+        arguments = self._arguments(problem, [problem.scores]) | outputs | {"seeds": seeds.numpy(force=True)}
+        self._sum(drawn_kernel, problem, algebra, arguments, walks=count)
         return parses
 
     def _sum(
@@ -76,20 +78,20 @@ class CompiledSpanningSolver(SpanningSolver):
         problem: Problem,
         algebra: Scaled,
         arguments: dict[str, Any],
-        log_partition: Tensor,
         walks: int = 0,
     ) -> None:
-        """Without slopes, ordinary numbers are tried first. The kernel fills `log_partition`."""
+        """Ordinary numbers are the faster, but have no slopes, and may underflow."""
+        weights = Unscaled() if type(algebra) is Scaled and not problem.is_retry else type(algebra)(F64)
         arguments |= graph.room(problem.longest + self.multiroot)
-        if type(algebra) is Scaled:
-            running.run(HOST, HOST.compiled(build, Unscaled(), algebra.dtype), problem, arguments, walks)
-            if OUT_OF_RANGE not in log_partition.tolist():
-                return
-        running.run(HOST, HOST.compiled(build, type(algebra)(F64), algebra.dtype), problem, arguments, walks)
+        running.run(HOST, HOST.compiled(build, weights, algebra.dtype), problem, arguments, walks)
 
-    def _arguments(self, inputs: Inputs) -> dict[str, Any]:
+    def _arguments(self, problem: Problem, inputs: Inputs) -> dict[str, Any]:
+        shape = problem.size, problem.size
         arcs = {
-            f"input{number}": HOST.buffer(parts["arc"], packed=True) for number, parts in enumerate(inputs)
+            f"input{number}": running.input_buffer(
+                HOST, problem, parts["arc"], shape, packed=True, shared=False
+            )
+            for number, parts in enumerate(inputs)
         }
         return arcs | {"first": 0 if self.multiroot else 1}
 
@@ -97,7 +99,7 @@ class CompiledSpanningSolver(SpanningSolver):
 def _room_for_trees(problem: Problem, trees: int) -> tuple[Parses, dict[str, Any]]:
     """As they are returned, and as a kernel's arguments."""
     batch_size, longest = len(problem.lengths), problem.longest
-    require_bytes(trees * batch_size * (longest + 1) * I64.itemsize, problem.max_bytes, longest, trees)
+    problem.require(2 * trees * batch_size * (longest + 1) * I64.itemsize, trees)  # With their heads.
     scores, entries = np.empty((trees, batch_size), F64), absent(trees, batch_size, longest)
     parses = Parses(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
     return parses, {"scores": scores, "entries": entries, "trees": trees}

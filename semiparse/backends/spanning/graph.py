@@ -33,6 +33,8 @@ from semiparse.semirings.unscaled import Unscaled
 
 Weights = Scaled | Unscaled
 
+HIGHEST_SCORE = 2.0**24  # A higher one could cancel a mask in the total, and so hide its rounding.
+
 _LANES = 8
 
 
@@ -99,7 +101,7 @@ class Graph:
             b.checkpoint()
             self._read_weights_of(d)
         b.barrier()
-        self.is_clean = self._highest.value.largest_lane() < math.inf  # No score is NaN or +inf.
+        self.is_clean = self._highest.value.largest_lane() < HIGHEST_SCORE  # Nor is any NaN.
 
     @contextmanager
     def nodes(self, name: str, last: Value) -> Iterator[Nodes]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 from semiparse.backends.spanning.contraction import INSIDE, Contraction
+from semiparse.backends.spanning.graph import HIGHEST_SCORE
 from semiparse.kernels import BOOL, F64, I64, Builder, DType, Kernel, Value, smaller, where
 from semiparse.kernels.heap import Heap
 
@@ -89,14 +90,14 @@ class _Ranking:
         self.rank[number], self.rank[number + 1] = self.rank[whole], (number + 1) // 2
 
     def _read_scores(self) -> Value:
-        """Whether none is NaN or +inf."""
+        """Whether none is NaN or too high."""
         b, gains = self.b, self.graph.gains
         faults = b.variable("faults", 0.0, F64, vector=True)
         b.barrier()
         with b.loop("d", 1, self.n) as d, b.lane_loop("h", 0, self.n) as (h, lanes):
             score = self.arcs[b.task, h + lanes, d].to(F64)
             is_arc = lanes.at_work() & (lanes.numbers().to(I64) != d - h)
-            faults.value = where(is_arc & ~(score < math.inf), 1.0, faults.value)
+            faults.value = where(is_arc & ~(score < HIGHEST_SCORE), 1.0, faults.value)
             gains[d, h + lanes] = where(is_arc, score * _SHRINK, INSIDE)
         b.barrier()
         return faults.value.largest_lane() == 0.0

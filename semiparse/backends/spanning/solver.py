@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NoReturn
 
+import torch
 from torch import Tensor
 
+from semiparse.backends.precision import Precise
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.spanning.counting import exact_counts
 from semiparse.backends.surprise import entropy_from_marginals
@@ -37,21 +39,26 @@ class SpanningSolver(ABC):
     @abstractmethod
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]: ...
 
+    def usable(self, problem: Problem) -> ByPart:
+        own = torch.arange(problem.size, device=problem.like.device)
+        is_there = own <= torch.from_numpy(problem.lengths).to(own.device)[:, None]
+        return {"arc": is_there[:, :, None] & (is_there & (own > 0))[:, None] & (own[:, None] != own)}
+
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
 
     def count(self, problem: Problem) -> Tensor:
+        problem = problem.holding(5 * problem.nbytes)
         allowed = problem.scores["arc"].isfinite()
-        roughly = self.log_partition(problem.with_scores({"arc": allowed.double().log()})).exp()
+        roughly = (
+            Precise(self).log_partition(problem.with_scores({"arc": allowed.double().log()})).totals.exp()
+        )
         return exact_counts(roughly, allowed, problem.lengths, self.multiroot)
 
-    def entropy(self, problem: Problem) -> Tensor:
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         return entropy_from_marginals(self, problem)
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> NoReturn:
-        raise ValueError(
-            "spanning trees have no rules to run in a semiring: their sum needs division, which a semiring "
-            "lacks. Use a named query, such as max, log_partition, marginals, entropy or count"
-        )
+        raise NotImplementedError("a structure without rules refuses a semiring before it asks its solver")
 
     chart = evaluate

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
 
+from semiparse.kernels import forks
 from semiparse.tensors import CPU
 
 _LARGEST_LITERAL = 4096
-_lock = threading.RLock()  # A dispatch mode sets, and then restores, flags that all threads share.
+# A dispatch mode sets, and then restores, flags that all threads share.
+_lock = forks.outermost(threading.RLock())
 
 
 class NoKernel(ValueError):

@@ -1,0 +1,258 @@
+"""The precision policy. Every query reaches its solver through `Precise`, and no solver retries by itself.
+
+Rounding error grows with the total score of a sentence, so each query is judged by its totals:
+
+1. It runs on the scores as they are. That answer stands if every total is small for its dtype.
+2. Otherwise it runs again in float64, with each word's highest score subtracted from that word's scores.
+   Such a shift changes no probability, and removes exactly any mask that covers a whole word.
+3. A total that is still too large is a `PrecisionError`.
+
+A solver whose own arithmetic is in doubt returns a total that is not finite. A parse that sees only
+which scores are finite tells that apart from a sentence that has no tree, or has a NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.arrays import Flags
+from semiparse.backends.isolation import Answer, isolated
+from semiparse.backends.problem import ByPart, Problem, Solver
+from semiparse.kernels import F32, F64
+from semiparse.semirings import (
+    BooleanSemiring,
+    CountingSemiring,
+    EntropySemiring,
+    ExpectationSemiring,
+    KBestSemiring,
+    LogSemiring,
+    LossAugmentedMaxSemiring,
+    MaxSemiring,
+    Semiring,
+)
+from semiparse.semirings.algebra import largest_accurate
+from semiparse.tensors import for_each, moved
+
+# float64 is shifted long before it would be refused, as its users expect more than three decimals.
+_FIRST_LIMITS = {torch.float32: largest_accurate(F32), torch.float64: 2.0**24}
+_LAST_LIMIT = largest_accurate(F64)
+# An unknown semiring may compound the rounding of its total at every word. So this bounds words × total.
+_SEMIRING_LIMIT = 2.0**16
+
+_LIKE_NAMED_QUERIES = (MaxSemiring, LossAugmentedMaxSemiring, KBestSemiring, LogSemiring)
+_SHIFT_INVARIANT = (ExpectationSemiring, EntropySemiring)
+
+Compute = Callable[[Problem], Answer]
+
+
+class PrecisionError(ValueError):
+    """A sentence's scores are too large to add up accurately, even in float64."""
+
+
+class WordPart(NamedTuple):
+    """A part of which every tree has exactly one entry for each word."""
+
+    name: str
+    word_axis: int
+
+
+class Solved(NamedTuple):
+    problem: Problem  # As it was solved: perhaps wider, shifted, and on the host.
+    totals: Tensor  # (..., B) of that problem.
+    results: dict[str, Any]
+    shifts: Tensor | None = None  # (B, words) what was subtracted from the scores of each word.
+
+    def unshifted(self, dtype: torch.dtype) -> Tensor:
+        """The totals of the given scores. They must fit the dtype, as -inf would mean "no tree"."""
+        if self.shifts is None:
+            return self.totals
+        totals = self.totals + self.shifts.sum(dim=1)
+        _refuse(_rows(self.totals.isfinite() & ~totals.to(dtype).isfinite())[0])
+        return totals
+
+    def less(self, other: Solved) -> Tensor:
+        """The difference of two unshifted totals. Equal shifts cancel word by word, and so exactly."""
+        if self.shifts is None or other.shifts is None:
+            own, others = (each.unshifted(torch.float64) for each in (self, other))
+            return moved(own, others.device) - others
+        return self.totals - other.totals + (self.shifts - other.shifts).sum(dim=1)
+
+
+class Precise(NamedTuple):
+    solver: Solver
+    word_part: Callable[[], WordPart | None] = lambda: None  # It is asked only if a shift is needed.
+
+    def solve(self, problem: Problem, compute: Compute) -> Solved:
+        totals, results = compute(problem)
+        if totals.is_meta or _are_small(totals):
+            return Solved(problem, totals, results)
+        solved = Solved(problem, totals, results)
+        if self._doubtful(problem, _rows(totals), _FIRST_LIMITS[totals.dtype]).any():
+            del totals, results, solved
+            wide, shifts = self._shifted(problem.in_float64())
+            solved = Solved(wide, *compute(wide), shifts)
+            # A later rank may pay a mask that the best tree avoids.
+            _refuse(self._doubtful(problem, _rows(solved.totals)[:1], _LAST_LIMIT))
+        undefined = ~(_rows(solved.totals)[0] < math.inf)
+        totals, results = isolated(compute, solved.problem, undefined, solved.totals, solved.results)
+        return solved._replace(totals=totals, results=results)
+
+    def best_scores(self, problem: Problem, k: int) -> Solved:
+        return self.solve(problem, lambda each: (self.solver.best_scores(each, k), {}))
+
+    def best_trees(self, problem: Problem, k: int) -> Solved:
+        return self.solve(problem, lambda each: self.solver.best_trees(each, k))
+
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Solved:
+        def compute(each: Problem) -> Answer:
+            log_partition, entries = self.solver.sample(each, count, seeds)
+            return log_partition[0], entries
+
+        return self.solve(problem, compute)
+
+    def log_partition(self, problem: Problem) -> Solved:
+        return self.solve(problem, lambda each: (self.solver.log_partition(each), {}))
+
+    def marginals(self, problem: Problem) -> Solved:
+        return self.solve(problem, self.solver.marginals)
+
+    def entropy(self, problem: Problem) -> Tensor:
+        """It is a small difference of two large sums, so it starts in float64."""
+
+        def compute(each: Problem) -> tuple[Tensor, ByPart]:
+            log_partition, entropy = self.solver.entropy(each)
+            return log_partition, {"entropy": entropy}
+
+        return self.solve(problem.in_float64(), compute).results["entropy"]
+
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        if type(semiring) in _LIKE_NAMED_QUERIES:  # A subclass may have changed the algebra.
+            return self._as_named_query(problem, semiring)
+        return self._in_semiring(
+            problem,
+            semiring,
+            lambda each: {"value": self.solver.evaluate(each, semiring)},
+            may_shift=type(semiring) in _SHIFT_INVARIANT,
+        )["value"]
+
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        return self._in_semiring(problem, semiring, lambda each: self.solver.chart(each, semiring))
+
+    def _as_named_query(self, problem: Problem, semiring: Semiring) -> Tensor:
+        def compute(each: Problem) -> tuple[Tensor, ByPart]:
+            if not isinstance(semiring, KBestSemiring):
+                each = each.lifted(semiring)
+            if isinstance(semiring, LogSemiring):
+                return self.solver.log_partition(each)[None], {}
+            return self.solver.best_scores(each, getattr(semiring, "k", 1)), {}
+
+        solved, like = self.solve(problem, compute), problem.like
+        values = solved._replace(totals=semiring.lower(solved.totals)).unshifted(like.dtype)
+        return (values.T if isinstance(semiring, KBestSemiring) else values[0]).to(like.dtype).to(like.device)
+
+    def _in_semiring(
+        self,
+        problem: Problem,
+        semiring: Semiring,
+        compute: Callable[[Problem], dict[str, Tensor]],
+        may_shift: bool = False,
+    ) -> dict[str, Tensor]:
+        """Its values need not be totals, so the arithmetic is chosen beforehand, from a bound on them."""
+        like, wide, dtype = problem.like, problem, None
+        if like.is_meta or type(semiring) in (BooleanSemiring, CountingSemiring):
+            return compute(problem)
+        bound = _largest_score(problem) * problem.longest
+        if like.dtype == torch.float32 and bound * problem.longest > _SEMIRING_LIMIT:
+            dtype, wide = _result_dtype(problem, semiring), problem.in_float64()
+        if bound > _FIRST_LIMITS[torch.float64]:
+            wide = self._shifted(wide)[0] if may_shift else wide
+            best = _rows(self.solver.best_trees(wide, 1).scores)
+            # Vast positive scores are in order where they are costs or weights, as in min-plus.
+            are_log_weights = isinstance(semiring, (*_LIKE_NAMED_QUERIES, ExpectationSemiring))
+            _refuse(self._doubtful(problem, best, _LAST_LIMIT) & (are_log_weights | (best[0] < 0)))
+        results = compute(wide)
+        if any(each.requires_grad for each in results.values()):
+            has_nan = [_rows(each.isnan().unsqueeze(-1).flatten(1).any(dim=1)) for each in results.values()]
+            nothing = wide.like.new_zeros(len(problem.lengths))
+            undefined = np.concatenate(has_nan).sum(axis=0) > 0
+            _, results = isolated(lambda each: (nothing, compute(each)), wide, undefined, nothing, results)
+        return {name: each.to(dtype or each.dtype).to(like.device) for name, each in results.items()}
+
+    def _doubtful(self, problem: Problem, totals: np.ndarray, limit: float) -> Flags:
+        """(B) from (k, B) totals of a problem, or of a shifted form of it."""
+        finite = np.isfinite(totals)
+        too_large = (finite & (abs(totals) >= limit)).any(axis=0)
+        if too_large.any() or finite[0].all():
+            return too_large
+        with torch.no_grad():
+            problem = problem.holding(2 * problem.nbytes)
+            zeros = {name: part.masked_fill(part.isfinite(), 0) for name, part in problem.scores.items()}
+            plain = _rows(self.solver.best_trees(problem.with_scores(zeros), 1).scores)[0]
+        return (~finite[0] & np.isfinite(plain)) | ((totals[0] == math.inf) & (plain == -math.inf))
+
+    def _shifted(self, problem: Problem) -> tuple[Problem, Tensor]:
+        """Costs are added later, so that no mask rounds them away."""
+        batch_size, problem = len(problem.lengths), problem._replace(is_retry=True)
+        if (part := self.word_part()) is None:
+            return problem, problem.like.new_zeros(batch_size, 1)
+        scores = for_each(batch_size, problem.scores[part.name])
+        problem = problem.holding(3 * scores.nbytes)
+        counted = self.solver.usable(problem)[part.name] & scores.isfinite()
+        others = [axis for axis in range(1, scores.ndim) if axis != part.word_axis + 1]
+        peaks = scores.detach().where(counted, -math.inf).amax(others, keepdim=True).nan_to_num(neginf=0)
+        # No finite score may overflow, and so become forbidden.
+        shifted = (scores - peaks).clamp(min=torch.finfo(scores.dtype).min).where(counted, scores)
+        return problem._replace(scores=problem.scores | {part.name: shifted}), peaks.flatten(1)
+
+
+def _are_small(totals: Tensor) -> bool:
+    """By their norm, which no total exceeds. Python takes it several times faster than PyTorch."""
+    rows = totals.tolist()
+    return math.hypot(*(chain.from_iterable(rows) if totals.ndim > 1 else rows)) < _FIRST_LIMITS[totals.dtype]
+
+
+def _rows(totals: Tensor) -> np.ndarray:
+    return np.atleast_2d(totals.numpy(force=True))
+
+
+@torch.no_grad()
+def _largest_score(problem: Problem) -> float:
+    """In magnitude, among the finite ones."""
+    largest = 0.0
+    for part in problem.with_costs_added().scores.values():
+        if part.numel():
+            ends = _ends(part)
+            if not math.isfinite(sum(ends)):
+                problem.require(part.nbytes)
+                ends = _ends(part.nan_to_num(0, 0, 0))
+            largest = max(largest, *map(abs, ends))
+    return largest
+
+
+def _ends(part: Tensor) -> list[float]:
+    return [part.amin().item(), part.amax().item()]  # `aminmax` would copy an expanded tensor.
+
+
+@torch.no_grad()
+def _result_dtype(problem: Problem, semiring: Semiring) -> torch.dtype:
+    name, part = min(problem.scores.items(), key=lambda named: named[1].shape[1:].numel())
+    lifted = semiring.lift(for_each(len(problem.lengths), part), name)
+    for _ in part.shape[1:]:
+        lifted = lifted[:, 0]
+    return semiring.lower(lifted).dtype
+
+
+def _refuse(faulty: Flags) -> None:
+    if faulty.any():
+        raise PrecisionError(
+            f"the scores of sentence {faulty.argmax()} are too large to add up accurately, even in float64. "
+            "The usual cause is a mask, such as torch.finfo().min, that no tree can avoid: hide padding "
+            f"with `lengths`, forbid a part with -inf, and keep a tree's score within ±{_LAST_LIMIT:.0e}"
+        )
