@@ -9,23 +9,44 @@ from functools import cache
 from itertools import pairwise
 
 from tests.library.random_rules import interpreter
-from tests.library.random_rules.description import GOAL, LENGTH, ZERO, Atom, Condition, Index, Rule, Table
+from tests.library.random_rules.description import (
+    GOAL,
+    LENGTH,
+    POSITION,
+    WORD,
+    ZERO,
+    Atom,
+    Condition,
+    Distance,
+    Index,
+    Rule,
+    Table,
+    below,
+)
+from tests.library.random_rules.spelling import as_classes
 
 LONGEST = 17  # Past two vectors of eight lanes.
-PARTS = [Table(f"part{rank}", rank) for rank in (1, 2, 3)]
 h, i, j, k, m = map(Index, "hijkm")
 
 
 class Draft:
-    """Some items, and a method for each shape of rule, which returns a list of rules."""
+    """Some tables, and a method for each shape of rule, which returns a list of rules."""
 
     def __init__(self, generator):
         self.generator, self.pick = generator, generator.choice
         ranks = [self.pick([2, 2, 3]) for _ in range(self.pick([2, 3, 3]))]
         self.items = [
-            Table(f"item{number}", rank, self.pick([(0, 1), tuple(generator.sample(range(rank), 2))]))
+            Table(
+                f"item{number}",
+                self.kinds(rank, 0.1),
+                self.pick([(0, 1), tuple(generator.sample(range(rank), 2))]),
+            )
             for number, rank in enumerate(ranks)
         ]
+        self.parts = [Table(f"part{rank}", self.kinds(rank, 0.25)) for rank in (1, 2, 3)]
+
+    def kinds(self, rank, share_of_words):
+        return tuple(WORD if self.chance(share_of_words) else POSITION for _ in range(rank))
 
     def leaf(self, item):
         width = self.pick([0, 1])
@@ -58,7 +79,7 @@ class Draft:
         first, second = sorted(self.generator.choices(self.items, k=2))
         rule = self.rule(first, (i, j), *self.pieces(first, [i, k, j]), parts=0)
         third = next(iter(set(rule.conclusion.indices) - {i, j}), self.pick([i, j]))
-        if second.rank < first.rank:
+        if len(second.kinds) < len(first.kinds):
             second = first
         return [
             rule._replace(conclusion=placed(item, i, j, third), premises=(*rule.premises, self.part([i, j])))
@@ -67,7 +88,7 @@ class Draft:
 
     def repeated_premise(self):
         (rule,) = self.pick([self.split, self.growth])()
-        again = self.pick([atom for atom in rule.premises if atom.table.span])
+        again = self.pick([atom for atom in rule.premises if atom.table.is_item])
         return [rule._replace(premises=(*rule.premises, again))]
 
     def repeated_part(self):
@@ -86,7 +107,7 @@ class Draft:
     def distant_premise(self):
         start, width = self.pick([k, k, ZERO, LENGTH.plus(-1)]), self.pick([0, 1])
         premises = [(self.any_item(), i.plus(1), j), (self.any_item(), start, start.plus(width))]
-        return [self.rule(self.any_item(), (i, j), premises, [Condition(i.plus(width), j, True)])]
+        return [self.rule(self.any_item(), (i, j), premises, [below(i.plus(width), j, True)])]
 
     def goal(self):
         start = self.pick([ZERO, ZERO.plus(1)])
@@ -109,7 +130,7 @@ class Draft:
             return [(self.any_item(), *span) for span in spans], []
         if item != self.items[0] and self.chance(0.5):
             return [(self.earlier(item), *span) for span in spans], []
-        return [(self.any_item(), *span) for span in spans], [Condition(*span, True) for span in spans]
+        return [(self.any_item(), *span) for span in spans], [below(*span, True) for span in spans]
 
     def rule(self, item, span, premises, conditions=(), parts=None):
         """From the spans of a rule's items to the rule: third axes, parts and a further condition."""
@@ -117,7 +138,7 @@ class Draft:
         names = sorted({end.name for end in ends} - {"0", "n"})
         summed = set(names) - {end.name for end in span}
         scope = [Index(name) for name in names]
-        third = self.pick([h, h, *span]) if item.rank == 3 else None
+        third = self.pick([h, h, *span]) if len(item.kinds) == 3 else None
         if third == h or (len(summed) < 2 and self.chance(0.3)):
             scope.append(h)
         scope = scope or [LENGTH]
@@ -130,17 +151,17 @@ class Draft:
         conclusion, conditions = placed(item, *span, third), list(conditions)
         read = {name for atom in atoms for name in atom.variables}
         if third == h and ("h" not in read or self.chance(0.3)):
-            conditions += [Condition(span[0].plus(self.pick([0, -1])), h), Condition(h, span[1])]
+            conditions += [below(span[0].plus(self.pick([0, -1])), h), below(h, span[1])]
         if atoms and "i" in conclusion.variables - read:  # The language would call it unbound.
-            conditions.append(Condition(i, LENGTH))
+            conditions.append(below(i, LENGTH))
         if (bound := sorted(read | conclusion.variables)) and self.chance(0.3):
             conditions.append(self.condition([Index(name) for name in bound]))
         return Rule(conclusion, tuple(atoms), tuple(conditions))
 
     def part(self, scope, table=None):
-        table = table or self.pick(PARTS)
+        table = table or self.pick(self.parts)
         indices = [
-            self.pick([ZERO, ZERO.plus(1), LENGTH] if self.chance(0.1) else scope) for _ in range(table.rank)
+            self.pick([ZERO, ZERO.plus(1), LENGTH] if self.chance(0.1) else scope) for _ in table.kinds
         ]
         return Atom(table, tuple(index.plus(self.pick([0] * 8 + [-1, 1])) for index in indices))
 
@@ -148,7 +169,11 @@ class Draft:
         variable = self.pick(variables)
         others = [other.plus(self.pick([-3, -1, 0, 1, 4])) for other in variables if other != variable]
         bounds = [(ZERO.plus(1), variable), (variable, ZERO.plus(5)), (variable, LENGTH.plus(-1))]
-        return Condition(*self.pick(bounds + [(variable, other) for other in others] * 2), self.chance(0.5))
+        if others and self.chance(0.2):
+            distance = Distance(variable.name, self.pick(others).name)
+            return Condition((ZERO.plus(self.pick([-3, -1, 1])), distance, ZERO.plus(3)), ("<=", "<="))
+        terms = self.pick(bounds + [(variable, other) for other in others] * 2)
+        return Condition(terms, (self.pick(["<", "<", "<=", "<=", "=="]),))
 
     def any_item(self):
         return self.pick(self.items)
@@ -175,13 +200,11 @@ SHAPES = [
 
 def placed(item, start, end, third):
     by_axis = dict(zip(item.span, (start, end), strict=True))
-    return Atom(item, tuple(by_axis.get(axis, third) for axis in range(item.rank)))
+    return Atom(item, tuple(by_axis.get(axis, third) for axis in range(len(item.kinds))))
 
 
-@cache
-def random_system(seed):
+def random_rules(seed, generator):
     """Rules that all take part in derivations. Seeds take the shapes in turn, so a few cover them all."""
-    generator = random.Random(seed)
     while True:
         draft = Draft(generator)
         shapes = [SHAPES[(2 * seed + turn) % len(SHAPES)] for turn in range(2)]
@@ -190,11 +213,22 @@ def random_system(seed):
         others += [draft.goal() for _ in range(generator.choice([1, 2, 3]))]
         rules = wanted + [rule for some in others for rule in some]
         generator.shuffle(rules)
-        used = {way.rule for ways in interpreter.forest(rules, 6).values() for way in ways}
-        rules = [rule for rule in rules if rule in used]
-        reads_a_part = any(atom.table in PARTS for rule in wanted for atom in rule.premises)
-        if used >= set(wanted) and reads_a_part:
-            # A repeated premise may square the count at each width, and so take it out of a float's range.
-            derivations = interpreter.count(interpreter.forest(rules, LONGEST))
-            if 100 < derivations < 1e200:
-                return tuple(rules)
+        rules = in_use(rules, interpreter.forest(rules, 6))
+        reads_a_part = any(atom.table in draft.parts for rule in wanted for atom in rule.premises)
+        if set(rules) >= set(wanted) and reads_a_part and interpreter.always_reads_a_part(rules, LONGEST):
+            return rules
+
+
+def in_use(rules, forest):
+    used = {way.rule for ways in forest.values() for way in ways}
+    return [rule for rule in rules if rule in used]
+
+
+@cache
+def random_system(seed):
+    generator = random.Random(seed)
+    while True:
+        rules = random_rules(seed, generator)
+        # A repeated premise may square the count at each width, and so take it out of a float's range.
+        if 100 < interpreter.count(interpreter.forest(rules, LONGEST)) < 1e200:
+            return as_classes(rules, generator)

@@ -6,12 +6,36 @@ An entry is a table's name and a tuple of positions and labels. `scores` maps en
 import cmath
 import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
-from tests.library.random_rules.description import GOAL, LENGTH, SIZES, ZERO, Condition, Distance, Index
+from tests.library.random_rules.description import (
+    GOAL,
+    LENGTH,
+    WORD,
+    ZERO,
+    Atom,
+    Condition,
+    Distance,
+    Index,
+    below,
+    is_label,
+    size_of,
+)
 
 GOAL_ENTRY = (GOAL.table.name, (0, 0))
 IMAGINARY_STEP = 1e-30
+
+
+def in_force(system, multiroot):
+    """The rules of the subclass in one root mode."""
+    methods = {method.name: method for method in system.inherited}
+    for method in system.own:
+        if isinstance(method.body, Atom):
+            rule = methods[method.name].body
+            method = method._replace(body=rule._replace(premises=(*rule.premises, method.body)))
+        methods[method.name] = method
+    return [body for _, body, mode in methods.values() if body and mode in (None, multiroot)]
 
 
 class Way(NamedTuple):
@@ -24,12 +48,11 @@ class Way(NamedTuple):
 
 def forest(rules, n):
     """The ways to derive each entry that leads to the goal, with premises before conclusions."""
-    found = {}
-    searches = [(rule, search_plan(rule)) for rule in rules]
+    found, searches = {}, [Search(rule, n) for rule in rules]
 
     def derivable(entry):
         if entry not in found:
-            ways = (way for rule, plan in searches for way in instances(rule, plan, entry, n))
+            ways = (way for search in searches for way in search.ways_to(entry))
             found[entry] = [way for way in ways if all(map(derivable, way.items))]
         return bool(found[entry])
 
@@ -41,53 +64,126 @@ def forest(rules, n):
     return {entry: ways for entry, ways in found.items() if entry in useful}
 
 
-def search_plan(rule):
-    """The summed variables, and the conditions to test once none, one, two... of them have values."""
-    atoms = (rule.conclusion, *rule.premises)
-    conditions = {*rule.conditions, *(Condition(*atom.span) for atom in atoms if atom.table.span)}
-    for index in (index for atom in atoms for index in atom.indices):
-        for each in (index, Index(index.name)):  # A variable lies in 0..n with and without its offset.
-            conditions |= {Condition(ZERO, each), Condition(each, LENGTH)}
-    for end, start in (label for atom in atoms for label in atom.labels if isinstance(label, Distance)):
-        conditions |= {Condition(start, end), Condition(end, start.plus(SIZES["d"]), True)}
-    depth = defaultdict(int, {name: number for number, name in enumerate(rule.summed, 1)})
-    tests = [[] for _ in range(len(rule.summed) + 1)]
-    for (lower, below), (upper, above), strict in conditions:
-        tests[max(depth[lower], depth[upper])].append((lower, upper, above - below - strict))
-    return rule.summed, tests
+def positions_read(rules, n):
+    """Each part's name with the positions at which some rule can read it, be that in a derivation or not."""
+    read = set()
+    for rule in rules:
+        search, parts = Search(rule, n), [atom for atom in rule.premises if not atom.table.is_item]
+        positions = [name for name in rule.variables if name not in search.labels]
+        for values in search.completions({"0": 0, "n": n}, positions) if parts else ():
+            for atom in parts:
+                at = (value_of(atom.indices[axis], values) for axis in atom.table.position_axes)
+                read.add((atom.table.name, tuple(at)))
+    return read
 
 
-def instances(rule, plan, entry, n):
-    name, positions = entry
-    if rule.conclusion.table.name != name:
-        return
-    values, (summed, tests) = {"0": 0, "n": n}, plan
-    for index, position in zip(rule.conclusion.indices + rule.conclusion.labels, positions, strict=True):
-        if values.setdefault(index.name, position - index.offset) + index.offset != position:
+class Search:
+    """For the instances of one rule, in a sentence of n words."""
+
+    def __init__(self, rule, n):
+        self.rule, self.n, self.labels = rule, n, label_kinds(rule)
+        self.ranges = dict.fromkeys(rule.variables, range(n + 1))
+        self.ranges |= {name: range(size_of(kind)) for name, kind in self.labels.items()}
+        self.bounds = {bound for each in conditions_of(rule) for bound in bounds_of(each)}
+        self.tests = {}
+        self.conclusion, *premises = map(self.placed, rule.atoms)
+        self.items = [atom for atom in premises if atom.table.is_item]
+        self.parts = [atom for atom in premises if not atom.table.is_item]
+
+    def placed(self, atom):
+        """On an axis of several kinds, a variable's labels follow those of the kinds before its own."""
+        indices = []
+        for kind, index in atom.axes:
+            if isinstance(index, Index) and index.name in self.labels:
+                before = kind[: kind.index(self.labels[index.name])]
+                index = index.plus(size_of(before + "0"))
+            indices.append(index)
+        return Atom(atom.table, tuple(indices))
+
+    def ways_to(self, entry):
+        if self.conclusion.table.name != entry[0]:
             return
+        given = {"0": 0, "n": self.n}
+        for index, value in zip(self.conclusion.indices, entry[1], strict=True):
+            if isinstance(index, Index) and index.name not in given:
+                given[index.name] = value - index.offset
+                if given[index.name] not in self.ranges[index.name]:
+                    return
+        for values in self.completions(given, [name for name in self.ranges if name not in given]):
+            if entries([self.conclusion], values) == (entry,):
+                yield Way(self.rule, entries(self.items, values), entries(self.parts, values))
 
-    def at(index):
-        return (
-            at(index.end) - at(index.start)
-            if isinstance(index, Distance)
-            else values[index.name] + index.offset
-        )
+    def completions(self, values, missing):
+        """A bound is tested as soon as both of its variables have values."""
+        if (key := tuple(missing)) not in self.tests:
+            depth = defaultdict(int, {name: number for number, name in enumerate(missing, 1)})
+            self.tests[key] = defaultdict(list)
+            for x, y, most in self.bounds:
+                self.tests[key][max(depth[x], depth[y])].append((x, y, most))
+        tests = self.tests[key]
 
-    def entries(atoms):
-        return tuple((atom.table.name, tuple(map(at, atom.indices + atom.labels))) for atom in atoms)
+        def search(depth):
+            if any(values[x] - values[y] > most for x, y, most in tests[depth]):
+                return
+            if depth == len(missing):
+                yield values
+                return
+            for value in self.ranges[missing[depth]]:
+                values[missing[depth]] = value
+                yield from search(depth + 1)
 
-    def search(depth):
-        if any(values[lower] - values[upper] > slack for lower, upper, slack in tests[depth]):
-            return
-        if depth == len(summed):
-            items = entries(atom for atom in rule.premises if atom.table.span)
-            yield Way(rule, items, entries(atom for atom in rule.premises if not atom.table.span))
-            return
-        for value in range(SIZES.get(summed[depth][0], n + 1)):
-            values[summed[depth]] = value
-            yield from search(depth + 1)
+        return search(0)
 
-    yield from search(0)
+
+def label_kinds(rule):
+    """Each variable that is a label has the narrowest kind among the axes that it indexes."""
+    axes = sorted((axis for atom in rule.atoms for axis in atom.axes), key=lambda axis: -len(axis[0]))
+    return {at.name: kind for kind, at in axes if is_label(kind) and isinstance(at, Index) and at.name != "0"}
+
+
+def conditions_of(rule):
+    """Those that it states, and those that go without saying."""
+    yield from rule.conditions
+    for atom in rule.atoms:
+        if atom.table.is_item:
+            yield below(*atom.span)
+        for kind, index in atom.axes:
+            if isinstance(index, Distance):
+                yield Condition((ZERO, index, ZERO.plus(size_of(kind))), ("<=", "<"))
+            elif not is_label(kind):
+                yield Condition((ZERO, index, LENGTH), ("<=", "<" if kind == WORD else "<="))
+
+
+def bounds_of(condition):
+    """Each is (x, y, the most that x - y can be). A distance is only ever compared with an integer."""
+    for (left, right), sign in zip(pairwise(condition.terms), condition.signs, strict=True):
+        if isinstance(left, Distance):
+            x, y = left.end, left.start
+        elif isinstance(right, Distance):
+            x, y = right.start, right.end
+        else:
+            x, y = left.name, right.name
+        slack, strict = right.offset - left.offset, "=" not in sign
+        if ">" not in sign:
+            yield x, y, slack - strict
+        if "<" not in sign:
+            yield y, x, -slack - strict
+
+
+def value_of(index, values):
+    if isinstance(index, Distance):
+        return values[index.end] - values[index.start] + index.offset
+    return values[index.name] + index.offset
+
+
+def entries(atoms, values):
+    return tuple([(atom.table.name, tuple([value_of(at, values) for at in atom.indices])) for atom in atoms])
+
+
+def always_reads_a_part(rules, longest):
+    """Otherwise a tree, as counts of entries, could not be told from "no tree"."""
+    without = [rule for rule in rules if all(atom.table.is_item for atom in rule.premises)]
+    return not any(forest(without, n)[GOAL_ENTRY] for n in range(1, longest + 1))
 
 
 def allowed(ways_by_entry, scores):
@@ -136,7 +232,7 @@ def best_parts(ways_by_entry, scores):
 
 
 def inside_outside(ways_by_entry, scores, direction):
-    """log Z, the marginals, and the gradient of the sum of `direction` times the marginals.
+    """Each item's log weight, the marginals, and the gradient of the sum of `direction` times those.
 
     The Hessian is symmetric, so that gradient is the marginals' derivative along `direction`. A tiny
     imaginary step carries it exactly, as a dual number would.
@@ -155,7 +251,7 @@ def inside_outside(ways_by_entry, scores, direction):
                 uses[premise] += share
     of_parts = {entry: value for entry, value in uses.items() if entry in scores}
     return (
-        inside[GOAL_ENTRY].real,
+        {item: value.real for item, value in inside.items()},
         {part: value.real for part, value in of_parts.items()},
         {part: value.imag / IMAGINARY_STEP for part, value in of_parts.items()},
     )
