@@ -1,17 +1,25 @@
 PYTHON ?= python3
 DEVICE ?= cpu
+MAMBA ?= micromamba
+OLDEST ?= .oldest
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # The tests fill the cores, so a thread that spins as it waits would starve the one that it waits for.
 PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 
-.PHONY: demo test test-triton test-gpu lint bench docs notebooks
+.PHONY: demo test test-oldest test-triton test-gpu lint bench docs notebooks
 
 demo: .venv/.base
 	$(BIN)/semiparse parse --text "The cat sat on the mat."
 
 test: .venv/.dev
 	$(PYTEST)
+
+test-oldest: $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install --quiet --no-compile --constraint $< --editable ".[dask,spacy,torch-struct]" \
+		hypothesis nbclient pyro-ppl pytest pytest-timeout pytorch-crf
+	$(OLDEST)/bin/pytest tests/test_manual.py::test_examples_run
+	$(OLDEST)/bin/semiparse parse --text "The cat sat on the mat."
 
 test-triton: .venv/.dev
 	$(PYTEST) -m triton --dist worksteal
@@ -49,3 +57,13 @@ $(BIN)/python:
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[bench]"
 	touch $@
+
+floor = $(shell sed -nE 's/.*$(1)>=([0-9.]+).*/\1/p' pyproject.toml)
+
+# Each `>=` of pyproject.toml, as `==`. PyTorch comes from conda-forge, which has its old releases without CUDA.
+# Old releases of transformers ask for typer-slim, which would overwrite typer with a later one.
+$(OLDEST)/floors.txt: pyproject.toml
+	$(MAMBA) create --quiet --yes --prefix $(abspath $(OLDEST)) --channel conda-forge pip \
+		python=$(call floor,requires-python = ") pytorch-cpu==$(call floor,"torch)
+	grep -oE '"[a-z][][a-z-]*>=[0-9.]+' $< | sed -E 's/"([a-z-]+).*>=/\1==/' > $@
+	echo typer-slim==$(call floor,"typer) >> $@
