@@ -24,9 +24,14 @@ def for_each(batch_size: int, part: Tensor) -> Tensor:
     return part if part.shape[0] == batch_size else part.expand(batch_size, *part.shape[1:])
 
 
+def along_batch(by_sentence: Tensor, like: Tensor) -> Tensor:
+    """(B) as (B, 1, ...), which broadcasts to `like`."""
+    return by_sentence.view(-1, *[1] * (like.ndim - 1))
+
+
 def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
     """(B) times (B, ...), in the part's dtype."""
-    return factors.to(part).view(-1, *[1] * (part.ndim - 1)) * part
+    return along_batch(factors.to(part), part) * part
 
 
 def with_float64(device: torch.device) -> torch.device:

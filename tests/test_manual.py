@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.manual import ROOT, python_blocks
+from tests.manual import ROOT, python_blocks, run_examples
 
 DOCS = ROOT / "docs"
 PAGES = [page for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))] if python_blocks(page)]
@@ -16,9 +16,7 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))] if py
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for number, block in enumerate(python_blocks(page), start=1):
-        exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
+    run_examples(page)
     for picture in tmp_path.glob("*.svg"):
         stored = DOCS / "images" / picture.name
         assert picture.read_bytes() == stored.read_bytes(), f"{stored.name} is not what {page.name} draws"

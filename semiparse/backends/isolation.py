@@ -14,7 +14,7 @@ from torch import Tensor
 
 from semiparse.arrays import Flags
 from semiparse.backends.problem import Problem
-from semiparse.tensors import for_each
+from semiparse.tensors import along_batch, for_each
 
 Answer = tuple[Tensor, dict[str, Any]]  # Totals (..., B), and other results (B, ...).
 
@@ -32,14 +32,14 @@ def isolated(
     problem = problem.holding(2 * problem.dense_bytes)
     flags = torch.from_numpy(undefined).to(problem.like.device)
     rows = {name: for_each(len(flags), part) for name, part in problem.scores.items()}
-    blanked = {name: part.masked_fill(_along(flags, part), 0) for name, part in rows.items()}
+    blanked = {name: part.masked_fill(along_batch(flags, part), 0) for name, part in rows.items()}
     clean_totals, clean_results = compute(problem._replace(scores=blanked))
     alarm = _NanIfUsed.apply(sum(part.flatten(1).sum(dim=1) for part in rows.values()))
 
     def merged(own: Any, clean: Any) -> Any:
         if not _has_graph(own):
             return own
-        return (own.detach() + _along(alarm, own).to(own.dtype)).where(_along(flags, own), clean)
+        return (own.detach() + along_batch(alarm, own).to(own.dtype)).where(along_batch(flags, own), clean)
 
     return (
         merged(totals.movedim(-1, 0), clean_totals.movedim(-1, 0)).movedim(0, -1),
@@ -49,10 +49,6 @@ def isolated(
 
 def _has_graph(result: Any) -> bool:
     return isinstance(result, Tensor) and result.requires_grad
-
-
-def _along(by_sentence: Tensor, like: Tensor) -> Tensor:
-    return by_sentence.view(-1, *[1] * (like.ndim - 1))
 
 
 class _NanIfUsed(torch.autograd.Function):

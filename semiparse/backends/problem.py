@@ -11,6 +11,7 @@ from torch import Tensor
 from semiparse.arrays import Array
 from semiparse.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
+from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.costs import Rates, Weight, charged, like
 from semiparse.tensors import for_each, needs_gradient, with_float64
 
@@ -118,7 +119,7 @@ class Problem(NamedTuple):
 
     def lifted(self, semiring: Semiring) -> Problem:
         """For a semiring whose values are scores again."""
-        if getattr(semiring.lift, "__func__", None) is Semiring.lift:
+        if has_plain_lift(semiring):
             return self
         problem = self.with_costs_added()
         problem.require(4 * problem.dense_bytes)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.semirings.base import Semiring
+from semiparse.semirings.base import Semiring, has_plain_lift
 
 
 def as_semiring(given: Any) -> Semiring:
@@ -25,7 +25,7 @@ def as_semiring(given: Any) -> Semiring:
 
 def neutral_score(semiring: Semiring) -> float:
     """What a part that was left out scores: 0, unless the scores are themselves the semiring's values."""
-    if isinstance(semiring, TorchStructSemiring) or getattr(semiring.lift, "__func__", None) is Semiring.lift:
+    if isinstance(semiring, TorchStructSemiring) or has_plain_lift(semiring):
         return float(np.ravel(semiring.one)[0])
     return 0.0
 

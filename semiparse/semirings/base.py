@@ -34,3 +34,8 @@ class Semiring(ABC):
     def lower(self, values: Tensor) -> Tensor:
         """Turn values into what `evaluate` and `chart` return. By default they are returned as they are."""
         return values
+
+
+def has_plain_lift(semiring: Semiring) -> bool:
+    """Whether its values are the scores themselves, so that lifting can be skipped."""
+    return getattr(semiring.lift, "__func__", None) is Semiring.lift

@@ -14,11 +14,12 @@ from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch.lifting import lifted
 from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
+from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.tracing import algebra_of
 
 
 def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
-    is_plain = getattr(semiring.lift, "__func__", None) is Semiring.lift
+    is_plain = has_plain_lift(semiring)
 
     def lift() -> ByPart:
         if is_plain:
