@@ -1,3 +1,4 @@
+import tracemalloc
 from itertools import product
 
 from hypothesis import given
@@ -95,3 +96,18 @@ def test_most_crossing_arcs_of_dutch_are_recovered():
             recovered += [lowered[word] == heads[word] for word in nonprojective_words(heads)]
     assert len(recovered) == 209
     assert sum(recovered) >= 0.87 * 209
+
+
+def test_crossing_arcs_are_found_in_memory_linear_in_the_length():
+    def peak(words):
+        heads = [-1, 0, *range(1, words)]
+        heads[2], heads[3] = 3, 1
+        heads[4] = 2
+        tracemalloc.start()
+        try:
+            assert nonprojective_words(heads) == [4]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(40_000) < 6 * peak(10_000)

@@ -87,13 +87,28 @@ def nonprojective_words(heads: Sequence[int]) -> list[int]:
     In what is no whole tree, the words that the root does not reach are passed over.
     """
     reached = descendants(heads, 0)
-    dominated = [0] * len(heads)  # A bit set for each word.
-    for word in reversed(reached):
-        dominated[word] |= 1 << word
-        dominated[heads[word]] |= dominated[word]
+    subtrees, crossing = _preorder_ranges(heads, reached), []
+    for step in (1, -1):
+        # The words that dominate all that the sweep has passed since them. Only their arcs can end here.
+        stack, on_stack = [0], {0}
+        for word in sorted(reached)[::step]:
+            while subtrees[word].start not in subtrees[stack[-1]]:
+                on_stack.remove(stack.pop())
+            if step * (word - heads[word]) > 0 and heads[word] not in on_stack:
+                crossing.append(word)
+            stack.append(word)
+            on_stack.add(word)
+    return sorted(crossing)
 
-    def crosses(word: int, head: int) -> bool:
-        under = (1 << max(head, word)) - (1 << min(head, word))
-        return bool(under & dominated[0] & ~dominated[head])
 
-    return sorted(word for word in reached if crosses(word, heads[word]))
+def _preorder_ranges(heads: Sequence[int], top_down: Sequence[int]) -> list[range]:
+    """The numbers that each word's subtree has in a preorder walk. The word's own is the first."""
+    sizes = [1] * len(heads)
+    for word in reversed(top_down):
+        sizes[heads[word]] += sizes[word]
+    starts, next_free = [0] * len(heads), [1] * len(heads)
+    for word in top_down:
+        starts[word] = next_free[heads[word]]
+        next_free[word] = starts[word] + 1
+        next_free[heads[word]] += sizes[word]
+    return [range(start, start + size) for start, size in zip(starts, sizes, strict=True)]
