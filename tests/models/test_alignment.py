@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import unicodedata
 from itertools import pairwise
 
@@ -14,7 +15,20 @@ from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.tokens import raw_text
 from tests.models.support import CLEAN, TREEBANKS, conll, needs_treebanks, read
 
-MEASURES = ["Tokens", "Sentences", "Words", "UPOS", "XPOS", "UFeats", "Lemmas", "UAS", "LAS"]
+MEASURES = [
+    "Tokens",
+    "Sentences",
+    "Words",
+    "UPOS",
+    "XPOS",
+    "UFeats",
+    "Lemmas",
+    "UAS",
+    "LAS",
+    "CLAS",
+    "MLAS",
+    "BLEX",
+]
 
 
 def official(gold, predicted):
@@ -44,7 +58,7 @@ def annotated_at_random(text, chance):
                 head = 0 if number == root else chance.choice([root, number + (1 if root > number else -1)])
                 features = ["_", "Case=Nom|Typo=Yes", "Case=Nom|Mood=Ind", "Mood=Ind|Case=Nom", "Case=Nom"]
                 lemma, upos, xpos, feats = map(chance.choice, ["_xy", "NV", "_n", features])
-                label = chance.choice(["obl", "obl:at", "obj"])
+                label = chance.choice(["obl", "obl:at", "obl", "case", "case:x", "punct"])
                 lines.append(f"{number}\t{word}\t{lemma}\t{upos}\t{xpos}\t{feats}\t{head}\t{label}\t_\t_")
         lines.append("")
     return "\n".join(lines) + "\n"
@@ -127,3 +141,22 @@ def test_options_that_need_the_same_words_are_refused(command, option):
 def test_an_endless_overlap_is_refused(command, write):
     path = write("1-4000\tab" + "\t_" * 8 + "\n" + conll(*[("a", "X", 0, "root")] * 4000))
     assert "over the limit of 10,000,000" in command("evaluate", path, path, "--align", status=1).err
+
+
+def test_a_few_changes_to_the_same_words_count_as_in_udeval():
+    """Independent files seldom agree on a word and all its function words, as MLAS needs."""
+    for seed in range(300):
+        chance = random.Random(seed)
+        gold = annotated_at_random("ab" * 15, chance)
+        changes = {
+            "\tN\t": "\tV\t",
+            "\tcase\t": "\tobl\t",
+            "\tobl\t": "\tcase\t",
+            "Nom": "Acc",
+            "\tx\t": "\ty\t",
+        }
+        pieces = re.split(f"({'|'.join(changes)})", gold)
+        predicted = "".join(changes.get(each, each) if chance.random() < 0.15 else each for each in pieces)
+        scores = official(gold, predicted).items()
+        expected = {name: (score.correct, score.gold_total, score.system_total) for name, score in scores}
+        assert score_aligned(read(gold), read(predicted)) == expected, seed
