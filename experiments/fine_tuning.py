@@ -1,18 +1,17 @@
-"""What fine-tuning the built-in model gains on a treebank, and what choosing the sentences adds.
+"""What fine-tuning the built-in model changes on a treebank, by the number of sentences and their choice.
 
     python experiments/fine_tuning.py TREEBANK.conllu
 
-For each of three seeds the sentences are shuffled. The first table trains on the first 300 and scores the
-rest. The second chooses a budget of words from the first half, and scores the second half.
+For each of three seeds the sentences are shuffled. Training sentences come from the first 500, dev sentences
+from the next 100, and the rest are scored. Each cell is the mean change, with the lowest and the highest.
 """
 
 import argparse
 import random
-import statistics
 import tempfile
-from collections import defaultdict
-from itertools import accumulate
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 from semiparse_models.evaluation.aligned import score_aligned
 from semiparse_models.evaluation.attachment import evaluate
@@ -29,14 +28,17 @@ from semiparse_models.treebank.confidence import least_sure
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.tokens import raw_text
 
-SEEDS, SENTENCES, BUDGET = (1, 2, 3), 300, 3000
+SEEDS, SIZES, POOL, DEV = (1, 2, 3), (10, 20, 100, 300), 500, 100
 
 
-def fine_tuned(sentences, seed: int):
+def fine_tuned(sentences, dev, seed: int):
     recipe = fine_tuning_recipe(read_config(DEFAULT_MODEL / CONFIG)["recipe"], None, [f"seed={seed}"])
     with tempfile.TemporaryDirectory() as folder:
-        (data := Path(folder, "train.conllu")).write_text("".join(map(str, sentences)), "utf-8")
-        train(recipe, [data], [], Path(folder, "model"), source=Source("built-in", DEFAULT_MODEL))
+        files = [Path(folder, "train.conllu"), Path(folder, "dev.conllu")]
+        for file, its in zip(files, (sentences, dev), strict=True):
+            file.write_text("".join(map(str, its)), "utf-8")
+        source = Source("built-in", DEFAULT_MODEL)
+        train(recipe, files[:1], files[1:] if dev else [], Path(folder, "model"), source=source)
         return load_networks(Path(folder, "model"), "cpu")
 
 
@@ -45,31 +47,18 @@ def parsed(networks, sentences, **options):
 
 
 def scores(networks, gold) -> dict[str, float]:
-    on_words = evaluate(gold, parsed(networks, gold))
     found = read_text(networks.segmenter, read_windows(raw_text(gold).split("\n")), "text")
     raw = score_aligned(gold, parsed(networks, found, tag=True))
     return {
-        "LAS": on_words.percent("las"),
-        "LAS with subtypes": on_words.percent("las_with_subtypes"),
-        **{f"raw text: {name}": raw[name].f1 for name in ("Tokens", "Words", "UFeats", "LAS")},
+        "LAS on gold words": evaluate(gold, parsed(networks, gold)).percent("las"),
+        **{name: raw[name].f1 for name in ("LAS", "Sentences", "Tokens", "Words", "UFeats")},
     }
 
 
-def within_budget(sentences):
-    return [
-        each
-        for each, total in zip(sentences, accumulate(map(len, sentences)), strict=True)
-        if total <= BUDGET
-    ]
-
-
-def print_table(rows: dict[str, list[dict[str, float]]]) -> None:
-    for name, runs in rows.items():
-        columns = {key: [run[key] for run in runs] for key in runs[0]}
-        cells = (
-            f"{key} {statistics.mean(its):.2f} ± {statistics.stdev(its):.2f}" for key, its in columns.items()
-        )
-        print(name, *cells, sep=" | ", flush=True)
+def print_row(name: str, runs: list[dict[str, float]]) -> None:
+    columns = {key: [run[key] for run in runs] for key in runs[0]}
+    cells = (f"{key} {fmean(its):.2f} ({min(its):.2f} to {max(its):.2f})" for key, its in columns.items())
+    print(name, *cells, sep=" | ", flush=True)
 
 
 def main() -> None:
@@ -77,29 +66,21 @@ def main() -> None:
     parser.add_argument("treebank", type=Path)
     sentences, built_in = read_treebank(parser.parse_args().treebank), load_networks(DEFAULT_MODEL, "cpu")
     orders = {seed: random.Random(seed).sample(range(len(sentences)), len(sentences)) for seed in SEEDS}
+    tests = {seed: [sentences[index] for index in sorted(orders[seed][POOL + DEV :])] for seed in SEEDS}
+    before = {seed: scores(built_in, tests[seed]) for seed in SEEDS}
+    print_row("built-in", list(before.values()))
 
-    rows = defaultdict(list)
-    for seed, order in orders.items():
-        few, rest = (
-            [sentences[index] for index in sorted(part)] for part in (order[:SENTENCES], order[SENTENCES:])
+    def change(size: int, way: str, seed: int) -> dict[str, float]:
+        shuffled = [sentences[index] for index in orders[seed]]
+        pool, dev = shuffled[:POOL], shuffled[POOL : POOL + min(size, DEV)] if way == "with --dev" else []
+        chosen = (
+            least_sure(parsed(built_in, pool, confidence=True), size) if way == "by select" else range(size)
         )
-        rows["built-in"].append(scores(built_in, rest))
-        rows[f"fine-tuned on {SENTENCES}"].append(scores(fine_tuned(few, seed), rest))
-    print_table(rows)
+        after = scores(fine_tuned([pool[index] for index in chosen], dev, seed), tests[seed])
+        return {key: after[key] - before[seed][key] for key in after}
 
-    rows = defaultdict(list)
-    for seed, order in orders.items():
-        shuffled = [sentences[index] for index in order]
-        pool, rest = shuffled[: len(order) // 2], shuffled[len(order) // 2 :]
-        doubtful = [pool[index] for index in least_sure(parsed(built_in, pool, confidence=True), len(pool))]
-        models = {
-            "built-in": built_in,
-            f"{BUDGET} words at random": fine_tuned(within_budget(pool), seed),
-            f"{BUDGET} words by select": fine_tuned(within_budget(doubtful), seed),
-        }
-        for name, networks in models.items():
-            rows[name].append({"LAS": evaluate(rest, parsed(networks, rest)).percent("las")})
-    print_table(rows)
+    for way, size in product(("at random", "with --dev", "by select"), SIZES):
+        print_row(f"{size} sentences, {way}", [change(size, way, seed) for seed in SEEDS])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.library.suite", "tests.library.conventions")
+pytest.register_assert_rewrite("tests.library.suite", "tests.library.conventions", "tests.released.parses")
 torch.set_num_threads(1)  # For the fixtures of a session, which come before the one below.
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -118,12 +119,19 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+def without_places(text):
+    """CoNLL-U without what leads back to the raw text that it was parsed from."""
+    text = re.sub(r"^# (newdoc|newpar|sent_id).*\n", "", text, flags=re.MULTILINE)
+    return re.sub(r"\|?start_char=\d+\|end_char=\d+", "", text).replace("\t\n", "\t_\n")
+
+
 def sample_inputs():
     """The same sentences in each format. A few have over 12 words."""
     texts = [" ".join(sentence.words).capitalize() for sentence in read(toy_treebank(30))]
     return {
         "conllu": "\n# A remark\n\n\n" + toy_treebank(30).replace("\tdet\t_", "\tdet\t1:dep"),
         "tokens": "\n \n".join(texts),
+        "lines": "\n \n".join(texts),
         "text": "\n\n".join(
             f"{first}\n{second}" for first, second in zip(texts[::2], texts[1::2], strict=True)
         ),

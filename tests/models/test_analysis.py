@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from semiparse_models.evaluation.attachment import evaluate
 from semiparse_models.evaluation.breakdown import By, breakdown
-from tests.models.support import CLEAN, read, trees, with_heads
+from tests.models.support import CLEAN, COMMAND, read, trees, with_heads
 
 GOLD = with_heads([2, 3, 0, 6, 6, 3], ["det", "nsubj", "root", "det", "amod", "obj:x"]) + with_heads(
     [0] + [1] * 10, ["root"] + ["flat"] * 10
@@ -168,3 +169,20 @@ def test_what_select_cannot_use_is_named(command, write, tmp_path):
     assert batch.read_text() == before
     command("select", pool, "--output", tmp_path / "absent/chosen", "--rest", pool, status=1)
     assert pool.read_text() == before
+
+
+def test_the_rest_replaces_only_the_input(command, write, tmp_path):
+    pool, other = write(doubted((0.5, 1)) + doubted((1, 1), (1, 1))), write("corrections", "other")
+    outcome = command("select", pool, "--count", 1, "--rest", other, "--output", tmp_path / "batch", status=1)
+    assert "other is there already" in outcome.err
+    assert (other.read_text(), (tmp_path / "batch").exists()) == ("corrections", False)
+    command("select", pool, "--count", 1, "--rest", other, "--overwrite")
+    with open(pool) as given:
+        subprocess.run([*COMMAND, "select", "--count", "1", "--rest", pool], stdin=given, check=True)
+    assert pool.read_text() == other.read_text() == doubted((1, 1), (1, 1))
+
+
+def test_a_blanked_arc_is_not_left_in_deps(command, write):
+    (sentence,) = read(doubted((1, 1), (0.5, 1)))
+    pool = write(str(sentence.with_columns({"DEPS": ["0:root", "1:dep"]})))
+    assert read(command("select", pool, "--blank-below", 0.8).out)[0].column("DEPS") == ["0:root", "_"]

@@ -18,6 +18,7 @@ from semiparse_models import InputError, limits
 from semiparse_models.corpus import cluster, launcher, parts, worker
 from semiparse_models.corpus.job import Part
 from tests.models.support import COMMAND, contents, sample_inputs, toy_treebank, train_arguments
+from tests.released.artefacts import PIPELINE
 
 DASK = [sys.executable, "-m", "dask"]
 
@@ -123,7 +124,7 @@ def test_faults_of_the_model_end_the_run(command, running, toy_model, treebank, 
     arguments = ["parse", treebank, "--model", toy_model, "--scheduler", running.scheduler.address]
     assert "predicts no tags" in command(*arguments, "--tag", status=1).err
     assert "on a worker: the device" in command(*arguments, "--device", "gpu", status=1).err
-    monkeypatch.setattr(launcher.layout, "fingerprint", lambda folder: "another")
+    monkeypatch.setattr(launcher.layout, "fingerprint", lambda *_: "another")
     assert "not the model that the run began with" in command(*arguments, status=1).err
 
 
@@ -233,3 +234,27 @@ def test_a_scheduler_that_is_not_there_is_named(command, treebank, monkeypatch):
 def test_options_that_cannot_work_are_refused(command, treebank, monkeypatch, options, message):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert message in command("parse", treebank, *options, status=1).err
+
+
+def test_a_worker_borrows_the_same_segmenter(command, running, toy_model):
+    lender = os.path.relpath(PIPELINE / "models/pipeline")
+    arguments = ["parse", "--text", "The dog can't see.", "--model", toy_model, "--segmenter"]
+    shared = command(*arguments, lender, "--scheduler", running.scheduler.address)
+    assert shared == command(*arguments, lender) != command(*arguments, "built-in")
+
+
+def test_ctrl_c_while_workers_start_is_quiet(treebank, tmp_path):
+    arguments = [*COMMAND, "parse", treebank, "--workers", "2", "--output", tmp_path / "parsed"]
+    with psutil.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=hear_ctrl_c
+    ) as process:
+        wait_for(lambda: len(process.children()) > 1, process)
+        time.sleep(0.1)  # Python has started in a worker, and is importing Dask.
+        os.killpg(process.pid, signal.SIGINT)
+        log = process.communicate()[1]
+    assert (process.returncode, log, list(tmp_path.iterdir())) == (130, "", [])
+
+
+def hear_ctrl_c():
+    """A shell starts a background job with the signal ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,13 +1,16 @@
-"""What the commands share: starting, devices, and options given twice."""
+"""What the commands share: starting and stopping, devices, streams, and options given twice."""
 
+import re
+import signal
 import subprocess
 import sys
+import time
 from importlib import metadata
 
 import pytest
 
 from semiparse_models import InputError, Parser
-from tests.models.support import CASES, CLEAN, metrics, read, toy_treebank, train_arguments
+from tests.models.support import CASES, CLEAN, COMMAND, metrics, read, toy_treebank, train_arguments
 
 
 @pytest.mark.parametrize(
@@ -60,3 +63,84 @@ def test_repeated_treebanks_are_joined(command, write, tmp_path):
 def test_repeated_texts_are_all_parsed(command):
     parsed = read(command("parse", "--text", "Rain fell", "--text", "Dogs bark").out)
     assert [sentence.words for sentence in parsed] == [["Rain", "fell"], ["Dogs", "bark"]]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["parse", CLEAN, "--output", "a", "--output=b"],
+        ["parse", CLEAN, "--format", "text", "--format", "text"],
+        ["evaluate", CLEAN, CLEAN, "--against", "a", "--against", "b"],
+        ["select", "--count", 1, "--count", 2],
+        ["show", CLEAN, "--output", "a.svg", "--output", "b.svg"],
+        ["train", "--train", CLEAN, "--output", "a", "--from", "a", "--from", "b"],
+    ],
+)
+def test_an_option_with_one_value_is_refused_twice(command, tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    assert "takes one value, and is given 2 times" in command(*arguments, status=2).err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_flag_may_be_repeated(command):
+    assert command("parse", CLEAN, "--mbr", "--mbr") == command("parse", CLEAN, "--mbr")
+
+
+@pytest.mark.parametrize(
+    ("stream", "arguments"),
+    [
+        *(("input", [name]) for name in ("parse", "show", "select")),
+        ("output", ["parse", CLEAN]),
+        ("output", ["show", CLEAN]),
+        ("output", ["evaluate", CLEAN, CLEAN, "--json"]),
+    ],
+)
+def test_a_closed_stream_is_named(stream, arguments):
+    closing = f'exec "$@" {"<" if stream == "input" else ">"}&-'
+    done = subprocess.run(
+        ["sh", "-c", closing, "sh", *COMMAND, *arguments], stderr=subprocess.PIPE, text=True
+    )
+    assert done.returncode == 1
+    assert re.fullmatch(f"error: standard {stream} is closed.*\n", done.stderr)
+
+
+def test_a_files_name_cannot_command_the_terminal(command, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name, text in [("bad", "nonsense"), ("good", "")]:
+        (folder / f"{name}\x1b]0;a\x07\r\n\u202e").write_text(text)
+    logs = [
+        command("parse", folder, "--output", tmp_path / "out", status=1).err,
+        command("show", folder / "absent\x1b]0;a\x07\r\n\u202e", status=1).err,
+    ]
+    assert [log.count("\\x1b]0;a\\x07\\r\\n\\u202e") for log in logs] == [2, 1]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_parse_that_is_told_to_stop_leaves_no_file(tmp_path, stop):
+    arguments = [*COMMAND, "parse", "--output", tmp_path / "parsed"]
+    pipes = dict.fromkeys(["stdin", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(
+        arguments, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL), **pipes
+    ) as process:
+        while not list(tmp_path.iterdir()):
+            assert process.poll() is None
+            time.sleep(0.02)
+        time.sleep(0.2)
+        process.send_signal(stop)
+        assert (process.wait(), process.stderr.read(), list(tmp_path.iterdir())) == (128 + stop, b"", [])
+
+
+def test_a_pool_of_forked_processes_parses_after_threads_have_run():
+    program = """
+import multiprocessing, torch
+from semiparse_models import Parser
+torch.set_num_threads(2)
+parser = Parser.load()
+def count(text):
+    return len(parser.parse_text(text))
+texts = ["The cat sat on the mat. " * 200] * 2
+count(texts[0])
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map_async(count, texts).get(60), torch.get_num_threads())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[200, 200] 2\n"

@@ -6,10 +6,13 @@ import re
 import pytest
 
 from semiparse_models.corpus import folders, parts
+from semiparse_models.corpus.job import Format
 from semiparse_models.corpus.ledger import LEDGER
 from semiparse_models.storage.lock import locked
+from semiparse_models.treebank.conll import read_treebank
 from tests.models.conftest import run_command
-from tests.models.support import CASES, contents, sample_inputs, toy_treebank
+from tests.models.support import CASES, CLEAN, contents, read, sample_inputs, toy_treebank
+from tests.released.artefacts import PIPELINE
 
 
 @pytest.fixture
@@ -23,9 +26,9 @@ def corpus(tmp_path):
 
 @pytest.fixture
 def parse(command, corpus, toy_model, tmp_path):
-    def run(*options, status=0):
+    def run(*options, model=toy_model, status=0):
         return command(
-            "parse", corpus, "--model", toy_model, "--output", tmp_path / "out", *options, status=status
+            "parse", corpus, "--model", model, "--output", tmp_path / "out", *options, status=status
         ).err
 
     return run
@@ -43,6 +46,7 @@ def test_cuts_change_no_number_line_or_column(command, write, toy_model, monkeyp
         toy_model,
         "--max-words",
         12,
+        *["--segmenter", "built-in"] * Format(format).is_raw,
     ]
     whole = command(*arguments, *options, status=3)
     for name in ("_CONLL_CHARACTERS", "_TEXT_CHARACTERS"):
@@ -88,7 +92,7 @@ def test_a_second_run_does_only_what_has_changed(parse, corpus, tmp_path):
     (tmp_path / "out/a.conllu").unlink()
     assert "1 parsed, 1 finished" in parse()
     assert "2 parsed" in parse("--confidence")
-    assert "2 parsed" in parse("--confidence", "--model", "built-in")
+    assert "2 parsed" in parse("--confidence", model="built-in")
     assert "2 parsed" in parse()
     assert "2 parsed" in parse("--overwrite")
 
@@ -156,10 +160,8 @@ def test_an_output_is_never_another_input(command, corpus, toy_model):
 
 def test_an_edit_made_while_the_run_goes_on_is_kept(parse, tmp_path, monkeypatch):
     parse()
-    output, write_parts = tmp_path / "out/more/b.conllu.gz", folders.write_parts
-    monkeypatch.setattr(
-        folders, "write_parts", lambda *given: output.write_text("mine") and write_parts(*given)
-    )
+    output, write = tmp_path / "out/more/b.conllu.gz", folders.Writer.write
+    monkeypatch.setattr(folders.Writer, "write", lambda *given: output.write_text("mine") and write(*given))
     assert "1 parsed, 0 finished before, 1 failed" in parse("--confidence", status=1)
     assert output.read_text() == "mine"
 
@@ -179,3 +181,50 @@ def test_a_second_run_at_once_is_refused(parse, tmp_path):
 
 def test_a_long_sentence_sets_the_status(parse):
     assert "not parsed" in parse("--max-words", 3, status=3)
+
+
+def test_names_are_filtered_at_any_depth(command, parse, corpus, tmp_path):
+    (corpus / "more/picture.png").write_bytes(b"\x89PNG")
+    assert "1 parsed, 0 finished before, 0 failed" in parse("--include", "*.gz")
+    assert not (tmp_path / "out/a.conllu").exists()
+    assert "1 parsed, 1 finished before, 0 failed" in parse("--include", "more/b*", "--include", "*.conllu")
+    assert "no files to parse that match *.txt" in parse("--include", "*.txt", status=1)
+    assert "files of a folder" in command("parse", corpus / "a.conllu", "--include", "*", status=1).err
+
+
+def test_several_files_are_joined_or_go_into_a_folder(command, corpus, tmp_path):
+    files = [corpus / "more/b.conllu.gz", corpus / "a.conllu"]
+    alone = [command("parse", each).out for each in files]
+    assert command("parse", *files).out == "".join(alone)
+    (tmp_path / "out").mkdir()
+    assert "2 parsed" in command("parse", *files, "--output", tmp_path / "out").err
+    assert (tmp_path / "out/a.conllu").read_text() == alone[1]
+    assert "2 finished" in command("parse", corpus / "more", files[1], "--output", tmp_path / "out").err
+
+
+def test_a_joined_file_does_not_inherit_the_columns_of_the_one_before(command):
+    files = [CASES / "dialects/plus-10-reordered.conllup", CLEAN, CASES / "dialects/gold.conllu"]
+    expected = [sentence.words for each in files for sentence in read_treebank(each)]
+    assert [sentence.words for sentence in read(command("parse", *files).out)] == expected
+
+
+def test_several_files_that_cannot_work_are_refused_and_nothing_is_lost(command, corpus):
+    first, before = corpus / "a.conllu", contents(corpus)
+    for more, message in [
+        ([CLEAN, "--output", first], "is one of the inputs"),
+        ([corpus / "more/../a.conllu"], "given more than once"),
+        (["-"], "standard input cannot be one of several"),
+        ([corpus / "absent"], "absent: No such file"),
+        ([corpus / "more/b.conllu.gz", "--output", corpus], "holds the input"),
+    ]:
+        outcome = command("parse", first, *more, status=1)
+        assert (message in outcome.err, outcome.out) == (True, ""), outcome.err
+    assert contents(corpus) == before
+
+
+def test_another_borrowed_segmenter_is_another_origin(parse, corpus):
+    raw = ["--format", "text", "--include", "a.*", "--segmenter"]
+    (corpus / "a.conllu").write_text("The dog sees a cat.")
+    assert "1 parsed" in parse(*raw, "built-in")
+    assert "1 finished" in parse(*raw, "built-in")
+    assert "1 parsed" in parse(*raw, PIPELINE / "models/pipeline")

@@ -9,7 +9,7 @@ import pytest
 from semiparse_models import InputError, Parser
 from semiparse_models.storage.folder import load_config
 from semiparse_models.training.examples import make_example
-from semiparse_models.treebank.columns import DEPS, HEAD, MISC
+from semiparse_models.treebank.columns import DEPREL, DEPS, HEAD, MISC
 from tests.models.conftest import run_command
 from tests.models.support import CASES, conll, metrics, read, toy_treebank, train_arguments, with_heads
 
@@ -246,17 +246,31 @@ def test_an_old_rank_and_score_go_and_a_corpus_keeps_its_own(parse, write):
     assert parse(write(own)).out == own
 
 
-def test_deps_that_new_arcs_contradict_are_kept_with_one_warning(parse, gold_model, write, capfd):
+def test_deps_become_a_copy_of_a_new_tree_and_stay_with_the_old_one(parse, gold_model, write):
     (gold,) = read(GOLD.read_text())
-    agreeing = gold.with_columns({HEAD: "____", DEPS: ["2:nsubj:xsubj|3:dep", "0:root", "2", "_"]})
-    unchanged = gold.with_columns({DEPS: ["2.1:nsubj"] * 4})
-    assert parse(write(f"{agreeing}{unchanged}")).err == ""
+    copy = [f"{head}:{label}" for head, label in zip(gold.column(HEAD), gold.labels, strict=True)]
+    empty_node = "4.1\tdo\t_\t_\t_\t_\t_\t_\t2:conj\t_\n\n"
+    enhanced = gold.with_columns({DEPS: ["2:nsubj|4.1:nsubj", *copy[1:]]})
+    assert parse(write(text := str(enhanced)[:-1] + empty_node)).out == text
+    for change in ({HEAD: "2012"}, {DEPREL: ["dep", *gold.labels[1:]]}, {HEAD: "____"}):
+        old = str(enhanced.with_columns(change))[:-1] + empty_node
+        assert parse(write(old)).out == str(gold.with_columns({DEPS: copy}))[:-1] + empty_node
+        (parsed,) = Parser.load(gold_model).parse(conllu.parse(old))
+        assert parsed == conllu.parse(parse(write(old)).out)[0]
 
-    old = gold.with_columns({HEAD: "2012", DEPS: ["2:nsubj", "0:root", "1:obj", "2:punct"]})
-    outcome = parse(write(str(old) * 6000))
-    assert re.fullmatch(r"warning: .*, line 3: the DEPS column is kept .*\n", outcome.err)
-    assert read(outcome.out)[-1].column(DEPS) == old.column(DEPS)
 
-    (parsed,) = Parser.load(gold_model).parse(conllu.parse(str(old)))
-    assert parsed[2]["deps"] == [("obj", 1)]
-    assert "sentence 1, word 3: the DEPS column" in capfd.readouterr().err
+def test_conll_xs_projective_columns_follow_the_new_tree(parse, write):
+    (gold,) = read(GOLD.read_text())
+    old = gold.with_columns({HEAD: "2012", DEPREL: "abcd", DEPS: "2012", MISC: "abcd"})
+    assert parse(write(str(old))).out == str(gold.with_columns({DEPS: gold.column(HEAD), MISC: gold.labels}))
+
+
+def test_a_sentence_that_goes_unparsed_keeps_no_deps(command, write):
+    (gold,) = read(GOLD.read_text())
+    old = write(str(gold.with_columns({DEPS: ["2:dep"] * 4})))
+    assert read(command("parse", old, "--max-words", 1, status=3).out)[0].lacks(DEPS)
+
+
+def test_tags_need_a_column_to_go_to(command):
+    message = command("parse", DIALECTS / "plus-no-tags.conllup", "--tag", status=1).err
+    assert "line 1: global.columns names no LEMMA or FEATS or UPOS or XPOS column for --tag" in message

@@ -20,6 +20,7 @@ FILES = {
     "citations": (5, ["spring . [ 1 ]", "dam . [ 2 ] [ 3 ]", "[ citation needed ]"]),
     "decomposed": (2, ["caf\xe9 . |"]),
     "final-capital": (4, ["B . |", "R&D . |", "C . |"]),
+    "heading": (4, ["Annual Report | The", "Results | Sales"]),
     "inch-marks": (5, []),
     "joined": (2, ["an e-mail to the co-founder !!! |", " 👨\u200d👩\u200d👧 "]),
     "paragraph-separator": (2, ["Title |"]),
@@ -28,6 +29,14 @@ FILES = {
     "smiley": (5, []),
     "soft-hyphen": (2, ["neigh\xadbours"]),
     "speech-tag": (4, ['" Is it raining ? " Maria asked . |']),
+    "urls": (
+        3,
+        [
+            "( https://example.com/docs/index.html )",
+            '" https://www.example.net "',
+            "( https://example.org/guide )",
+        ],
+    ),
     "wed-id": (2, ["They wed in", "His id was"]),
     "zero-width-space": (4, ["sold the bread . | The miller bought flour . | Nobody complained . | The end"]),
 }
@@ -71,5 +80,8 @@ def test_typography_changes_no_analysis(plain, typeset):
 
 def test_every_column_is_filled(command):
     (sentence,) = read(command("parse", "--text", "The children weren't sleeping.").out)
-    assert sentence.lines[3] == "2\tchildren\tchild\tNOUN\tNNS\tNumber=Plur\t5\tnsubj\t_\t_"
+    assert (
+        sentence.lines[5]
+        == "2\tchildren\tchild\tNOUN\tNNS\tNumber=Plur\t5\tnsubj\t_\tstart_char=4|end_char=12"
+    )
     assert sentence.column("LEMMA") == ["the", "child", "be", "not", "sleep", "."]

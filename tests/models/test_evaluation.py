@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from semiparse_models.evaluation.attachment import Evaluation, paired_bootstrap
-from semiparse_models.treebank.columns import DEPREL, HEAD
+from semiparse_models.treebank.columns import DEPREL, DEPS, HEAD
 from semiparse_models.treebank.conll import read_treebank
 from tests.models.support import CASES, CLEAN, TREEBANKS, conll, needs_treebanks, toy_treebank, with_heads
 
@@ -68,7 +68,9 @@ def test_real_files_come_back_intact_and_score_as_in_udeval(command, write, tmp_
     command("parse", gold, "--output", parsed := tmp_path / "parsed.conllu")
     assert_agrees_with_udeval(command, gold, parsed)
     pairs = zip(read_treebank(gold), read_treebank(parsed), strict=True)
-    restored = (new.with_columns({HEAD: old.column(HEAD), DEPREL: old.labels}) for old, new in pairs)
+    restored = (
+        new.with_columns({name: old.column(name) for name in (HEAD, DEPREL, DEPS)}) for old, new in pairs
+    )
     assert "".join(map(str, restored)) == gold.read_text("utf-8")
 
 
@@ -123,6 +125,4 @@ def test_against_compares_two_outputs(command, write):
     better = json.loads(command("evaluate", gold, gold, "--against", guess, "--json").out)["against"]["las"]
     assert (better["other"], better["difference"]) == (50, 50)
     assert better["p_value"] < 0.001
-    outcome = command("evaluate", gold, guess, "--against", gold, "--against", guess)
-    assert "p = 1.0000" in outcome.out
-    assert "only the last is compared" in outcome.err
+    assert "p = 1.0000" in command("evaluate", gold, guess, "--against", guess).out

@@ -1,7 +1,9 @@
 """`train --from`, and the model card."""
 
 import json
+import re
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from huggingface_hub import ModelCard
 from semiparse_models import Parser
 from semiparse_models.parsing.annotation import annotate
 from semiparse_models.parsing.options import Options
+from semiparse_models.recipes import fine_tuning
 from semiparse_models.recipes.fine_tuning import fine_tuning_recipe
 from semiparse_models.storage.folder import load_config, load_model, load_segmenter
 from semiparse_models.storage.layout import DEFAULT_MODEL, read_config
@@ -17,6 +20,8 @@ from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.training.loop import Loop
 from semiparse_models.training.source import Source
 from semiparse_models.treebank.conll import read_treebank
+from semiparse_models.treebank.tokens import raw_text, tokens_of
+from tests.models import toy_language
 from tests.models.support import (
     TREEBANKS,
     conll,
@@ -27,6 +32,7 @@ from tests.models.support import (
     read,
     toy_treebank,
     train_arguments,
+    without_places,
 )
 from tests.released.artefacts import STORED
 
@@ -78,24 +84,90 @@ def test_new_labels_are_learnt_and_the_source_is_left_alone(command, write, toy_
 
 
 def test_the_built_in_model_learns_new_tags_lemmas_and_tokens(command, write, tmp_path):
-    command(
-        *fine_tune(
-            "built-in",
-            write(CONTRACTED * 200),
-            tmp_path,
-            "--epochs",
-            5,
-            "--set",
-            "training.learning_rate=4e-3",
-            "--set",
-            "segmenter.learning_rate=4e-3",
-        )
-    )
+    command(*fine_tune("built-in", write(CONTRACTED * 200), tmp_path))
     parsed = command("parse", "--text", "We won't zorb.", "--model", tmp_path).out
-    assert parsed == "# sent_id = 1\n" + CONTRACTED
+    assert without_places(parsed) == CONTRACTED
     card = (tmp_path / "README.md").read_text("utf-8")
     assert "fine-tuned from the built-in model" in card
     assert "CC BY-SA 4.0" in card
+
+
+def test_a_few_multiword_tokens_do_not_unteach_other_contractions(command, write, tmp_path):
+    command(*fine_tune("built-in", write(CONTRACTED * 30), tmp_path / "new"))
+    (parsed,) = read(command("parse", "--text", "They don't know I'll go.", "--model", tmp_path / "new").out)
+    assert parsed.words == ["They", "do", "n't", "know", "I", "'ll", "go", "."]
+    assert [token.form for token in tokens_of(parsed)] == ["They", "don't", "know", "I", "'ll", "go", "."]
+    assert parsed.column("MISC")[1:3] == ["start_char=5|end_char=7", "start_char=7|end_char=10"]
+
+    apart = re.sub("2-3.*\n", "", CONTRACTED)
+    command(*fine_tune(tmp_path / "new", write(apart * 2), tmp_path / "back", "--epochs", 1))
+    assert load_config(tmp_path / "back").conventions.clitics == []
+
+
+def test_a_token_that_is_not_only_cut_is_learnt_as_an_edit(command, write, tmp_path):
+    data = write(CONTRACTED.replace("2\two\t", "2\twill\t").replace("3\tn't", "3\tnot") * 200)
+    command(*fine_tune("built-in", data, tmp_path, "--set", "training.anchor=5"))
+    (parsed,) = read(command("parse", "--text", "We won't zorb.", "--model", tmp_path).out)
+    assert parsed.words == ["We", "will", "not", "zorb", "."]
+
+
+def test_the_anchor_keeps_the_weights_near_their_source(command, write, toy_model, tmp_path):
+    def distance(*more):
+        command(
+            *fine_tune(toy_model, write(relabelled(toy_treebank(20))), tmp_path / "new", "--overwrite", *more)
+        )
+        old, new = (load_model(each).encoder.layers.parameters() for each in (toy_model, tmp_path / "new"))
+        return sum((before - after).square().sum() for before, after in zip(old, new, strict=True)).sqrt()
+
+    assert 0 < distance() < 0.6 * distance("--set", "training.anchor=0")
+
+
+def test_the_source_is_kept_if_no_epoch_beats_it_on_dev(command, write, tmp_path):
+    text = "The cat sat on the mat. It wasn't late, so we left. Dr. Lee saw two birds in the old garden."
+    dev = write(command("parse", "--text", text).out, "dev")
+    harmful = ["--set", "training.learning_rate=0.1", "--set", "segmenter.learning_rate=0.1", "--epochs", 2]
+    data = write(toy_language.without_spaces(200))
+    assert (
+        "no epoch beat" in command(*fine_tune("built-in", data, tmp_path / "new", "--dev", dev, *harmful)).err
+    )
+    assert metrics(tmp_path / "new")[-1]["epoch"] == 0
+    assert command("parse", "--text", text, "--model", tmp_path / "new").out == dev.read_text()
+    assert load_config(tmp_path / "new").language == "en"
+
+
+def test_a_margin_model_learns_on_its_own_scale_and_keeps_its_temperatures(
+    command, toy_model, treebank, tmp_path
+):
+    source = Source("toy", toy_model)
+    old, temperature = source.model, source.model.temperatures["tree_temperature"]
+    assert temperature != 1
+    grown = source.grown_model(old.recipe, old.vocabulary)
+    torch.testing.assert_close(grown.scorers["arc"].weight, temperature * old.scorers["arc"].weight)
+    command(*fine_tune(toy_model, treebank, tmp_path, "--epochs", 1, "--set", "training.learning_rate=1e-9"))
+    new = load_model(tmp_path)
+    assert new.temperatures == old.temperatures
+    torch.testing.assert_close(new.state_dict(), old.state_dict(), atol=1e-4, rtol=2e-3)
+
+
+def test_only_the_late_epochs_compete(command, write, toy_model, tmp_path):
+    data = write(relabelled(toy_treebank(60)))
+    command(*fine_tune(toy_model, data, tmp_path, "--dev", data, "--epochs", 5))
+    _, source, *epochs, _ = metrics(tmp_path)
+    assert epochs[2]["dev_las"] >= source["dev_las"]
+    assert [each["saved"] for each in epochs[:4]] == [False, False, False, True]
+
+
+def test_a_run_resumes_with_the_defaults_that_it_began_with(
+    command, treebank, toy_model, tmp_path, monkeypatch
+):
+    arguments = fine_tune(toy_model, treebank, tmp_path, "--epochs", 1, "--resume")
+    with monkeypatch.context() as patch:
+        patch.setitem(fine_tuning._DEFAULTS, "training", {"learning_rate": 1e-3})
+        patch.setattr(Loop, "update", Mock(side_effect=KeyboardInterrupt))
+        command(*arguments, status=130)
+    assert "other settings" in command(*arguments, "--set", "training.learning_rate=2e-3", status=1).err
+    command(*arguments)
+    assert load_config(tmp_path).recipe.training.learning_rate == 1e-3
 
 
 def test_growing_keeps_every_old_score():
@@ -164,7 +236,7 @@ def test_a_tagger_can_be_added_and_a_recipe_file_holds_only_changes(
         "epochs = 8\n[training]\nlearning_rate = 0.01\n[tagger]\ncolumns = ['UPOS']\n", "more.toml"
     )
     command(*fine_tune(toy_model, treebank, tmp_path, "--recipe", recipe))
-    (parsed,) = Parser.load(tmp_path).parse(["the dog sees a cat ."])
+    (parsed,) = Parser.load(tmp_path).parse([["the", "dog", "sees", "a", "cat", "."]], tag=True)
     assert [word["upos"] for word in parsed] == ["DET", "NOUN", "VERB", "DET", "NOUN", "PUNCT"]
 
 
@@ -214,7 +286,8 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(command, write, toy_model, t
     with monkeypatch.context() as patch:
         patch.setattr(Loop, "update", interrupt)
         command(*broken, status=130)
-    assert "another --from" in command(*broken, "--from", tmp_path / "a", status=1).err
+    other = fine_tune(tmp_path / "a", data, tmp_path / "b", "--epochs", 3, "--resume")
+    assert "another --from" in command(*other, status=1).err
     command(*broken)
     for name in ("model.safetensors", "README.md"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
@@ -230,9 +303,26 @@ def test_two_processes_fine_tune(toy_model, treebank, tmp_path):
 def test_newer_guidelines_are_learnt_from_a_few_sentences(command, write, tmp_path):
     sentences = list(map(str, read_treebank(TREEBANKS / "en_ewt_latest/dev.conllu")))
     few, others = write("".join(sentences[::8]), "few"), write("".join(sentences[1::4]), "others")
-    command(*fine_tune("built-in", few, tmp_path / "new", "--dev", others, "--epochs", 4))
+    command(*fine_tune("built-in", few, tmp_path / "new", "--dev", others, "--epochs", 6))
     assert metrics(tmp_path / "new")[-1]["dev_las"] > metrics(tmp_path / "new")[1]["dev_las"] + 1
     assert "obl:unmarked" in load_config(tmp_path / "new").vocabulary.labels
+
+
+@needs_treebanks
+def test_twenty_sentences_do_no_harm_from_raw_text(command, write, tmp_path):
+    """Unlearning the cuts in contractions would cost two points."""
+    sentences = read_treebank(TREEBANKS / "en_ewt_latest/dev.conllu")
+    few = [each for each in sentences[1000:] if any(token.words for token in tokens_of(each))][:20]
+    gold, text = write("".join(map(str, sentences[:700])), "gold"), write(raw_text(sentences[:700]), "text")
+    command(*fine_tune("built-in", write("".join(map(str, few))), tmp_path / "new"))
+
+    def scores(model):
+        parsed = write(command("parse", text, "--format", "text", "--model", model).out, "parsed")
+        return json.loads(command("evaluate", gold, parsed, "--align", "--json").out)
+
+    before, after = scores("built-in"), scores(tmp_path / "new")
+    assert all(after[name]["f1"] > before[name]["f1"] - 0.3 for name in ("Words", "LAS"))
+    assert after["Tokens"]["f1"] > before["Tokens"]["f1"] + 0.5
 
 
 def test_the_card_is_one_that_the_hub_reads_and_has_the_kept_scores(toy_model):

@@ -34,6 +34,12 @@ class StandIn(BaseHTTPRequestHandler):
                 data := self.server.models.get((owner, name), {}).get("/".join(path))
             ):
                 self.answer(200, data, {"ETag": tag(data), "X-Repo-Commit": COMMIT})
+            case ["lab", "gated", *_]:
+                self.answer(
+                    403, b"", {"X-Error-Code": "GatedRepo", "X-Error-Message": "Accept the terms first."}
+                )
+            case ["lab", "toy", "resolve", "v9", *_]:
+                self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
             case _:
                 self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
 
@@ -109,9 +115,21 @@ def test_a_revision_can_be_fine_tuned(run, server, treebank, tmp_path):
 @pytest.mark.parametrize("name", ["lab/absent", "lab/bert"])
 def test_what_is_no_parser_there_gets_a_message_about_a_folder(run, server, name):
     message = run(*COMMAND, "parse", CLEAN, "--model", name, status=1)
-    assert f"{name} is not a model folder: there is no such folder, and the Hugging Face Hub" in message
+    assert f"{name} is not a model folder: there is no such folder, and fetching it from the" in message
     assert server.asked
     assert not any("safetensors" in path for path in server.asked)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("lab/gated", "Cannot access gated repo"),
+        ("lab/toy@v9", "Revision Not Found"),
+        ("lab/absent", "Repository Not Found"),
+    ],
+)
+def test_the_hubs_reason_is_given(run, name, reason):
+    assert reason in run(*COMMAND, "parse", CLEAN, "--model", name, status=1)
 
 
 @pytest.mark.parametrize(

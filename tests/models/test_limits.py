@@ -46,7 +46,7 @@ def test_kbest_asks_for_no_more_trees_than_exist_and_labels_each_arc_once(monkey
     model, asked, labelled, topk = random_model("system=biaffine")[0], [], [], Eisner.topk
     monkeypatch.setattr(Eisner, "topk", lambda self, k: asked.append(k) or topk(self, k))
     model.labeller.register_forward_hook(lambda _, inputs, scores: labelled.append(len(scores)))
-    Parser(model).kbest(["the dog", "the old dog"], 5000)
+    Parser(model).kbest([["the", "dog"], ["the", "old", "dog"]], 5000)
     assert (asked, labelled) == ([7], [2 * 2 + 3 * 3])
 
 

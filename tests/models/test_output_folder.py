@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save
 
+from semiparse_models.training.loop import Loop
 from tests.models.support import COMMAND, contents, metrics, train_arguments
 from tests.released.artefacts import STORED
 
@@ -87,3 +88,21 @@ def test_a_refused_run_leaves_no_folder(command, treebank, tmp_path):
     command(*train_arguments(tmp_path / "absent", tmp_path / "runs/first"), status=1)
     assert list(tmp_path.iterdir()) == []
     assert "not a folder" in command(*train_arguments(treebank, treebank), status=1).err
+
+
+@pytest.mark.parametrize("private", ["*", "model.safetensors"])
+def test_replaced_files_keep_their_modes_and_are_never_more_open(
+    command, toy_model, treebank, tmp_path, monkeypatch, private
+):
+    def modes():
+        return {path.name: path.stat().st_mode & 0o777 for path in folder.glob("[!.]*")}
+
+    folder, seen, record = shutil.copytree(toy_model, tmp_path / "model"), [], Loop.record
+    for path in folder.iterdir():
+        path.chmod(0o600 if path.match(private) else 0o644)
+    before, umask = modes(), os.umask(0o022)
+    monkeypatch.setattr(Loop, "record", lambda *given, **more: seen.append(modes()) or record(*given, **more))
+    command(*train_arguments(treebank, folder, "epochs=1"), "--overwrite")
+    assert os.umask(umask) == 0o022
+    assert modes() == before
+    assert seen[-1]["model.safetensors"] == seen[-1]["checkpoint.safetensors"] == 0o600

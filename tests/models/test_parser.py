@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from semiparse import HeadSplitEisner2O
 from semiparse_models import InputError, Parser
+from semiparse_models.storage.folder import load_segmenter
+from semiparse_models.storage.layout import DEFAULT_MODEL
 from semiparse_models.systems import SYSTEMS
 from semiparse_models.treebank.heads import read_tree
 from tests.models.support import (
@@ -28,6 +30,7 @@ from tests.models.support import (
     trees,
     with_heads,
 )
+from tests.released.artefacts import STORED
 
 WORDS = ["the", "dog", "sees", "a"]
 TREES = [heads for heads in ([-1, *rest] for rest in product(range(5), repeat=4)) if is_tree(heads)]
@@ -162,8 +165,12 @@ def test_confidence_adds_to_misc_and_replaces_its_own_values(command, write):
     assert command("parse", write(once.out), "--confidence").out == once.out
 
 
-def test_a_margin_model_says_that_it_is_not_calibrated(command, toy_model):
-    assert "not calibrated" in command("parse", CLEAN, "--confidence", "--model", toy_model).err
+def test_only_a_margin_model_that_was_not_calibrated_says_so(command, toy_model, capfd):
+    assert command("parse", CLEAN, "--confidence", "--model", toy_model).err == ""
+    old = STORED / "models/biaffine"
+    assert "not calibrated" in command("parse", CLEAN, "--confidence", "--model", old).err
+    Parser.load(old).parse([["dog"]], confidence=True)
+    assert "not calibrated" in capfd.readouterr().err
 
 
 def test_the_three_kinds_of_sentence_parse_alike_and_are_left_unchanged():
@@ -225,7 +232,7 @@ def test_kbest_writes_the_comments_that_the_command_does(command, write):
 
 
 def test_eight_threads_share_a_parser():
-    parser = Parser(random_model()[0])
+    parser = Parser(random_model()[0], load_segmenter(DEFAULT_MODEL))
 
     def parse(job):  # Words that are new to the caches.
         return parser.parse([" ".join(f"(dog{job}x{number})" for number in range(12))])[0]

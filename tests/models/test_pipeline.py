@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+import re
 import shutil
 from unittest.mock import patch
 
@@ -14,11 +15,20 @@ from semiparse_models.storage.folder import load_config, load_segmenter
 from semiparse_models.training.loop import Loop
 from semiparse_models.training.passages import passages_of
 from semiparse_models.training.segmenter_trainer import SegmenterLoss
+from semiparse_models.treebank.casing import Casing, has_dotless_i
 from semiparse_models.treebank.columns import DEPREL, FEATS, HEAD, LEMMA, UPOS, XPOS
 from semiparse_models.treebank.tokens import raw_text, tokens_of
 from tests.models import toy_language
 from tests.models.conftest import run_command
-from tests.models.support import CASES, CLEAN, in_two_processes, metrics, read, train_arguments
+from tests.models.support import (
+    CASES,
+    CLEAN,
+    in_two_processes,
+    metrics,
+    read,
+    train_arguments,
+    without_places,
+)
 
 TAGGED = [LEMMA, UPOS, XPOS, FEATS]
 UNSEEN = toy_language.treebank(30, seed=1)
@@ -44,7 +54,7 @@ def test_raw_text_gets_every_column(command, write, model):
     found = command("parse", write(raw_text(read(UNSEEN))), "--format", "text", "--model", model).out
     assert "\tdel\t_" in found
     assert "\tsol mare\t" in found
-    assert "".join(line for line in found.splitlines(True) if not line.startswith("# sent_id")) == UNSEEN
+    assert without_places(found) == UNSEEN
 
 
 def test_edits_carry_over_to_new_words(model):
@@ -57,7 +67,7 @@ def test_python_gives_what_the_command_does_with_offsets(command, write, model):
     text = "\ufeff  Sol\r\nmare mir lumos del taru.\r\n\r\nHolm gelaudt virna peskoke."
     sentences = pickle.loads(pickle.dumps(Parser.load(model))).parse_text(text)
     spans = [
-        (word["form"], text[word["misc"].pop("start_char") : word["misc"].pop("end_char")])
+        (word["form"], text[word["misc"]["start_char"] : word["misc"]["end_char"]])
         for sentence in sentences
         for word in sentence
     ]
@@ -68,7 +78,8 @@ def test_python_gives_what_the_command_does_with_offsets(command, write, model):
     ]
     assert spans[-4:-1] == [("peskoke", "peskoke"), ("pesko", "pesko"), ("ke", "ke")]
     written = command("parse", write(text), "--format", "text", "--model", model).out
-    assert "".join(sentence.serialize() for sentence in sentences) == written
+    as_read = write(text).read_text("utf-8-sig")  # A file's offsets count a line end as one character.
+    assert "".join(sentence.serialize() for sentence in Parser.load(model).parse_text(as_read)) == written
 
 
 def test_other_columns_change_only_with_tag(command, write, model):
@@ -96,11 +107,50 @@ def test_a_string_stays_one_sentence(model):
     assert (len(sentence), sentence.metadata) == (8, {"text": "Lumo mir taru. Holm laud virna."})
 
 
-def test_a_model_with_no_segmenter_or_tagger(command, toy_model):
-    (sentence,) = read(command("parse", "--text", "The dog can't see.", "--model", toy_model).out)
+def test_a_model_with_no_segmenter_refuses_raw_text_unless_it_borrows_one(command, write, toy_model, model):
+    for format in ("text", "lines", "jsonl"):
+        outcome = command("parse", write('{"text": "A"}'), "--format", format, "--model", toy_model, status=1)
+        assert ("--segmenter MODEL" in outcome.err, outcome.out) == (True, "")
+    parser = Parser.load(toy_model)
+    for call in (
+        parser.parse_text,
+        lambda text: parser.parse([text]),
+        lambda text: parser.distribution([text]),
+    ):
+        with pytest.raises(InputError, match="segmenter=MODEL"):
+            call("A dog barks.")
+    text, words = "Holm mir taru del lumo.", ["Holm", "mir", "taru", "de", "el", "lumo", "."]
+    for borrower in (toy_model, "built-in"):
+        assert (
+            read(command("parse", "--text", text, "--model", borrower, "--segmenter", model).out)[0].words
+            == words
+        )
+    (sentence,) = Parser.load(toy_model, segmenter=model).parse_text(text)
+    assert [word["form"] for word in sentence.filter(id=lambda each: isinstance(each, int))] == words
+    assert (
+        "no segmenter to borrow" in command("parse", "--text", text, "--segmenter", toy_model, status=1).err
+    )
+    assert "is for --format" in command("parse", CLEAN, "--segmenter", model, status=1).err
+
+
+def test_lemmas_take_the_casing_of_the_treebanks_alphabet(command, write, tmp_path):
+    nouns = ["ışık", "ırmak", "ilaç", "inek", "ısı"]
+    treebank = re.sub(r"(?<=[\t ])I(?=laç|nek)", "İ", toy_language.treebank(150, nouns=nouns))
+    command(*arguments(write(treebank), tmp_path / "model", "epochs=8"))
+    words = {"Işıks": "ışık", "IRMAKS": "ırmak", "İlaçs": "ilaç", "İNEK": "inek", "Ilık": "ılık"}
+    parses = Parser.load(tmp_path / "model").parse([[word, "mir", "ısı", "."] for word in words], tag=True)
+    assert [parse[0]["lemma"] for parse in parses] == list(words.values())
+    assert Casing(dotless_i=True).upper("ilık") == "İLIK"
+    assert Casing(dotless_i=True).capitalize("iLIK") == "İlık"
+    assert not has_dotless_i({"Kadıköy", *map(str, range(100))})
+
+
+def test_a_model_with_no_tagger(command, toy_model):
+    borrowing = ["--model", toy_model, "--segmenter", "built-in"]
+    (sentence,) = read(command("parse", "--text", "The dog can't see.", *borrowing).out)
     assert sentence.words == ["The", "dog", "ca", "n't", "see", "."]
     assert sentence.lacks(UPOS)
-    assert Parser.load(toy_model).parse_text("A dog barks.")[0][0]["upos"] is None
+    assert Parser.load(toy_model, segmenter="built-in").parse_text("A dog barks.")[0][0]["upos"] is None
     assert "predicts no tags" in command("parse", CLEAN, "--model", toy_model, "--tag", status=1).err
     with pytest.raises(InputError, match="predicts no tags"):
         Parser.load(toy_model).parse([["dog"]], tag=True)

@@ -4,6 +4,7 @@ import pytest
 
 from semiparse_models import InputError
 from semiparse_models.evaluation.attachment import CONVENTIONS
+from semiparse_models.recipes import BUILT_IN
 from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.recipes.schema import TrainingSettings
 
@@ -33,6 +34,24 @@ def test_the_papers_recipes_have_the_authors_settings(name, encoder, tags):
 def test_the_other_recipes_have_the_default_epsilon_convention_and_charge(name):
     training = load_recipe(name).training
     assert (training.epsilon, training.convention, training.charge) == (1e-8, "conll18", "spurious")
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_only_ud_drops_long_training_sentences(name):
+    training = load_recipe(name).training
+    assert training.max_train_words == (200 if name == "ud" else 0)
+    assert training.ignore_subtypes == (name in ("ud", "ptb", "ctb"))
+
+
+def test_english_trains_a_segmenter_as_the_pipeline_does():
+    english, pipeline = load_recipe("english"), load_recipe("pipeline")
+    assert english.epochs * english.segmenter.passes == pipeline.epochs * pipeline.segmenter.passes
+    assert english.variants == pipeline.variants.model_copy(update={"for_parser": False})
+
+
+def test_a_table_extends_only_one_that_is_there(write):
+    with pytest.raises(InputError, match=r"variants\.extends: tiny has no such table"):
+        load_recipe(str(write('extends = "tiny"\n[variants]\nextends = "tiny"', "mine.toml")))
 
 
 def test_a_recipe_takes_the_conventions_that_evaluate_does():

@@ -5,19 +5,22 @@ import sys
 
 import pytest
 import spacy
+import srsly
 from hypothesis import given
 from hypothesis import strategies as st
 from spacy.tokens import Doc
+from spacy.training import Example
 
 from semiparse_models import InputError, Parser
 from semiparse_models.network.encoder import Encoder
-from tests.released.artefacts import STORED
+from tests.models.support import CASES, toy_treebank, train_arguments
+from tests.released.artefacts import PIPELINE, STORED
 
 TEXTS = ["The mice weren't there. We left a note.", "", "She saw the man with a telescope."]
 
 
-def pipeline(**config):
-    nlp = spacy.blank("en")
+def pipeline(language="en", **config):
+    nlp = spacy.blank(language)
     nlp.add_pipe("semiparse", config=config)
     return nlp
 
@@ -80,7 +83,7 @@ def test_a_long_sentence_is_cut():
 
 def test_a_model_that_reads_tags_takes_the_documents():
     nlp, words, tags = (
-        pipeline(model=str(STORED / "models/transformer")),
+        pipeline(model=str(STORED / "models/transformer"), segmenter="built-in"),
         ["the", "dog", "sees"],
         ["DET", "NOUN", "VERB"],
     )
@@ -95,7 +98,7 @@ def test_a_model_that_reads_tags_takes_the_documents():
 
 
 def test_a_saved_pipeline_needs_no_model_folder(nlp, toy_model, tmp_path):
-    own = pipeline(model=str(shutil.copytree(toy_model, tmp_path / "model")))
+    own = pipeline(model=str(shutil.copytree(toy_model, tmp_path / "model")), segmenter="built-in")
     expected = rows(own(TEXTS[0]))
     assert expected != rows(nlp(TEXTS[0]))
     nlp.to_disk(tmp_path / "saved")
@@ -121,3 +124,113 @@ print([[(t.head.i, t.dep_, t.lemma_) for t in doc] for doc in docs])
 """
     expected = [[(t.head.i, t.dep_, t.lemma_) for t in nlp(text)] for text in TEXTS] * 20
     assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=200) == f"{expected}\n"
+
+
+def test_paragraphs_are_spans(nlp):
+    doc = nlp((CASES / "text/paragraphs.txt").read_text())
+    assert [span.text for span in doc.spans["paragraphs"]] == [
+        "Annual Report",
+        "Sales rose.   Costs fell.",
+        "Outlook",
+    ]
+
+
+def test_without_a_segmenter_the_sentences_must_be_set(toy_model):
+    nlp = pipeline(model=str(toy_model))
+    with pytest.raises(InputError, match='"segmenter": MODEL'):
+        nlp(TEXTS[0])
+    nlp.add_pipe("sentencizer", first=True)
+    assert [len(sentence) for sentence in nlp(TEXTS[0]).sents] == [6, 5]
+
+
+def test_a_saved_pipeline_without_a_segmenter_can_borrow_one_as_it_loads(toy_model, tmp_path):
+    pipeline(model=str(toy_model)).to_disk(tmp_path)
+    config = tmp_path / "config.cfg"
+    config.write_text(config.read_text().replace("segmenter = null\n", ""))  # As 0.2.0 wrote it.
+    nlp = spacy.load(tmp_path, config={"components.semiparse.segmenter": "built-in"})
+    assert len(list(nlp(TEXTS[0]).sents)) == 2
+
+
+def test_bytes_hold_the_model(nlp, toy_model, tmp_path):
+    own = pipeline(model=str(toy_model), segmenter=str(PIPELINE / "models/pipeline"))
+    loaded = pipeline().from_bytes(own.to_bytes())
+    loaded.to_disk(tmp_path)
+    copies = [
+        loaded,
+        pipeline().from_bytes(loaded.to_bytes()),
+        spacy.load(tmp_path),
+        pickle.loads(pickle.dumps(loaded)),
+    ]
+    assert all(rows(each(TEXTS[0])) == rows(own(TEXTS[0])) != rows(nlp(TEXTS[0])) for each in copies)
+
+
+@pytest.mark.parametrize("name", ["../config.json", "encoder/..", "other"])
+def test_bytes_name_only_a_models_files(name):
+    with pytest.raises(InputError, match="not a file of a semiparse model"):
+        pipeline().get_pipe("semiparse").from_bytes(srsly.msgpack_dumps({name: b""}))
+
+
+@pytest.mark.parametrize(
+    ("text", "chunks"),
+    [
+        (
+            "The old man gave his daughter a book about birds in the garden.",
+            ["The old man", "his daughter", "a book", "birds", "the garden"],
+        ),
+        (
+            "She is a very good doctor, and John Smith likes cats and dogs.",
+            ["She", "a very good doctor", "John Smith", "cats", "dogs"],
+        ),
+        ("We sold the farmer's two horses.", ["We", "the farmer's two horses"]),
+    ],
+)
+def test_noun_chunks_follow_the_universal_labels(nlp, text, chunks):
+    doc = nlp(f"It rained. {text}")
+    assert [chunk.text for chunk in doc.noun_chunks] == ["It", *chunks]
+    assert [chunk.text for chunk in list(doc.sents)[1].noun_chunks] == chunks
+
+
+def test_noun_chunks_still_follow_spacys_own_labels(nlp):
+    words, tags = ["See", "her", "dog"], ["VERB", "PRON", "NOUN"]
+    doc = Doc(nlp.vocab, words, pos=tags, heads=[0, 2, 0], deps=["ROOT", "poss", "dobj"])
+    assert [chunk.text for chunk in doc.noun_chunks] == ["her dog"]
+
+
+def test_it_is_scored_as_spacys_components_are(nlp):
+    gold = nlp("The cat sat down.")
+    gold[0].dep_, gold[1].pos_, gold[2].lemma_ = "amod", "X", "stand"
+    scores = nlp.evaluate([Example(nlp.make_doc(gold.text), gold)])
+    expected = {
+        "dep_uas": 1,
+        "dep_las": 3 / 4,
+        "pos_acc": 4 / 5,
+        "lemma_acc": 4 / 5,
+        "tag_acc": 1,
+        "morph_acc": 1,
+        "sents_f": 1,
+    }
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_only_the_document_that_fails_goes_to_the_error_handler():
+    nlp, failed = pipeline(model=str(STORED / "models/transformer"), segmenter="built-in"), []
+    docs = [
+        Doc(nlp.vocab, [word], pos=tags)
+        for word, tags in [("dog", ["NOUN"]), ("cat", None), ("bird", ["NOUN"])]
+    ]
+    with pytest.raises(InputError, match="needs part-of-speech tags"):
+        list(nlp.pipe(docs))
+    nlp.set_error_handler(lambda name, _, docs, error: failed.append((name, [doc[0].text for doc in docs])))
+    assert [doc[0].text for doc in nlp.pipe(docs)] == ["dog", "bird"]
+    assert failed == [("semiparse", ["cat"])]
+
+
+def test_a_pipeline_of_another_language_is_refused(command, write, tmp_path):
+    with pytest.raises(InputError, match="model's language is 'en', and the pipeline's is 'de'"):
+        pipeline("de")("Hallo")
+    assert pipeline("xx")("Hello")[0].dep_ == "ROOT"
+    command(*train_arguments(write(toy_treebank(3), "no_bokmaal-ud-train"), tmp_path / "model", "epochs=1"))
+    config = {"model": str(tmp_path / "model"), "segmenter": "built-in"}
+    assert pipeline("nb", **config)("Hei")[0].dep_ == "ROOT"
+    with pytest.raises(InputError, match="language is 'no'"):
+        pipeline(**config)("Hello")

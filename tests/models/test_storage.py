@@ -31,7 +31,7 @@ DAMAGE = {
     "it has no model.safetensors": lambda folder: (folder / "model.safetensors").unlink(),
     "config.json is damaged": lambda folder: edit_bytes(folder / "config.json", lambda data: data[:-9]),
     "no format_version": lambda folder: (folder / "config.json").write_text("[]"),
-    "version 4, newer": lambda folder: edit_config(folder, lambda config: config.update(format_version=4)),
+    "version 5, newer": lambda folder: edit_config(folder, lambda config: config.update(format_version=5)),
     "vocabulary: missing key": lambda folder: edit_config(folder, lambda config: config.pop("vocabulary")),
     "does not fit": lambda folder: edit_config(folder, lambda config: config["vocabulary"]["labels"].pop()),
     "safetensors is damaged": lambda folder: edit_bytes(folder / "model.safetensors", lambda data: data[:-9]),
@@ -77,7 +77,8 @@ def test_a_folder_of_version_2_parses_as_it_did(toy_model, tmp_path):
 
     edit_config(shutil.copytree(toy_model, tmp_path / "old"), as_version_2)
     old, new = (
-        Parser.load(each).parse(["a “dog” sees"], confidence=True) for each in (tmp_path / "old", toy_model)
+        Parser.load(each).parse([["a", "“", "dog", "”", "sees"]], confidence=True)
+        for each in (tmp_path / "old", toy_model)
     )
     assert old == new
 

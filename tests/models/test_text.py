@@ -15,6 +15,7 @@ from semiparse_models import Parser, limits
 from semiparse_models.network.edits import Edit
 from semiparse_models.parsing.raw_text import split_text
 from semiparse_models.recipes.schema import SegmenterSettings
+from semiparse_models.segmenting.paragraphs import read_paragraphs
 from semiparse_models.segmenting.pieces import pieces_of
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.segmenting.streaming import read_text
@@ -54,7 +55,7 @@ def squeezed(text):
 def test_text_is_split_as_in_the_english_treebanks():
     first, second, third = sentences(["Dr. Lee can't", 'come. "Why?"', "", "A heading"])
     assert first.words == ["Dr.", "Lee", "ca", "n't", "come", "."]
-    assert first.column(MISC) == ["_", "_", "SpaceAfter=No", "_", "SpaceAfter=No", "_"]
+    assert [token.space for token in tokens_of(first)] == [True, True, False, True, False, True]
     assert first.comment("text") == "Dr. Lee can't come."
     assert second.words == ['"', "Why", "?", '"']
     assert [sentence.first_line for sentence in (first, second, third)] == [1, 2, 4]
@@ -67,6 +68,8 @@ ODD = [
     "a\xadb",
     "👩\u200d💻",
     "\n- ",
+    "\nA",
+    "www.a.org/",
 ]
 
 
@@ -79,10 +82,13 @@ def test_no_character_is_lost_and_offsets_and_spaces_are_right(segmenter, text, 
     assert "".join(squeezed(word) for sentence in found for word in sentence.words) == squeezed(text)
     for sentence, in_python in zip(found, split_text(segmenter(), text), strict=True):
         pairs = zip(sentence.words, sentence.column(MISC), strict=True)
-        assert "".join(word + " " * (misc == "_") for word, misc in pairs).strip() == sentence.comment("text")
+        assert "".join(
+            word + " " * ("SpaceAfter=No" not in misc) for word, misc in pairs
+        ).strip() == sentence.comment("text")
         typed = [text[word["misc"]["start_char"] : word["misc"]["end_char"]] for word in in_python]
         assert list(map(squeezed, typed)) == list(map(squeezed, sentence.words))
         assert all(word and word == word.strip() for word in typed)
+        assert in_python.serialize().removeprefix("# newdoc\n") == str(sentence)
 
 
 def test_no_cut_falls_inside_a_character():
@@ -124,6 +130,82 @@ def test_list_items_and_paragraphs_start_sentences(text, expected):
     assert texts(text) == expected
 
 
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Results",
+        "CHAPTER 1",
+        "2. Related Work",
+        "What we found",
+        "Terms of use",
+        "The Rise of the Machines",
+        "## A long heading in Markdown, with a comma",
+    ],
+)
+@pytest.mark.parametrize("before", ["", "The year ended well.\n"])
+def test_a_heading_is_its_own_sentence(before, heading):
+    body = "The company grew last year, and it opened two new shops in the north of the country."
+    for width in (60, 200):
+        assert texts(f"{before}{heading}\n{textwrap.fill(body, width)}")[-2:] == [heading, body]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "第一章\n他走了很远的路，终于到了那个小镇。",
+        "कहानी\nवह बहुत दूर तक चला और शहर पहुँचा।",
+        "Cafe\u0301\nIt opens at nine each day.",
+    ],
+)
+def test_a_short_line_is_seen_in_any_script(text):
+    heading = next(filter(None, read_paragraphs(text.split("\n"))))
+    assert heading.is_short or heading.is_sentence
+
+
+def test_a_title_is_a_paragraph_in_any_model():
+    found = sentences(
+        ["Annual Report", "Sales rose.", "Costs", "=====", "They fell."], untrained((0, 99, -99))
+    )
+    assert ["".join(each.words) for each in found if each.comment("newpar") is not None] == [
+        "AnnualReport",
+        "Salesrose.",
+        "Costs",
+        "=====",
+        "Theyfell.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "We flew to\nParis last spring and stayed for a week.",
+        "The report was written by\nMary Smith and her long-standing colleagues at the institute.",
+        "The Prime Minister\nsaid that the talks would go on until the end of the week.",
+        "The United Nations High Commissioner For Refugees\nMary Smith said that the talks would go on.",
+        "We booked the small room that is listed as\n# 5 in the plan of the ground floor.",
+        "# We keep the old file\n# until the new one is whole.",
+    ],
+)
+def test_a_line_that_the_sentence_goes_on_after_is_no_heading(text):
+    assert texts(text) == texts(text.replace("\n", " "))
+
+
+@seeded
+@given(
+    st.lists(st.sampled_from(["The", "US", "and", "Bank", "Of", "England", "met.", "1"]), max_size=60),
+    st.integers(30, 80),
+)
+def test_greedy_wrapping_makes_no_heading(words, width):
+    lines = list(read_paragraphs(textwrap.wrap(" ".join(words), width)))
+    assert None not in lines[: len(list(filter(None, lines)))]
+    assert not any(line and line.is_short for line in lines)
+
+
+def test_a_long_run_of_invisible_characters_ends():
+    text = "a" + "\xad" * 2000
+    assert "".join(each for piece in pieces_of(text) for each in piece.characters) == text
+
+
 def test_endless_text_without_blank_lines_streams():
     found = list(islice(sentences(repeat("on the mat. The cat sat")), 1, 3000))
     assert {sentence.comment("text") for sentence in found} == {"The cat sat on the mat."}
@@ -144,7 +226,9 @@ def test_a_paragraph_from_a_pipe_is_answered_before_the_next_comes():
     with subprocess.Popen([*COMMAND, "parse", "--format", "text"], text=True, **pipes) as process:
         try:
             print("Rain fell.\n", file=process.stdin, flush=True)
-            assert [process.stdout.readline() for _ in range(2)] == [
+            assert [process.stdout.readline() for _ in range(4)] == [
+                "# newdoc\n",
+                "# newpar\n",
                 "# sent_id = 1\n",
                 "# text = Rain fell.\n",
             ]

@@ -3,15 +3,21 @@ import os
 import shutil
 import subprocess
 import time
+from unittest.mock import Mock
 
 import pytest
 import torch
 from accelerate import Accelerator
+from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 
+from semiparse_models import InputError, Parser
+from semiparse_models.network.batching import pad
 from semiparse_models.storage.folder import load_config, load_model
 from semiparse_models.systems import SYSTEMS
+from semiparse_models.training import run
 from semiparse_models.training.checkpoint import State
+from semiparse_models.training.examples import make_example
 from semiparse_models.training.loop import rate_factor
 from semiparse_models.training.loss import Loss
 from semiparse_models.training.trainer import Trainer
@@ -82,13 +88,16 @@ def test_the_root_label_is_learnt(command, tmp_path):
     command(*train_arguments(path, tmp_path, "epochs=1", "tags=true"))
     (parsed,) = read(command("parse", path, "--model", tmp_path).out)
     assert [label == "ROOT" for label in parsed.labels] == [head == "0" for head in parsed.column("HEAD")]
-    for untagged in ([CASES / "accept/unannotated.conllu"], ["--text", "Rain fell."]):
+    for untagged in (
+        [CASES / "accept/unannotated.conllu"],
+        ["--text", "Rain fell.", "--segmenter", "built-in"],
+    ):
         assert "needs part-of-speech tags" in command("parse", *untagged, "--model", tmp_path, status=1).err
 
 
 def test_one_word_sentences_train(command, write, tmp_path):
     command(*train_arguments(write(with_heads([0], ["top"])), tmp_path / "model", "epochs=1"))
-    parsed = command("parse", "--text", "Rain fell", "--model", tmp_path / "model").out
+    parsed = command("parse", "--text", "Rain fell", "--format", "tokens", "--model", tmp_path / "model").out
     assert sorted(read(parsed)[0].labels) == ["dep", "top"]
 
 
@@ -204,3 +213,79 @@ def test_the_recipes_convention_picks_the_best_epoch(command, treebank, write, t
     dev.write_text(with_heads([0]).replace("the", "!"))
     assert "leaves no words to score" in command(*arguments, "--overwrite", status=1).err
     assert metrics(tmp_path / "model")[-1]["event"] == "finished"
+
+
+def test_subtypes_can_be_left_out_of_the_las_that_picks_the_epoch(command, treebank, write, tmp_path):
+    dev = write(toy_treebank(10, seed=1).replace("\tdet\t", "\tdet:unseen\t"))
+    changes = ["epochs=3", "training.convention=ud-nopunct", "training.ignore_subtypes=true"]
+    arguments = train_arguments(treebank, tmp_path / "model", *changes)
+    arguments[arguments.index("--dev") + 1] = dev
+    command(*arguments)
+    command("parse", dev, "--model", tmp_path / "model", "--output", parsed := tmp_path / "parsed")
+    report = json.loads(command("evaluate", dev, parsed, "--json", "--convention", "ud-nopunct").out)
+    assert metrics(tmp_path / "model")[-1]["dev_las"] == report["las_without_subtypes"] > report["las"]
+
+
+def test_long_sentences_can_be_left_out_of_training_alone(command, treebank, tmp_path):
+    log = command(*train_arguments(treebank, tmp_path, "epochs=1", "training.max_train_words=10")).err
+    assert (
+        metrics(tmp_path)[0]["long_sentences"]
+        == sum(len(each) > 10 for each in read(treebank.read_text()))
+        > 0
+    )
+    assert "dev sentences are left out" not in log
+
+
+def test_a_margin_model_gets_the_temperature_that_fits_dev_best(command, treebank, write, tmp_path):
+    """A fifth of the dev full stops hang elsewhere, so the best temperature is neither end of the range."""
+    sentences = read(toy_treebank(100, seed=1))
+    dev = [
+        each.with_columns({"HEAD": [*each.column("HEAD")[:-1], str(len(each) - 1)]})
+        for each in sentences[:20]
+    ]
+    dev += sentences[20:]
+    arguments = train_arguments(treebank, tmp_path / "model", "epochs=10", "loss=margin")
+    arguments[arguments.index("--dev") + 1] = write("".join(map(str, dev)))
+    command(*arguments)
+    distribution = Parser.load(tmp_path / "model").distribution([each.words for each in dev])
+    gold = pad([make_example(each).heads for each in dev])
+
+    def likelihood(scale):
+        scores = {name: scale * part for name, part in distribution.scores.items()}
+        return type(distribution)(scores, distribution.lengths).log_prob(gold).sum()
+
+    assert likelihood(1) > max(likelihood(0.9), likelihood(1.1))
+    assert abs(metrics(tmp_path / "model")[-1]["tree_temperature"] - 1) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "language"),
+    [
+        ("no_bokmaal-ud-train.conllu", [], "no"),
+        ("my_data.conllu", [], None),
+        ("no_x-ud-train", ["language=nb"], "nb"),
+    ],
+)
+def test_the_language_is_recorded_where_it_is_known(command, write, tmp_path, name, changes, language):
+    command(*train_arguments(write(toy_treebank(3), name), tmp_path / "model", "epochs=1", *changes))
+    assert json.loads((tmp_path / "model/config.json").read_text()).get("language") == language
+    assert ModelCard.load(tmp_path / "model/README.md").data.language == language
+
+
+def test_a_process_of_several_tries_only_its_own_card(monkeypatch):
+    tried = []
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr(torch, "zeros", lambda *_, device: tried.append(str(device)) or 1 / 0)
+    with pytest.raises(InputError, match="'cuda:3' is not available"):
+        run._start_accelerator("cuda")
+    with pytest.raises(InputError, match="each take their own device"):
+        run._start_accelerator("cuda:0")
+    assert tried == ["cuda:3"]
+
+
+def test_without_cuda_accelerate_is_not_left_to_choose_another_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(run, "Accelerator", Mock())
+    run._start_accelerator(None)
+    assert run.Accelerator.call_args.kwargs["cpu"]

@@ -4,8 +4,6 @@ import pytest
 
 from tests.released.artefacts import PIPELINE, STORED
 
-pytest.register_assert_rewrite("tests.released.parses")
-
 
 @pytest.fixture
 def in_a_copy(tmp_path, monkeypatch):

@@ -2,11 +2,14 @@
 
 import logging
 import sys
+from collections import Counter
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from semiparse.drawing.text import visible
 from semiparse_models.cli.evaluate import evaluate
 from semiparse_models.cli.parse import parse
 from semiparse_models.cli.select import select
@@ -14,6 +17,18 @@ from semiparse_models.cli.show import show
 from semiparse_models.cli.train import train
 from semiparse_models.console import console
 from semiparse_models.errors import InputError, describe_fault, is_out_of_memory
+
+
+class _Command(TyperCommand):
+    """It refuses a repeated option that takes one value. Click would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                ctx.fail(f"{option.opts[0]} takes one value, and is given {count} times.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Train, run and score dependency parsers.",
@@ -23,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (train, parse, evaluate, show, select):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -45,7 +60,7 @@ def _before_any_command(
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        console.print(prefix + record.getMessage())
+        console.print(prefix + visible(record.getMessage()))  # It may quote a file's name or content.
 
 
 def run() -> None:

@@ -1,7 +1,6 @@
 """`semiparse evaluate`."""
 
 import json
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +15,6 @@ from semiparse_models.evaluation.breakdown import By, breakdown, confusions
 from semiparse_models.storage.lines import STANDARD_STREAM
 from semiparse_models.storage.output import open_output
 from semiparse_models.treebank.conll import read_treebank, require_treebank
-
-logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -38,8 +35,7 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     against: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="OTHER", help="Test the difference from another system's output."),
+        Path | None, typer.Option(metavar="OTHER", help="Test the difference from another system's output.")
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The encoding of GOLD. Parsed files are UTF-8.")
@@ -56,15 +52,13 @@ def evaluate(
     if align:
         scored = score_aligned(truth, require_treebank(predicted))
         measures = {name: score.summary() for name, score in scored.items()}
-        typer.echo(json.dumps(measures) if as_json else _tabulate("", measures.items()))
+        _print(json.dumps(measures) if as_json else _tabulate("", measures.items()))
         return
     scores = attachment.evaluate(truth, read_treebank(predicted), convention)
     attachment.check_convention(truth, convention)
     report: dict[str, Any] = scores.summary()
     if against:
-        if len(against) > 1:
-            logger.warning("--against takes one file, so only the last is compared: %s", against[-1])
-        other = attachment.evaluate(truth, read_treebank(against[-1]), convention)
+        other = attachment.evaluate(truth, read_treebank(against), convention)
         report["against"] = {
             metric: {"other": other.percent(metric), **attachment.paired_bootstrap(scores, other, metric)}
             for metric in ("uas", "las")
@@ -75,7 +69,7 @@ def evaluate(
         report |= {f"by_{kind}": rows for kind, rows in tables.items()} | (
             {"confusions": confused} if by else {}
         )
-        typer.echo(json.dumps(report))
+        _print(json.dumps(report))
         return
     sections = [_describe(report), *(_tabulate(kind, rows.items()) for kind, rows in tables.items())]
     if confused:
@@ -85,8 +79,12 @@ def evaluate(
                 ((f"{row.pop('gold')} taken for {row.pop('predicted')}", row) for row in confused),
             )
         )
+    _print("\n\n".join(sections))
+
+
+def _print(text: str) -> None:
     with open_output(STANDARD_STREAM) as stream:
-        print(*sections, sep="\n\n", file=stream)
+        print(text, file=stream)
 
 
 def _tabulate(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> str:

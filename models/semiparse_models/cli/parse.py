@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -14,21 +14,21 @@ from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.console import progress_bar
 from semiparse_models.corpus.job import Format, Job, Part
 from semiparse_models.corpus.launcher import Launcher
-from semiparse_models.corpus.parts import parts_of
-from semiparse_models.corpus.writing import write_parts
+from semiparse_models.corpus.parts import names_of, parts_of, parts_of_file
+from semiparse_models.corpus.writing import Writer
 from semiparse_models.errors import InputError
 from semiparse_models.parsing.options import Options
-from semiparse_models.storage.lines import STANDARD_STREAM, decode_lines, display_name, read_lines
+from semiparse_models.storage.lines import STANDARD_STREAM, decode_lines
 from semiparse_models.storage.output import is_stream, open_output
 
 SOME_FILES_FAILED, SOME_SENTENCES_SKIPPED = 1, 3
 
 
 def parse(
-    file: Annotated[
-        Path | None,
+    files: Annotated[
+        list[Path] | None,
         typer.Argument(
-            metavar="FILE|DIR", help="A file, compressed or not; a folder of them; or - for standard input."
+            metavar="FILE|DIR...", help="Files, compressed or not; folders of them; or - for standard input."
         ),
     ] = None,
     text: Annotated[
@@ -41,15 +41,24 @@ def parse(
             help="A model folder or a Hugging Face Hub name, in place of the built-in English model.",
         ),
     ] = None,
+    segmenter: Annotated[
+        str | None, typer.Option(metavar="DIR|NAME", help="Split raw text with this model's segmenter.")
+    ] = None,
     output: Annotated[
         Path,
         typer.Option(
-            metavar="FILE|DIR", help="Where to write: a folder for a folder. A file may be the input file."
+            metavar="FILE|DIR", help="Where to write: one file, which may be the input, or a folder."
         ),
     ] = STANDARD_STREAM,
     format: Annotated[
         Format | None,
         typer.Option(help="The input's format: conllu for a file and text for --text, if not given."),
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="In a folder, parse only names such as '*.txt'. May be repeated."
+        ),
     ] = None,
     tag: Annotated[
         bool, typer.Option("--tag", help="Replace LEMMA, UPOS, XPOS and FEATS too. Text always gets them.")
@@ -91,43 +100,70 @@ def parse(
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
-    """Parse text, sentences or records. In a treebank, only HEAD and DEPREL change by default."""
+    """Parse text, sentences or records. In a treebank, only the tree changes by default."""
     format = format or (Format.text if text else Format.conllu)
-    if text and file is not None:
+    inputs = files or [STANDARD_STREAM]
+    folders = [path for path in inputs if path != STANDARD_STREAM and path.is_dir()]
+    if text and files:
         raise InputError("give a file or --text, not both")
+    if STANDARD_STREAM in inputs and len(inputs) > 1:
+        raise InputError("standard input cannot be one of several inputs")
     if (field or into) and format != Format.jsonl:
         raise InputError("--field and --into are for --format jsonl")
+    if segmenter is not None and not format.is_raw:
+        raise InputError("--segmenter is for --format text, lines or jsonl")
+    if include and not (folders and all(Path(pattern).parts for pattern in include)):
+        raise InputError("--include takes a pattern, such as '*.txt', for the files of a folder")
     options = Options(confidence, keep_heads, kbest, mbr, tag)
     job = Job(format, options, max_words, encoding, field or Job.field, into or Job.into)
-    launcher = Launcher(job, model, device, workers, host, scheduler)
-    if file and file != STANDARD_STREAM and file.is_dir():
+    launcher = Launcher(job, model, segmenter, device, workers, host, scheduler)
+    if folders or (len(inputs) > 1 and output != STANDARD_STREAM and output.is_dir()):
         if is_stream(output):
-            raise InputError(f"{file} is a folder: give --output a folder to write its files to")
+            raise InputError(f"{folders[0]} is a folder: give --output a folder to write its files to")
         from semiparse_models.corpus.folders import FolderRun  # Its lock is slow to import.
 
-        run = FolderRun(file, output, job, overwrite)
+        run = FolderRun(inputs, include or [], output, job, overwrite)
         run.run(launcher)
         if run.failed:
             raise typer.Exit(SOME_FILES_FAILED)
         skipped = run.skipped_sentences
+    elif text:
+        skipped = _write({None: _parts_of_text(text, job)}, output, launcher)
     else:
-        parts = _parts_of_text(text, job) if text else _parts_of_file(file or STANDARD_STREAM, job)
-        with (
-            launcher.start() as converter,
-            open_output(output) as stream,
-            progress_bar("sentences", show=not stream.isatty()) as bar,
-        ):
-            advance = partial(bar.advance, bar.add_task("parsing", total=None))
-            skipped = write_parts(next(converter.convert([parts])), stream, format, advance)
+        skipped = _write(_parts_by_name(inputs, output, job), output, launcher)
     if skipped:
         raise typer.Exit(SOME_SENTENCES_SKIPPED)
 
 
+def _write(files: dict[str | None, Iterator[Part]], output: Path, launcher: Launcher) -> int:
+    """All into one output. It gives the number of sentences left unparsed."""
+    with (
+        launcher.start() as converter,
+        open_output(output) as stream,
+        progress_bar("sentences", show=not stream.isatty()) as bar,
+    ):
+        writer = Writer(
+            stream, launcher.job.format, partial(bar.advance, bar.add_task("parsing", total=None))
+        )
+        for name, parts in zip(files, converter.convert(files.values()), strict=True):
+            writer.write(parts, name)
+    return writer.skipped
+
+
 def _parts_of_text(texts: list[str], job: Job) -> Iterator[Part]:
-    lines = decode_lines(io.BytesIO(os.fsencode("\n\n".join(texts))), "--text", job.encoding or "UTF-8")
-    return parts_of(lines, "--text", job.format)
+    joined = ("\n" if job.format == Format.lines else "\n\n").join(texts)
+    lines = decode_lines(
+        io.BytesIO(os.fsencode(joined)), "--text", job.encoding or "UTF-8", job.format.has_offsets
+    )
+    return parts_of(Part(lines, "--text"), job.format)
 
 
-def _parts_of_file(file: Path, job: Job) -> Iterator[Part]:
-    may_pause = file == STANDARD_STREAM or not file.is_file()
-    return parts_of(read_lines(file, job.encoding), display_name(file), job.format, may_pause)
+def _parts_by_name(inputs: Sequence[Path], output: Path, job: Job) -> dict[str | None, Iterator[Part]]:
+    if len(inputs) == 1:
+        return {None: parts_of_file(inputs[0], job)}
+    states = [path.stat() for path in inputs]  # A missing file is named before any is parsed.
+    if output.is_file() and any(os.path.samestat(output.stat(), state) for state in states):
+        raise InputError(f"{output} is one of the inputs, and would get them all: choose another --output")
+    return {
+        name: parts_of_file(path, job, name) for name, path in zip(names_of(inputs)[1], inputs, strict=True)
+    }

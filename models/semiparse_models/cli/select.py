@@ -1,6 +1,8 @@
 """`semiparse select`."""
 
 import logging
+import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -33,16 +35,19 @@ def select(
         ),
     ] = 0,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an --output that is there.")
+        bool, typer.Option("--overwrite", help="Replace an --output or a --rest that is there.")
     ] = False,
     encoding: Encoding = None,
 ) -> None:
     """Choose the sentences that the model is least sure of."""
     if rest and rest.resolve() == output.resolve():
         raise InputError("--output and --rest are the same file")
-    if not overwrite and not is_stream(output) and output.is_file() and output.stat().st_size:
-        raise InputError(f"{output} is there already, and may hold corrections: move it, or give --overwrite")
     sentences = list(read_conll_file(file, encoding))
+    for path in filter(None, [output, rest]):
+        if not overwrite and _has_content(path) and not (path is rest and _is_input(path, file)):
+            raise InputError(
+                f"{path} is there already, and may hold corrections: move it, or give --overwrite"
+            )
     chosen = least_sure(sentences, count)
     if not chosen:
         raise InputError(
@@ -56,3 +61,11 @@ def select(
         with open_output(output) as stream:
             write_conll((without_unsure_arcs(sentences[index], blank_below) for index in chosen), stream)
     logger.info("chose %d of %d sentences", len(chosen), sum(map(bool, sentences)))
+
+
+def _has_content(path: Path) -> bool:
+    return not is_stream(path) and path.is_file() and path.stat().st_size > 0
+
+
+def _is_input(path: Path, file: Path) -> bool:
+    return os.path.samestat(path.stat(), os.stat(sys.stdin.fileno() if file == STANDARD_STREAM else file))

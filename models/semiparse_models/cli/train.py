@@ -65,7 +65,8 @@ def train(
     folder = None if source is None else find_model(source)
     if folder:
         require_files(folder, CONFIG, WEIGHTS)
-        chosen = fine_tuning_recipe(read_config(folder / CONFIG).get("recipe", {}), recipe, changes)
+        begun = read_config(output / CONFIG).get("recipe") if resume and (output / CONFIG).is_file() else None
+        chosen = fine_tuning_recipe(read_config(folder / CONFIG).get("recipe", {}), recipe, changes, begun)
     else:
         chosen = load_recipe(str(recipe), changes)
 

@@ -1,9 +1,11 @@
 """Starting a Dask cluster, or joining one."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from multiprocessing import resource_tracker
 
 import dask.config
 from distributed import Client, LocalCluster, Status
@@ -32,7 +34,8 @@ def on_a_cluster(
             own = None
             if scheduler is None:
                 stack.enter_context(dask.config.set(_WITHOUT_TRIMMING))
-                own = stack.enter_context(_local_cluster(workers, host or LOOPBACK))
+                with _interrupts_deferred():
+                    own = stack.enter_context(_local_cluster(workers, host or LOOPBACK))
                 logger.info("the scheduler listens on %s", scheduler := own.scheduler_address)
             client = stack.enter_context(Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False))
         except (OSError, ValueError, RuntimeError) as error:
@@ -44,6 +47,27 @@ def on_a_cluster(
             raise InputError(
                 f"the scheduler at {scheduler} has gone; the files that were finished are kept"
             ) from None
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Dask cannot close a cluster that is half started. Workers inherit the mask, and never see Ctrl-C."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would clear the mask.
+    received: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(number, lambda each, _: received.append(each)) for number in stops]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in zip(stops, handlers, strict=True):
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _local_cluster(workers: int | None, host: str) -> LocalCluster:

@@ -1,4 +1,4 @@
-"""Parsing each file below one folder into a file of the same name below another."""
+"""Parsing each of many files into a file of the same name below one folder."""
 
 import logging
 import os
@@ -10,10 +10,9 @@ from semiparse_models.console import console, progress_bar
 from semiparse_models.corpus.job import Converter, Job, Output
 from semiparse_models.corpus.launcher import Launcher
 from semiparse_models.corpus.ledger import LEDGER, Ledger, Standing
-from semiparse_models.corpus.parts import parts_of
-from semiparse_models.corpus.writing import write_parts
+from semiparse_models.corpus.parts import names_of, parts_of_file
+from semiparse_models.corpus.writing import Writer
 from semiparse_models.errors import InputError, describe_fault
-from semiparse_models.storage.lines import read_lines
 from semiparse_models.storage.lock import locked
 from semiparse_models.storage.output import open_text, remove_partials, replacing
 
@@ -23,8 +22,13 @@ logger = logging.getLogger(__name__)
 class FolderRun:
     """A file that cannot be parsed is reported and counted, and the rest go on."""
 
-    def __init__(self, source: Path, target: Path, job: Job, overwrite: bool) -> None:
-        self._source, self._target, self._job, self._overwrite = source, target, job, overwrite
+    def __init__(
+        self, inputs: Sequence[Path], patterns: Sequence[str], target: Path, job: Job, overwrite: bool
+    ) -> None:
+        """Inside a folder, only the files that match one of `patterns` are parsed, if there are any."""
+        self._source, names = names_of(inputs)
+        self._inputs, self._patterns = [self._source / name for name in names], patterns
+        self._target, self._job, self._overwrite = target, job, overwrite
         self.parsed = self.finished_before = self.failed = self.skipped_sentences = 0
 
     def run(self, launcher: Launcher) -> None:
@@ -45,9 +49,13 @@ class FolderRun:
             raise InputError(
                 f"{self._target} holds the input, whose names the outputs take: choose another --output"
             )
-        names = [path.relative_to(self._source).as_posix() for path in self._files(self._source, set())]
+        paths = (
+            path for each in self._inputs for path in (self._files(each, set()) if each.is_dir() else [each])
+        )
+        names = list(dict.fromkeys(path.relative_to(self._source).as_posix() for path in paths))
         if not names and not self.failed:
-            raise InputError(f"{self._source} has no files to parse")
+            matching = f" that match {' or '.join(self._patterns)}" if self._patterns else ""
+            raise InputError(f"{self._source} has no files to parse{matching}")
         return names
 
     def _files(self, folder: Path, above: set[Path]) -> Iterator[Path]:
@@ -64,6 +72,8 @@ class FolderRun:
                 logger.info("%s is passed over, as parse wrote it", path)
             elif path.is_dir():
                 yield from self._files(path, above | {real})
+            elif self._patterns and not any(map(path.match, self._patterns)):
+                continue
             elif path.is_file():
                 yield path
             else:
@@ -95,8 +105,7 @@ class FolderRun:
         return standing
 
     def _parse(self, origins: dict[str, str], converter: Converter, ledger: Ledger) -> None:
-        paths, job = (self._source / name for name in origins), self._job
-        files = (parts_of(read_lines(path, job.encoding), str(path), job.format) for path in paths)
+        files = (parts_of_file(self._source / name, self._job, name) for name in origins)
         with progress_bar("sentences") as bar:
             task = bar.add_task("parsing", total=None)
             for number, (name, parts) in enumerate(zip(origins, converter.convert(files), strict=True), 1):
@@ -121,7 +130,8 @@ class FolderRun:
         (target := self._target / name).parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as unfinished:
             with open(unfinished, "wb") as raw, open_text(raw) as stream:
-                self.skipped_sentences += write_parts(parts, stream, self._job.format, advance)
+                (writer := Writer(stream, self._job.format, advance)).write(parts, name)
+            self.skipped_sentences += writer.skipped
             self._standing(name, origin, ledger)  # Again: someone may have edited it since the run began.
             ledger.add(name, origin, unfinished)
 

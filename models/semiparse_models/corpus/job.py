@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from semiparse_models import limits
-from semiparse_models.parsing.notices import Notice
 from semiparse_models.parsing.options import Options
 from semiparse_models.treebank.columns import USUAL_COLUMNS, Columns
 
@@ -15,12 +14,23 @@ class Format(StrEnum):
     conllu = "conllu"
     tokens = "tokens"
     text = "text"
+    lines = "lines"
     jsonl = "jsonl"
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether a segmenter finds the words."""
+        return self in (Format.text, Format.lines, Format.jsonl)
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether the output gives each word's place in the file."""
+        return self in (Format.text, Format.lines)
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that decides the output, besides the input and the model."""
+    """All that decides the output, besides the input and the model. Stored ledgers have its digest."""
 
     format: Format
     options: Options
@@ -36,7 +46,10 @@ class Part:
 
     lines: Iterable[str]
     source: str
+    prefix: str = ""
+    """Of the sentence IDs that are made for it."""
     first_line: int = 1
+    first_character: int = 0
     first_sentence: int = 1
     """Raw text counts from 1 in each part, as only the segmenter can tell what came before."""
     columns: Columns = USUAL_COLUMNS
@@ -46,7 +59,8 @@ class Part:
 class Output(NamedTuple):
     text: str
     sentences: int
-    notices: list[Notice]
+    skipped: list[str]
+    """A warning for each sentence that went unparsed."""
 
 
 class Converter(Protocol):

@@ -13,7 +13,7 @@ from semiparse_models.corpus.job import Converter, Job
 from semiparse_models.corpus.worker import Order
 from semiparse_models.errors import InputError
 from semiparse_models.storage import layout
-from semiparse_models.storage.hub import find_model
+from semiparse_models.storage.hub import find_lender, find_model
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 class Launcher:
     job: Job
     model: str | None = None
+    segmenter: str | None = None
     device: str | None = None
     workers: int | None = None
     host: str | None = None
@@ -37,7 +38,7 @@ class Launcher:
 
     @cached_property
     def fingerprint(self) -> str:
-        return layout.fingerprint(self._folder)
+        return layout.fingerprint(self._folder, self._lender)
 
     @contextmanager
     def start(self) -> Iterator[Converter]:
@@ -52,18 +53,26 @@ class Launcher:
     def _folder(self) -> Path:
         return find_model(self.model)
 
+    @cached_property
+    def _lender(self) -> Path | None:
+        return find_lender(self.segmenter)
+
     def _here(self) -> AbstractContextManager[Converter]:
         from semiparse_models.corpus.conversion import LocalConverter
         from semiparse_models.storage.folder import load_networks
 
-        return nullcontext(LocalConverter(load_networks(self._folder, self.device), self.job))
+        return nullcontext(LocalConverter(load_networks(self._folder, self.device, self._lender), self.job))
 
     def _on_a_cluster(self) -> AbstractContextManager[Converter]:
         from semiparse_models.corpus.cluster import on_a_cluster
 
-        # Another machine has its own working folder, its own built-in model and its own downloads.
-        is_path = self.model is not None and (self.workers or os.path.exists(self.model))
-        order = Order(
-            self.job, str(self._folder.absolute()) if is_path else self.model, self.fingerprint, self.device
+        model, segmenter = (
+            self._name_there(self.model, self._folder),
+            self._name_there(self.segmenter, self._lender),
         )
+        order = Order(self.job, model, segmenter, self.fingerprint, self.device)
         return on_a_cluster(order, self.workers, self.scheduler, self.host)
+
+    def _name_there(self, name: str | None, folder: Path | None) -> str | None:
+        """Another machine has its own working folder, its own built-in model and its own downloads."""
+        return str(folder.absolute()) if name and folder and (self.workers or os.path.exists(name)) else name

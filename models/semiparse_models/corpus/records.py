@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from semiparse_models.corpus.job import Job, Output, Part
 from semiparse_models.errors import InputError
-from semiparse_models.parsing.raw_text import sentences_in, word_spans
-from semiparse_models.parsing.streaming import notices_of, parse_all
-from semiparse_models.segmenting.streaming import Found
-from semiparse_models.storage.folder import Networks
+from semiparse_models.network.model import Model
+from semiparse_models.parsing.raw_text import sentences_in
+from semiparse_models.parsing.streaming import parse_all, skipped_in
+from semiparse_models.segmenting.segmenter import Segmenter
+from semiparse_models.segmenting.streaming import Found, comments_of
 from semiparse_models.treebank import leftovers
 from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA, UPOS, XPOS
 from semiparse_models.treebank.confidence import probabilities
 from semiparse_models.treebank.sentence import Sentence
-from semiparse_models.treebank.tokens import from_tokens
+from semiparse_models.treebank.tokens import NEW_PARAGRAPH, from_tokens
 
 _SHOWN_FIELDS = 8
 _OF_A_WORD = {leftovers.HEAD_PROBABILITY: "head_prob", leftovers.LABEL_PROBABILITY: "label_prob"}
@@ -39,11 +40,13 @@ def read_records(part: Part, job: Job) -> Iterator[Record]:
                 raise InputError(f"{part.source}, line {number}: {error}") from None
 
 
-def parse_records(networks: Networks, records: Iterable[Record | None], job: Job) -> Iterator[Output]:
+def parse_records(
+    model: Model, segmenter: Segmenter, records: Iterable[Record | None], job: Job
+) -> Iterator[Output]:
     """Those up to each `None` are parsed together."""
     for is_pause, batch in groupby(records, lambda record: record is None):
         if not is_pause:
-            yield _parse(networks, list(filter(None, batch)), job)
+            yield _parse(model, segmenter, list(filter(None, batch)), job)
 
 
 def _text_of(line: str, job: Job) -> str:
@@ -69,38 +72,37 @@ def _text_of(line: str, job: Job) -> str:
     return text or ""
 
 
-def _parse(networks: Networks, records: Sequence[Record], job: Job) -> Output:
-    found = sentences_in(networks.segmenter, [record.text for record in records])
+def _parse(model: Model, segmenter: Segmenter, records: Sequence[Record], job: Job) -> Output:
+    found = sentences_in(segmenter, [record.text for record in records])
     sentences = (
-        from_tokens([each.token for each in tokens], 1, record.source, record.number)
+        from_tokens([each.token for each in tokens], comments_of(tokens, "1"), record.source, record.number)
         for record, its_sentences in zip(records, found, strict=True)
         for tokens in its_sentences
     )
     options = replace(job.options, tag=True)
-    results = parse_all(networks.model, sentences, options, job.max_words)
+    results = parse_all(model, sentences, options, job.max_words)
     pending, lines = iter(results), []
     for record, its_sentences in zip(records, found, strict=True):
-        parses = [
-            _plain(parse, tokens, record.text) for tokens in its_sentences for parse in next(pending).parses
-        ]
+        parses = [_plain(parse, tokens) for tokens in its_sentences for parse in next(pending).parses]
         # The record is not written anew, so its numbers, escapes and order stay just as they were.
         lines.append(f"{record.line[:-1]}, {_json(job.into)}: {_json(parses)}}}\n")
-    return Output("".join(lines), len(results), notices_of(results))
+    return Output("".join(lines), len(results), skipped_in(results))
 
 
-def _plain(parse: Sentence, tokens: Sequence[Found], text: str) -> dict[str, Any]:
+def _plain(parse: Sentence, tokens: Sequence[Found]) -> dict[str, Any]:
     columns = {name.lower(): parse.column(name) for name in (LEMMA, UPOS, XPOS, FEATS, HEAD, DEPREL)}
-    spans = (span for token in tokens for span in word_spans(token, text))
+    spans = [span for found in tokens for span in found.token.word_spans()]
     words = []
-    for index, (form, (start, end), confidence) in enumerate(
+    for index, (form, span, confidence) in enumerate(
         zip(parse.words, spans, probabilities(parse), strict=True)
     ):
         word: dict[str, Any] = {"id": index + 1, "form": form}
         word |= {name: None if values[index] == BLANK else values[index] for name, values in columns.items()}
-        word |= {"head": word["head"] and int(word["head"]), "start_char": start, "end_char": end}
+        word |= {"head": word["head"] and int(word["head"]), "start_char": span.start, "end_char": span.stop}
         words.append(word | {_OF_A_WORD[key]: value for key, value in confidence.items()})
     scores = {key: kind(value) for key, kind in _OF_A_TREE.items() if (value := parse.comment(key))}
-    return {"start_char": tokens[0].start, "end_char": tokens[-1].end, **scores, "words": words}
+    place = {"start_char": spans[0].start, "end_char": spans[-1].stop}
+    return {NEW_PARAGRAPH: parse.comment(NEW_PARAGRAPH) is not None, **place, **scores, "words": words}
 
 
 def _json(value: Any) -> str:

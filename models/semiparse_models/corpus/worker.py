@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from semiparse_models.corpus.job import Job, Output, Part
 from semiparse_models.errors import InputError
-from semiparse_models.storage.hub import find_model
+from semiparse_models.storage.hub import find_lender, find_model
 from semiparse_models.storage.layout import fingerprint
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Order:
     job: Job
     model: str | None
     """Its name, by which each worker finds its own copy."""
+    segmenter: str | None
     fingerprint: str
     device: str | None
 
@@ -37,17 +38,17 @@ class Order:
         from semiparse_models.corpus.conversion import LocalConverter
 
         with _loading:  # A worker's threads share one model.
-            return LocalConverter(_load(self.model, self.fingerprint, self.device), self.job)
+            return LocalConverter(_load(self.model, self.segmenter, self.fingerprint, self.device), self.job)
 
 
 @lru_cache(_KEPT_MODELS)
-def _load(model: str | None, expected: str, device: str | None) -> "Networks":
+def _load(model: str | None, segmenter: str | None, expected: str, device: str | None) -> "Networks":
     from semiparse_models.storage.folder import load_networks
 
     try:
-        folder = find_model(model)
-        if fingerprint(folder) != expected:
+        folder, lender = find_model(model), find_lender(segmenter)
+        if fingerprint(folder, lender) != expected:
             raise InputError(f"{folder} is not the model that the run began with")
-        return load_networks(folder, device)
+        return load_networks(folder, device, lender)
     except InputError as error:
         raise InputError(f"on a worker: {error}") from None

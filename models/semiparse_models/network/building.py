@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from semiparse_models import limits
-from semiparse_models.errors import InputError
+from semiparse_models.errors import InputError, one_line
 from semiparse_models.network.embedder import Embedder
 from semiparse_models.network.hashed import HashedEmbedder
 from semiparse_models.network.model import Model
@@ -50,7 +50,7 @@ def saved_model(recipe: Recipe, vocabulary: Vocabulary, spelling: Spelling, asse
     try:
         embedder = TransformerEmbedder(*load_assets(assets), spelling)
     except Exception as error:  # The tokenizers library raises nothing narrower.
-        raise InputError(f"{assets} is missing or damaged: {error}") from None
+        raise InputError(f"{assets} is missing or damaged: {one_line(error)}") from None
     assert recipe.transformer
     embedder.freeze(recipe.transformer.freeze)
     return Model(embedder, recipe, vocabulary)

@@ -1,8 +1,14 @@
 """Choosing where the network runs."""
 
+import os
+
 import torch
 
 from semiparse_models.errors import InputError
+
+if hasattr(os, "register_at_fork"):
+    # PyTorch's threads do not survive a fork, and a child that called on them would hang.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def usable_device(name: str | torch.device | None) -> torch.device:

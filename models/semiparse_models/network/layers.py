@@ -70,6 +70,6 @@ class BiLSTMLayer(nn.Module):
         def reverse(states: Tensor) -> Tensor:
             return states.flatten(0, 1).index_select(0, mirror).unflatten(0, (batch, positions))
 
-        # Many CPUs have no LSTM kernel for half precision.
-        with torch.autocast("cpu", enabled=False):
+        # Many CPUs have no LSTM kernel for half precision, and CUDA's autocast takes float16 even for bf16.
+        with torch.autocast(inputs.device.type, enabled=False):
             return torch.cat([self.rightward(inputs)[0], reverse(self.leftward(reverse(inputs))[0])], dim=-1)

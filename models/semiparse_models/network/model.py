@@ -23,6 +23,7 @@ class Model(nn.Module):
     def __init__(self, embedder: Embedder, recipe: Recipe, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.recipe, self.vocabulary = recipe, vocabulary
+        self.temperatures: dict[str, float] = {}  # Those of calibration, which its weights have in them.
         self.structure: type[DependencyStructure] = getattr(semiparse, SYSTEMS[recipe.system])
         self.encoder = Encoder(embedder, recipe, vocabulary)
         size, settings = self.encoder.size, recipe.network

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from semiparse_models.errors import InputError, is_out_of_memory
+from semiparse_models.errors import InputError, is_out_of_memory, one_line
 
 _USUAL_ASSETS = {"config.json", "tokenizer.json", "tokenizer_config.json"}
 _CUSTOM_CODE = "it needs custom code, which a model folder neither holds nor runs; choose another encoder"
@@ -22,7 +22,7 @@ def load_pretrained(name: str) -> tuple[Any, Any]:
     except Exception as error:  # Each architecture and tokenizer fails in its own way.
         if is_out_of_memory(error):
             raise
-        reason = _CUSTOM_CODE if "trust_remote_code" in str(error) else error
+        reason = _CUSTOM_CODE if "trust_remote_code" in str(error) else one_line(error)
         raise InputError(f"cannot load the encoder {name}: {reason}") from None
     return model, tokenizer
 

@@ -10,12 +10,11 @@ from semiparse_models.network.edits import Edit, EditTable
 from semiparse_models.network.encoder import Encoding
 from semiparse_models.network.layers import activate
 from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.treebank.characters import composed, lowered, straightened, visible
+from semiparse_models.treebank.characters import composed, straightened, visible
 from semiparse_models.treebank.columns import BLANK, FEATS, LEMMA
 from semiparse_models.treebank.sentence import Sentence
 
 _CASING = "casing"
-_CASINGS: tuple[Callable[[str], str], ...] = (lowered, str, str.capitalize, str.upper)
 
 
 class ValueScorer(nn.Module):
@@ -41,6 +40,9 @@ class Tagger(nn.Module):
     def __init__(self, input_size: int, size: int, dropout: float, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.values, self._curly_lemmas = vocabulary.values, vocabulary.curly_lemmas
+        casing = vocabulary.casing
+        self._lower = casing.lower
+        self._casings: list[Callable[[str], str]] = [casing.lower, str, casing.capitalize, casing.upper]
         self._numbers = {
             name: {value: number for number, value in enumerate(values)}
             for name, values in self.values.items()
@@ -50,7 +52,7 @@ class Tagger(nn.Module):
         self.heads = nn.ModuleDict({name: ValueScorer(size, values) for name, values in self.values.items()})
         if self.edits:
             self.heads[LEMMA] = nn.Linear(size, len(vocabulary.lemma_edits))
-            self.heads[_CASING] = nn.Linear(size, len(_CASINGS))
+            self.heads[_CASING] = nn.Linear(size, len(self._casings))
 
     def forward(self, encoding: Encoding, sentences: Sequence[Sentence]) -> dict[str, Tensor]:
         """Each head's scores, word after word: (words, classes)."""
@@ -60,7 +62,8 @@ class Tagger(nn.Module):
         states = self.dropout(activate(self.hidden(features)))
         scores = {name: head(states) for name, head in self.heads.items()}
         if self.edits:
-            scores[LEMMA] = self.edits.among_fitting(scores[LEMMA], _visible_words(sentences))
+            words = list(map(self._lower, _visible_words(sentences)))
+            scores[LEMMA] = self.edits.among_fitting(scores[LEMMA], words)
         return scores
 
     def predict(self, encoding: Encoding, sentences: Sequence[Sentence]) -> list[dict[str, list[str]]]:
@@ -84,21 +87,20 @@ class Tagger(nn.Module):
             targets[FEATS] = [-1] * len(sentence)
         if self.edits:
             pairs = zip(_visible_words([sentence]), sentence.column(LEMMA), strict=True)
-            classes = [_lemma_classes(self.edits, word, visible(lemma)) for word, lemma in pairs]
+            classes = [self._lemma_classes(self.edits, word, visible(lemma)) for word, lemma in pairs]
             targets[LEMMA], targets[_CASING] = map(list, zip(*classes, strict=True))
         return targets
 
     def _lemma(self, word: str, edit: Edit, casing: int) -> str:
-        lemma = composed(_CASINGS[casing](edit.apply(word))).strip() or word
+        lemma = composed(self._casings[casing](edit.apply(word))).strip() or word
         return lemma if self._curly_lemmas else straightened(lemma)
+
+    def _lemma_classes(self, table: EditTable, word: str, lemma: str) -> tuple[int, int]:
+        if lemma == BLANK or (number := table.number(self._lower(word), self._lower(lemma))) < 0:
+            return -1, -1
+        edited = table.edits[number].apply(word)
+        return number, next((index for index, case in enumerate(self._casings) if case(edited) == lemma), -1)
 
 
 def _visible_words(sentences: Sequence[Sentence]) -> list[str]:
     return [visible(word) for sentence in sentences for word in sentence.words]
-
-
-def _lemma_classes(table: EditTable, word: str, lemma: str) -> tuple[int, int]:
-    if lemma == BLANK or (number := table.number(word, lemma)) < 0:
-        return -1, -1
-    edited = table.edits[number].apply(word)
-    return number, next((index for index, casing in enumerate(_CASINGS) if casing(edited) == lemma), -1)

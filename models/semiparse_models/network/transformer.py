@@ -74,8 +74,9 @@ class TransformerEmbedder(Embedder):
         states = self.model(
             input_ids=padded.where(is_real, self.tokenizer.pad_token_id or 0), attention_mask=is_real.long()
         ).last_hidden_state
-        lengths = torch.tensor(counts, device=device)
-        return torch.segment_reduce(states[rows, columns].float(), "mean", lengths=lengths)
+        places = torch.tensor(rows, device=device) * padded.shape[1] + torch.tensor(columns, device=device)
+        starts = torch.tensor([0, *counts[:-1]], device=device).cumsum(0)
+        return nn.functional.embedding_bag(places, states.flatten(0, 1).float(), starts, mode="mean")
 
     def _position_limit(self) -> int:
         positions = getattr(self.model.config, "max_position_embeddings", 0)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from semiparse_models.network.edits import StoredEdit
 from semiparse_models.recipes.schema import Table
+from semiparse_models.treebank.casing import Casing
 from semiparse_models.treebank.columns import BLANK, LEMMA, XPOS
 from semiparse_models.treebank.sentence import Sentence
 
@@ -40,6 +41,12 @@ class Vocabulary(Table):
     lemma_edits: list[StoredEdit] = Field(default_factory=list)
     curly_lemmas: bool = False
     """Whether a lemma keeps its word's curly quotes and apostrophes."""
+    dotless_i: bool = False
+    """Whether the lower case of I is ı."""
+
+    @cached_property
+    def casing(self) -> Casing:
+        return Casing(self.dotless_i)
 
     @cached_property
     def columns(self) -> list[str]:

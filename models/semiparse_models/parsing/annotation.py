@@ -10,21 +10,22 @@ from semiparse_models.parsing.decoding import Tree, decode
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.tags import require_own_tags
 from semiparse_models.treebank import leftovers
-from semiparse_models.treebank.columns import DECLARATION, DEPREL, HEAD
+from semiparse_models.treebank.columns import DECLARATION
 from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.tokens import NEW_DOCUMENT, NEW_PARAGRAPH
 
 _BEST_TREE = Options()
-_SAID_ONCE = (DECLARATION, "newdoc", "newpar")
+_SAID_ONCE = (DECLARATION, NEW_DOCUMENT, NEW_PARAGRAPH)
 
 
 @torch.inference_mode()
 def annotate(
-    model: Model, sentences: Sequence[Sentence], options: Options = _BEST_TREE, numbers: Sequence[int] = ()
+    model: Model, sentences: Sequence[Sentence], options: Options = _BEST_TREE, names: Sequence[str] = ()
 ) -> list[list[Sentence]]:
-    """The parses of each sentence, best first. `numbers` stand in for missing IDs in k-best lists."""
+    """The parses of each sentence, best first. `names` stand in for missing IDs in k-best lists."""
     if model.recipe.tags:
         require_own_tags(sentences, model.vocabulary)
-    numbers = numbers or range(1, len(sentences) + 1)
+    names = names or [str(number) for number in range(1, len(sentences) + 1)]
     parses: list[list[Sentence]] = [[] for _ in sentences]
     for batch in batches(sentences, model):
         chosen = [sentences[index] for index in batch]
@@ -36,12 +37,13 @@ def annotate(
             columns = {name: values for name, values in columns.items() if name in sentence.columns.names}
             for rank, tree in enumerate(trees, 1):
                 parse = _with_tree(sentence, tree, columns)
-                parses[index].append(_ranked(parse, tree, rank, numbers[index]) if options.kbest else parse)
+                parses[index].append(_ranked(parse, tree, rank, names[index]) if options.kbest else parse)
     return parses
 
 
 def _with_tree(sentence: Sentence, tree: Tree, tags: dict[str, list[str]]) -> Sentence:
-    sentence = sentence.with_columns(tags | {HEAD: list(map(str, tree.heads[1:])), DEPREL: tree.labels})
+    heads = list(map(str, tree.heads[1:]))
+    sentence = sentence.with_columns(tags | leftovers.tree_columns(sentence, heads, tree.labels))
     if tree.head_probabilities is None:
         return sentence
     probabilities = {
@@ -52,8 +54,8 @@ def _with_tree(sentence: Sentence, tree: Tree, tags: dict[str, list[str]]) -> Se
     return sentence.with_misc(misc).with_comment(leftovers.TREE_PROBABILITY, f"{tree.probability:.4g}")
 
 
-def _ranked(sentence: Sentence, tree: Tree, rank: int, number: int) -> Sentence:
+def _ranked(sentence: Sentence, tree: Tree, rank: int, name: str) -> Sentence:
     if rank > 1:
         sentence = sentence.without_comments(lambda key: key.startswith(_SAID_ONCE))
-    sentence = sentence.with_comment("sent_id", f"{sentence.comment('sent_id') or number}-{rank}")
+    sentence = sentence.with_comment("sent_id", f"{sentence.comment('sent_id') or name}-{rank}")
     return sentence.with_comment(leftovers.RANK, str(rank)).with_comment(leftovers.SCORE, f"{tree.score:.4f}")

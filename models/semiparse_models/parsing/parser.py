@@ -1,5 +1,6 @@
 """The parser as Python callers see it."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -12,16 +13,16 @@ from semiparse import DependencyStructure
 from semiparse_models import limits
 from semiparse_models.errors import InputError
 from semiparse_models.network.model import Model
-from semiparse_models.parsing.notices import Notices
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.raw_text import split_sentences, split_text
-from semiparse_models.parsing.streaming import notices_of, parse_all
+from semiparse_models.parsing.streaming import calibration_warnings, parse_all, skipped_in
 from semiparse_models.parsing.tags import require_own_tags, require_tagger
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.storage.folder import load_networks, load_segmenter
-from semiparse_models.storage.hub import find_model
-from semiparse_models.storage.layout import DEFAULT_MODEL
+from semiparse_models.storage.folder import Networks, load_networks
+from semiparse_models.storage.hub import find_lender, find_model
 from semiparse_models.treebank.token_lists import SentenceLike, as_sentence, as_token_list, with_parse
+
+logger = logging.getLogger(__name__)
 
 
 class Parser:
@@ -33,18 +34,26 @@ class Parser:
     """
 
     def __init__(self, model: Model, segmenter: Segmenter | None = None) -> None:
-        self._model, self._segmenter = model, segmenter or load_segmenter(DEFAULT_MODEL)
+        self._model, self._segmenter = model, segmenter
 
     @classmethod
-    def load(cls, folder: str | PathLike[str] | None = None, device: str | torch.device = "cpu") -> Self:
+    def load(
+        cls,
+        folder: str | PathLike[str] | None = None,
+        device: str | torch.device = "cpu",
+        *,
+        segmenter: str | PathLike[str] | None = None,
+    ) -> Self:
         """Load a model folder, or with no argument the English model that comes with the package.
 
-        A string such as `owner/name` that is no folder names a model on the Hugging Face Hub.
+        A string such as `owner/name` that is no folder names a model on the Hugging Face Hub. `segmenter`
+        names another model in the same way, whose segmenter then splits raw text. A model that has none of
+        its own needs that for strings.
 
         Raises:
             InputError: If the folder is missing, damaged, or from a newer version, or the device is absent.
         """
-        return cls(*load_networks(find_model(folder), device))
+        return cls(*load_networks(find_model(folder), device, find_lender(segmenter)))
 
     def parse(
         self,
@@ -76,11 +85,12 @@ class Parser:
 
         Each word's `misc` has its offsets: `text[misc["start_char"] : misc["end_char"]]` is the word as it
         was typed. The words of a multiword token that is not simply their letters have the token's offsets.
+        A sentence that starts a paragraph has `newpar` in its metadata, and the first has `newdoc` too.
         The other arguments are those of `parse`.
         """
         if not isinstance(text, str):
             raise TypeError(f"expected one string of running text, not {text!r:.80}")
-        sentences, tag = split_text(self._segmenter, text), self._model.tagger is not None
+        sentences, tag = split_text(self._require_segmenter(), text), self._model.tagger is not None
         return self.parse(sentences, confidence=confidence, mbr=mbr, max_words=max_words, tag=tag)
 
     def kbest(
@@ -131,7 +141,8 @@ class Parser:
         originals = self._token_lists(given)
         views = [as_sentence(tokens, number) for number, tokens in enumerate(originals, 1)]
         results = parse_all(self._model, views, replace(options, tag=any(wants_tags)), max_words)
-        Notices().show(notices_of(results))
+        for warning in calibration_warnings(self._model, options) + skipped_in(results):
+            logger.warning("%s", warning)
         return [
             [
                 with_parse(tokens, parse, vocabulary.columns if tag and not result.skipped else ())
@@ -141,8 +152,12 @@ class Parser:
         ]
 
     def _token_lists(self, sentences: Sequence[SentenceLike]) -> list[TokenList]:
-        split = iter(split_sentences(self._segmenter, [each for each in sentences if isinstance(each, str)]))
+        texts = [each for each in sentences if isinstance(each, str)]
+        split = iter(split_sentences(self._require_segmenter(), texts) if texts else [])
         return [next(split) if isinstance(each, str) else as_token_list(each) for each in sentences]
+
+    def _require_segmenter(self) -> Segmenter:
+        return Networks(self._model, self._segmenter).require_segmenter("Parser.load(..., segmenter=MODEL)")
 
 
 def _listed(sentences: Iterable[SentenceLike]) -> list[SentenceLike]:

@@ -8,10 +8,9 @@ from semiparse_models import limits
 from semiparse_models.errors import is_out_of_memory
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
-from semiparse_models.parsing.notices import Notice
 from semiparse_models.parsing.options import Options
-from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD
-from semiparse_models.treebank.leftovers import contradicted_word, without_old_scores
+from semiparse_models.treebank.columns import BLANK
+from semiparse_models.treebank.leftovers import tree_columns, without_old_scores
 from semiparse_models.treebank.sentence import Sentence
 
 _CHUNK_CHARACTERS = 1_000_000
@@ -21,15 +20,21 @@ _CHUNK_TREES = 20  # With more trees for each sentence, a chunk is smaller in pr
 
 class Result(NamedTuple):
     parses: list[Sentence]
-    notice: Notice | None = None
-
-    @property
-    def skipped(self) -> bool:
-        return self.notice is not None and self.notice.skipped
+    skipped: str | None = None
+    """If it went unparsed, a warning that says where and why. It is a value, as a worker sends it back."""
 
 
-def notices_of(results: Iterable[Result]) -> list[Notice]:
-    return [result.notice for result in results if result.notice]
+def skipped_in(results: Iterable[Result]) -> list[str]:
+    return [result.skipped for result in results if result.skipped]
+
+
+def calibration_warnings(model: Model, options: Options) -> list[str]:
+    if (options.confidence or options.mbr) and model.recipe.loss == "margin" and not model.temperatures:
+        return [
+            "this model was trained with the margin loss, and its probabilities are not calibrated: "
+            "train --from it with --dev to calibrate them"
+        ]
+    return []
 
 
 def parse_all(
@@ -44,17 +49,17 @@ def parse_stream(
     options: Options,
     max_words: int = limits.PARSED_WORDS,
     first_number: int = 1,
+    prefix: str = "",
 ) -> Iterator[list[Result]]:
     """A result for each sentence, a chunk at a time. A `None` in the input ends the chunk at once."""
-    done, warned = first_number - 1, False
+    done = first_number - 1
     for chunk in _chunks(sentences, weight=max((options.kbest or 1) / _CHUNK_TREES, 1)):
         numbered = dict(enumerate(chunk, done + 1))
         fitting = {
             number: sentence for number, sentence in numbered.items() if 0 < len(sentence) <= max_words
         }
-        results = dict(
-            zip(fitting, _parse(model, list(fitting.values()), list(fitting), options), strict=True)
-        )
+        names = [f"{prefix}{number}" for number in fitting]
+        results = dict(zip(fitting, _parse(model, list(fitting.values()), names, options), strict=True))
         for number, sentence in numbered.items():
             if not sentence:
                 results[number] = Result([sentence])
@@ -62,8 +67,6 @@ def parse_stream(
                 results[number] = _skip(
                     sentence, options, f"{len(sentence)} words, over the limit of {max_words}"
                 )
-            elif not warned and (notice := _outdated_deps(sentence, results[number])):
-                results[number], warned = results[number]._replace(notice=notice), True
         yield [results[number] for number in numbered]
         done += len(chunk)
 
@@ -84,10 +87,10 @@ def _chunks(sentences: Iterable[Sentence | None], weight: float) -> Iterator[lis
 
 
 def _parse(
-    model: Model, sentences: Sequence[Sentence], numbers: Sequence[int], options: Options
+    model: Model, sentences: Sequence[Sentence], names: Sequence[str], options: Options
 ) -> list[Result]:
     try:
-        return [Result(parses) for parses in annotate(model, sentences, options, numbers)]
+        return [Result(parses) for parses in annotate(model, sentences, options, names)]
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
@@ -95,19 +98,11 @@ def _parse(
             return [_skip(sentences[0], options, str(error) or "out of memory")]
     # Halve the chunk until what does not fit stands alone.
     halves = slice(len(sentences) // 2), slice(len(sentences) // 2, None)
-    return [result for half in halves for result in _parse(model, sentences[half], numbers[half], options)]
-
-
-def _outdated_deps(sentence: Sentence, result: Result) -> Notice | None:
-    for parse in [] if result.skipped else result.parses:
-        if word := contradicted_word(sentence, parse):
-            message = "the DEPS column is kept as it was, but the new arcs contradict it, first here"
-            return Notice(sentence.place(word), message)
-    return None
+    return [result for half in halves for result in _parse(model, sentences[half], names[half], options)]
 
 
 def _skip(sentence: Sentence, options: Options, reason: str) -> Result:
     if not options.keep_heads:
-        blank = dict.fromkeys([HEAD, DEPREL], [BLANK] * len(sentence))
-        sentence = without_old_scores(sentence).with_columns(blank)
-    return Result([sentence], Notice(sentence.place(), f"not parsed: {reason}", skipped=True))
+        sentence, blank = without_old_scores(sentence), [BLANK] * len(sentence)
+        sentence = sentence.with_columns(tree_columns(sentence, blank, blank))
+    return Result([sentence], f"{sentence.place()}: not parsed: {reason}")

@@ -5,7 +5,7 @@ from itertools import chain
 
 from semiparse_models.errors import InputError
 from semiparse_models.network.vocabulary import UNIVERSAL_TAGS, Vocabulary
-from semiparse_models.treebank.columns import BLANK, UPOS
+from semiparse_models.treebank.columns import BLANK, DECLARATION, UPOS
 from semiparse_models.treebank.sentence import Sentence
 
 _MANY_KINDS = 5
@@ -17,6 +17,12 @@ def require_tagger(vocabulary: Vocabulary) -> None:
         raise InputError(
             "this model predicts no tags or lemmas: train --recipe pipeline on a treebank that has them"
         )
+
+
+def require_tag_columns(sentence: Sentence, vocabulary: Vocabulary) -> None:
+    if set(vocabulary.columns).isdisjoint(sentence.columns.names):
+        names = " or ".join(vocabulary.columns)
+        raise sentence.error(f"{DECLARATION} names no {names} column for --tag to write to: add one")
 
 
 def require_tags(sentences: Sequence[Sentence]) -> None:

@@ -36,12 +36,22 @@ def read_table(name: str) -> dict[str, Any]:
         table = tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"recipe {name} is not valid TOML: {error}") from None
+    return _extended(table, name, None)
+
+
+def _extended(table: dict[str, Any], name: str, key: str | None) -> dict[str, Any]:
+    """A whole recipe, or its table of that `key`, over the same in the built-in recipe that it extends."""
     parent = table.pop("extends", None)
+    if key is None:
+        table |= {key: _extended(each, name, key) for key, each in table.items() if isinstance(each, dict)}
     if parent is None:
         return table
     if str(parent) not in BUILT_IN:
         raise InputError(f"recipe {name}: extends: {parent!r} is not one of {', '.join(BUILT_IN)}")
-    return merge(read_table(parent), table)
+    inherited = read_table(parent) if key is None else read_table(parent).get(key)
+    if not isinstance(inherited, dict):
+        raise InputError(f"recipe {name}: {key}.extends: {parent} has no such table")
+    return merge(inherited, table)
 
 
 def _parse_setting(setting: str) -> dict[str, Any]:

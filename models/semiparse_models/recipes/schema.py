@@ -19,6 +19,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
 Size = Annotated[int, Field(gt=0, le=100_000)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
+Language = Annotated[str, Field(pattern=r"^[a-z]{2,3}$")]
 
 
 class Table(BaseModel):
@@ -54,6 +55,7 @@ class TrainingSettings(Table):
     betas: Annotated[list[Share], Field(min_length=2, max_length=2)]
     epsilon: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat
+    anchor: NonNegativeFloat = 0.0
     warmup: Share
     clip: PositiveFloat
     update_words: Count
@@ -62,9 +64,11 @@ class TrainingSettings(Table):
     charge: Literal["spurious", "missed", "both"] = "spurious"
     tagging_weight: NonNegativeFloat
     convention: Literal["conll18", "ud-nopunct", "ptb", "ctb"] = "conll18"
+    ignore_subtypes: bool = False
     batch_words: Count = 2000
     batch_cells: Count = 16_000_000
     max_words: Count = 500
+    max_train_words: Annotated[int, Field(ge=0, le=2**63 - 1)] = 0
     checkpoint_minutes: NonNegativeFloat = 10
 
 
@@ -87,6 +91,7 @@ class SegmenterSettings(Table):
 
 class VariantSettings(Table):
     capitals: Share = 0.06
+    for_parser: bool = True
     text: Share = 0.3
     abbreviations: list[Word] = Field(default_factory=list)
     before_names: list[Word] = Field(default_factory=list)
@@ -99,6 +104,7 @@ class Recipe(Table):
     loss: Literal["margin", "crf"]
     epochs: Count
     seed: Annotated[int, Field(ge=0, le=2**64 - 1)] = 1
+    language: Language | None = None
     tags: bool
     save_as: Literal["float32", "float16"] = "float32"
     plain_spelling: bool = False

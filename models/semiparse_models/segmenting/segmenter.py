@@ -25,6 +25,8 @@ from semiparse_models.segmenting.pieces import Gap
 from semiparse_models.segmenting.windows import Window
 from semiparse_models.treebank.characters import visible
 
+_SHORT_LINE_ODDS = 10.0  # Added to the score of a sentence's end. The network never sees where lines end.
+
 
 class Cut(IntEnum):
     """What ends after a character. Its tag in the chain also says whether it starts a token."""
@@ -40,6 +42,8 @@ class Conventions(Table):
     spaced_words: bool
     expansions: list[StoredEdit] = Field(min_length=1)
     """The edits from a token to its words. The first leaves it as one."""
+    clitics: list[str] = Field(default_factory=list)
+    """Words that are cut off like tokens, and then written as one token with the word before them."""
 
 
 class Reading(NamedTuple):
@@ -95,7 +99,11 @@ class Segmenter(nn.Module):
         states = activate(halves.index_select(0, rows) + self._embed_characters(characters)).float()
         least = torch.zeros_like(rows)
         least[lasts] = self._least_cuts(after)
-        return self._chain(states, least, (lasts[lengths.cumsum(0) - 1] + 1).diff(prepend=lasts.new_zeros(1)))
+        emission = self.emission(states).float()
+        if not self.training:  # A treebank may cut its addresses, and has no lines.
+            emission = emission + _fixed_scores(windows, sizes).repeat(1, 2)
+        characters = (lasts[lengths.cumsum(0) - 1] + 1).diff(prepend=lasts.new_zeros(1))
+        return self._chain(emission, states, least, characters)
 
     def _least_cuts(self, gaps: Tensor) -> Tensor:
         """A paragraph ends a sentence, and a space a token unless the treebank has words with spaces."""
@@ -138,14 +146,28 @@ class Segmenter(nn.Module):
             states = layer(self.dropout(states), lengths).float()
         return self.dropout(states)[is_piece]
 
-    def _chain(self, states: Tensor, least: Tensor, lengths: Tensor) -> Reading:
+    def _chain(self, emission: Tensor, states: Tensor, least: Tensor, lengths: Tensor) -> Reading:
         tags = torch.arange(len(self.transition), device=states.device)
         cuts, starts = tags % len(Cut), tags >= len(Cut)
-        emission = self.emission(states).float().masked_fill(cuts < least[:, None], -torch.inf)
+        emission = emission.masked_fill(cuts < least[:, None], -torch.inf)
         transition = self.transition.masked_fill((cuts[:, None] != Cut.NONE) != starts, -torch.inf)
         is_character = _within(lengths)
         scores = {"emission": _padded(emission, is_character), "transition": transition}
         return Reading(LinearChain(scores, lengths), states, least, is_character)
+
+
+def _fixed_scores(windows: Sequence[Window], sizes: Tensor) -> Tensor:
+    """Of each cut after each character: an address is one token, and a short line tends to end a sentence."""
+    addresses = sizes.new_tensor([piece.address for window in windows for piece in window.pieces])
+    is_short = sizes.new_tensor([piece.ends_short_line for window in windows for piece in window.pieces])
+    lasts, ends = sizes.cumsum(0) - 1, sizes.new_tensor([len(window.pieces) for window in windows]).cumsum(0)
+    at_edge = addresses != addresses.roll(-1)
+    at_edge[ends - 1] = addresses[ends - 1] > 0
+    scores = torch.zeros(int(lasts[-1]) + 1, len(Cut), device=sizes.device)
+    scores[addresses.repeat_interleave(sizes) > 0, Cut.TOKEN :] = -torch.inf
+    scores[lasts[at_edge]] = scores.new_tensor([-torch.inf, 0, 0])
+    scores[lasts, Cut.SENTENCE] += _SHORT_LINE_ODDS * is_short
+    return scores
 
 
 def _within(lengths: Tensor) -> Tensor:

@@ -1,62 +1,80 @@
 """From spaCy's documents to sentences, and their parses back. The tokens stay spaCy's."""
 
-from bisect import bisect_left
+import logging
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 
 import numpy as np
 from spacy.attrs import DEP, HEAD
 from spacy.parts_of_speech import IDS
-from spacy.tokens import Doc, Token
+from spacy.tokens import Doc, Span, Token
 
-from semiparse_models.parsing.notices import Notices
 from semiparse_models.parsing.options import Options
-from semiparse_models.parsing.raw_text import sentences_in
-from semiparse_models.parsing.streaming import Result, notices_of, parse_all
-from semiparse_models.segmenting.streaming import Found
+from semiparse_models.parsing.raw_text import lines_of, sentences_in
+from semiparse_models.parsing.streaming import Result, parse_all, skipped_in
+from semiparse_models.segmenting.paragraphs import read_paragraphs
 from semiparse_models.storage.folder import Networks
 from semiparse_models.treebank import columns, tokens
 from semiparse_models.treebank.columns import BLANK, FEATS, LEMMA, UPOS, XPOS
 from semiparse_models.treebank.sentence import Sentence
 
+logger = logging.getLogger(__name__)
+
+_PARAGRAPHS = "paragraphs"
 _ROOT, _UNLABELLED = "ROOT", "dep"  # As spaCy's own parser has them, and its other tools expect.
 
 
 def annotate(networks: Networks, docs: Sequence[Doc], max_words: int) -> None:
-    found = sentences_in(networks.segmenter, [doc.text for doc in docs])
-    by_doc = [list(_sentences(doc, its, max_words)) for doc, its in zip(docs, found, strict=True)]
+    suggested = _suggested_starts(networks, docs)
+    by_doc = [list(_sentences(doc, its, max_words)) for doc, its in zip(docs, suggested, strict=True)]
     sentences = (_as_sentence(words) for its in by_doc for words in its)
     results = parse_all(networks.model, sentences, Options(tag=True), max_words)
-    Notices().show(notices_of(results))
+    for warning in skipped_in(results):
+        logger.warning("%s", warning)
     pending = iter(results)
     for doc, its in zip(docs, by_doc, strict=True):
         parsed = list(zip(its, islice(pending, len(its)), strict=True))
         _set_trees(doc, parsed)
         _set_tags(doc, parsed, networks.model.vocabulary.columns)
+        doc.spans[_PARAGRAPHS] = _paragraphs(doc, its)
 
 
-def _sentences(doc: Doc, found: Sequence[Sequence[Found]], max_words: int) -> Iterator[list[Token]]:
+def _suggested_starts(networks: Networks, docs: Sequence[Doc]) -> list[list[int]]:
+    """The offsets of the segmenter's sentences. It is not asked where an earlier component has decided."""
+    texts = ["" if all(word.is_sent_start is not None for word in doc) else doc.text for doc in docs]
+    if not any(texts):
+        return [[] for _ in docs]
+    found = sentences_in(networks.require_segmenter('config={"segmenter": MODEL}'), texts)
+    return [[sentence[0].token.span.start for sentence in its] for its in found]
+
+
+def _sentences(doc: Doc, suggested: Sequence[int], max_words: int) -> Iterator[list[Token]]:
     """Their words, without white space. The segmenter decides only where the document leaves it open."""
     words = [token for token in doc if token.text.strip()]
     offsets = [word.idx for word in words]
-    suggested = {bisect_left(offsets, sentence[0].start) for sentence in found}
+    firsts = {bisect_left(offsets, start) for start in suggested}
     starts = [0]
     for index, (before, word) in enumerate(pairwise(words), 1):
         marks = [token.is_sent_start for token in doc[before.i + 1 : word.i + 1]]
-        if (
-            any(marks)
-            or (word.is_sent_start is None and index in suggested)
-            or index - starts[-1] == max_words
-        ):
+        if any(marks) or (word.is_sent_start is None and index in firsts) or index - starts[-1] == max_words:
             starts.append(index)
     return (words[start:end] for start, end in pairwise([*starts, len(words)]) if end > start)
+
+
+def _paragraphs(doc: Doc, sentences: Sequence[Sequence[Token]]) -> list[Span]:
+    """Each is whole sentences. One that runs over a paragraph's end belongs where it starts."""
+    lines = pairwise([None, *read_paragraphs(lines_of(doc.text))])
+    starts = [line.start for before, line in lines if line and not before]
+    groups = (list(its) for _, its in groupby(sentences, lambda words: bisect_right(starts, words[0].idx)))
+    return [doc[its[0][0].i : its[-1][-1].i + 1] for its in groups]
 
 
 def _as_sentence(words: Sequence[Token]) -> Sentence:
     """With the tags of an earlier component, for a model that reads them."""
     forms = [tokens.Token(" ".join(word.text.split())) for word in words]
     tags = {UPOS: [word.pos_ or BLANK for word in words], XPOS: [word.tag_ or BLANK for word in words]}
-    return tokens.from_tokens(forms, 1, f"the sentence at character {words[0].idx}", None).with_columns(tags)
+    return tokens.from_tokens(forms, {}, f"the sentence at character {words[0].idx}", None).with_columns(tags)
 
 
 def _set_trees(doc: Doc, parsed: Sequence[tuple[list[Token], Result]]) -> None:

@@ -6,10 +6,12 @@ from spacy.language import Language
 
 from semiparse_models import limits
 
+_WITH_OTHER_LABELS = ("de", "en")  # spaCy's other languages find noun chunks by the universal labels.
+
 
 @Language.factory(
     "semiparse",
-    default_config={"model": None, "device": "cpu", "max_words": limits.PARSED_WORDS},
+    default_config={"model": None, "segmenter": None, "device": "cpu", "max_words": limits.PARSED_WORDS},
     assigns=[
         "token.head",
         "token.dep",
@@ -20,8 +22,15 @@ from semiparse_models import limits
         "token.morph",
         "token.lemma",
     ],
+    default_score_weights={"dep_uas": 0.5, "dep_las": 0.5}
+    | dict.fromkeys(["sents_f", "pos_acc", "tag_acc", "morph_acc", "lemma_acc"], 0.0),
 )
-def make_component(nlp: Language, name: str, model: str | None, device: str, max_words: int) -> Any:
+def make_component(
+    nlp: Language, name: str, model: str | None, segmenter: str | None, device: str, max_words: int
+) -> Any:
     from semiparse_models.spacy.component import Component
+    from semiparse_models.spacy.noun_chunks import NounChunks
 
-    return Component(model, device, max_words)
+    if nlp.lang in _WITH_OTHER_LABELS or nlp.vocab.get_noun_chunks is None:
+        nlp.vocab.get_noun_chunks = NounChunks(nlp.vocab.get_noun_chunks)
+    return Component(name, nlp.lang, model, segmenter, device, max_words)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from semiparse_models.errors import InputError
+from semiparse_models.errors import InputError, one_line
 from semiparse_models.storage.layout import CARD, CONFIG, DEFAULT_MODEL, PARSING_FILES, read_config
 
 BUILT_IN_MODEL = "built-in"
@@ -25,6 +25,11 @@ def find_model(name: str | os.PathLike[str] | None) -> Path:
     return _download(name, found["repository"], found["revision"])
 
 
+def find_lender(name: str | os.PathLike[str] | None) -> Path | None:
+    """The model whose segmenter is borrowed, if one is named."""
+    return None if name is None else find_model(name)
+
+
 def hub_name(name: str) -> re.Match[str] | None:
     return None if os.path.lexists(name) else _HUB_NAME.fullmatch(name)
 
@@ -38,8 +43,7 @@ def _download(name: str, repository: str, revision: str | None) -> Path:
         read_config(config)
         return Path(snapshot_download(repository, revision=revision, allow_patterns=[*PARSING_FILES, CARD]))
     except Exception as error:  # Those of the Hub, of its HTTP client and of the cache have no common base.
-        reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{name} is not a model folder: there is no such folder, "
-            f"and the Hugging Face Hub gave no semiparse model of that name ({reason})"
+            f"and fetching it from the Hugging Face Hub failed: {one_line(error)}"
         ) from None

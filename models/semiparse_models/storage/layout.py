@@ -7,7 +7,7 @@ from typing import Any
 
 from semiparse_models.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG, WEIGHTS, SEGMENTER, ENCODER = "config.json", "model.safetensors", "segmenter.safetensors", "encoder"
 CARD = "README.md"
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
@@ -43,10 +43,15 @@ def files_of(folder: Path, *patterns: str) -> list[Path]:
     return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
 
 
-def fingerprint(folder: Path) -> str:
-    """The same for two folders only if they parse alike."""
+def fingerprint(folder: Path, lender: Path | None = None) -> str:
+    """The same for two folders only if they parse alike, with any segmenter that they borrow."""
     require_files(folder, CONFIG, WEIGHTS)
-    return hashlib.sha256("".join(map(digest, files_of(folder, *PARSING_FILES))).encode()).hexdigest()
+    files = files_of(folder, *PARSING_FILES)
+    # Stored ledgers name a model with no segmenter by its own files, and mean it with the built-in one.
+    if lender and (lender != DEFAULT_MODEL or folder / SEGMENTER in files):
+        require_files(lender, CONFIG)
+        files += files_of(lender, CONFIG, SEGMENTER)
+    return hashlib.sha256("".join(map(digest, files)).encode()).hexdigest()
 
 
 def digest(path: Path) -> str:

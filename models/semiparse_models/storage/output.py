@@ -61,7 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with open(partial, "rb+") as written:
             os.fsync(written.fileno())
-        _grant(partial, access)
+        grant(partial, access)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -73,7 +73,8 @@ def remove_partials(folder: Path, name: str = "*") -> None:
         partial.unlink()
 
 
-def _grant(path: Path, access: os.stat_result) -> None:
+def grant(path: Path, access: os.stat_result) -> None:
+    """Give it another file's owner, group and mode, as far as this process may."""
     if hasattr(os, "chown"):
         for owner, group in [(-1, access.st_gid), (access.st_uid, -1)]:
             with suppress(OSError):  # Only root may give a file away.
@@ -96,6 +97,8 @@ def _descriptor(path: Path) -> Path | None:
 
 def _open_stream(path: Path) -> int:
     if path == STANDARD_STREAM:
+        if sys.stdout is None:
+            raise InputError("standard output is closed, so there is nowhere to write")
         return os.dup(sys.stdout.fileno())
     descriptor = _descriptor(path)
     if descriptor and descriptor.is_relative_to(Path("/proc/self").resolve()) and descriptor.is_symlink():

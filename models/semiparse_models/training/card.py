@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from semiparse_models.network.model import Model
+from semiparse_models.storage.folder import language_of
 from semiparse_models.storage.hub import hub_name
 from semiparse_models.storage.layout import CARD, DEFAULT_MODEL
 from semiparse_models.storage.output import replacing
@@ -37,7 +38,7 @@ def write_card(
         logger.warning("%s has text of your own, so it is kept, and no model card is written", folder / CARD)
         return
     paragraphs = [
-        _front_matter(model, source),
+        _front_matter(model, source, language_of(folder)),
         "# A semiparse dependency parser",
         _description(model),
         "```console\n$ semiparse parse input.conllu --model THIS-FOLDER-OR-ITS-HUB-NAME\n```",
@@ -64,8 +65,10 @@ def _seal(body: bytes) -> bytes:
     return f"\n<!-- semiparse {hashlib.sha256(body).hexdigest()[:16]} -->\n".encode()
 
 
-def _front_matter(model: Model, source: Source | None) -> str:
+def _front_matter(model: Model, source: Source | None, language: str | None) -> str:
     lines = ["library_name: semiparse", "pipeline_tag: token-classification", "tags: [dependency-parsing]"]
+    if language:
+        lines.append(f'language: "{language}"')  # Bare, Norwegian's code is YAML for false.
     base = source.name if source else model.recipe.transformer and model.recipe.transformer.name
     if found := base and hub_name(base):
         lines.append(f"base_model: {found['repository']}")

@@ -28,6 +28,7 @@ class State:
     """The number of this epoch's updates that are done."""
     epoch_loss: float = 0.0
     best_las: float = -1.0
+    """The dev score to beat. For a segmenter that is fine-tuned, the mean F1 that it started with."""
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     metrics: list[dict[str, Any]] = field(default_factory=list)
@@ -36,7 +37,7 @@ class State:
 
     def for_the_parser(self) -> "State":
         """After the segmenter's last epoch."""
-        return replace(self, stage="parser", epoch=1)
+        return replace(self, stage="parser", epoch=1, best_las=-1.0)
 
 
 def save_checkpoint(folder: Path, module: nn.Module, optimizer: Optimizer, state: State) -> None:

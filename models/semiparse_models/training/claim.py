@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from semiparse_models.errors import InputError
 from semiparse_models.storage.layout import CARD, CONFIG, ENCODER, SEGMENTER, WEIGHTS
-from semiparse_models.storage.output import remove_partials
+from semiparse_models.storage.output import grant, remove_partials
 from semiparse_models.storage.tensor_files import is_own_file
 from semiparse_models.training.card import is_untouched
 from semiparse_models.training.checkpoint import CHECKPOINT
@@ -48,6 +50,27 @@ def refuse_foreign_files(folder: Path, keeping_encoder: bool = False) -> None:
             f"{folder} holds what is not a semiparse model's, and not even --overwrite deletes that: "
             f"{', '.join(foreign)}; move it away, or choose another --output"
         )
+
+
+@contextmanager
+def keeping_access(folder: Path) -> Iterator[None]:
+    """A run's files get the access of those that they replace, and until then are as private as any was."""
+    paths = [*(folder / name for name in (*_RUN_FILES, CARD)), *(folder / ENCODER).glob("*")]
+    before = {path: path.stat() for path in paths if path.exists()}
+    umask = os.umask(0o077)
+    hidden = umask
+    for state in before.values():
+        same_group = not hasattr(os, "getegid") or state.st_gid == os.getegid()
+        hidden |= 0o070 * (not (state.st_mode & 0o040 and same_group)) | 0o007 * (not state.st_mode & 0o004)
+    os.umask(hidden)
+    try:
+        yield
+    finally:
+        os.umask(umask)
+        for path, state in before.items():
+            with suppress(OSError):  # It may not have been written again.
+                if path.stat().st_mode & 0o666 == 0o666 & ~hidden:  # Or else someone has just chosen a mode.
+                    grant(path, state)
 
 
 def remove_leftovers(folder: Path) -> None:

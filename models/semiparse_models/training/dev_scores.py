@@ -7,20 +7,21 @@ from semiparse_models.evaluation.attachment import evaluate
 from semiparse_models.network.model import Model
 from semiparse_models.parsing.annotation import annotate
 from semiparse_models.parsing.options import Options
+from semiparse_models.recipes.schema import TrainingSettings
 from semiparse_models.treebank.characters import composed
 from semiparse_models.treebank.sentence import Sentence, column_of
 
 
-def dev_scores(model: Model, dev: Sequence[Sentence], convention: str) -> dict[str, Any]:
+def dev_scores(model: Model, dev: Sequence[Sentence], settings: TrainingSettings) -> dict[str, Any]:
     """By their names in the metrics."""
     if not dev:
         return {}
     predicted = [parses[0] for parses in annotate(model, dev, Options(tag=True))]
-    scores = evaluate(dev, predicted, convention, partial=True)
+    scores = evaluate(dev, predicted, settings.convention, partial=True)
     result = {
         "convention": scores.convention,
         "dev_uas": scores.percent("uas"),
-        "dev_las": scores.percent("las"),
+        "dev_las": scores.percent("las_without_subtypes" if settings.ignore_subtypes else "las"),
     }
     return result | {
         f"dev_{name.lower()}": _accuracy(dev, predicted, name) for name in model.vocabulary.columns

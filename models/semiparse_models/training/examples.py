@@ -10,6 +10,7 @@ from semiparse_models.errors import InputError
 from semiparse_models.network.edits import distinct_edits
 from semiparse_models.network.vocabulary import Vocabulary, joined
 from semiparse_models.recipes.schema import Recipe
+from semiparse_models.treebank.casing import Casing, has_dotless_i
 from semiparse_models.treebank.characters import straightened, visible
 from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA
 from semiparse_models.treebank.heads import descendants, read_tree, roots_of
@@ -67,8 +68,8 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         if UNKNOWN in heads and recipe.loss != "crf":
             message = "the word has no head; only --loss crf trains on partial trees"
             raise sentence.error(message, heads.index(UNKNOWN))
-        if len(sentence) > recipe.training.max_words:
-            logger.warning("%s: left out, as it is longer than training.max_words", sentence.place())
+        if key := _broken_limit(sentence, recipe):
+            logger.warning("%s: left out, as it is longer than training.%s", sentence.place(), key)
             counts["long_sentences"] += 1
             continue
         example = make_example(sentence, recipe.is_projective)
@@ -84,12 +85,17 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
     return examples, counts
 
 
+def _broken_limit(sentence: Sentence, recipe: Recipe) -> str | None:
+    keys = ("max_words", "max_train_words")
+    return next((key for key in keys if 0 < getattr(recipe.training, key) < len(sentence)), None)
+
+
 def _annotated_columns(sentences: Sequence[Sentence], recipe: Recipe) -> dict[str, frozenset[str]]:
     """By file, of the sentences that are not too long."""
     wanted = recipe.tagger.columns if recipe.tagger else []
     found: dict[str, frozenset[str]] = {sentence.source: frozenset() for sentence in sentences}
     for sentence in sentences:
-        if len(sentence) <= recipe.training.max_words:
+        if not _broken_limit(sentence, recipe):
             known = found[sentence.source]
             found[sentence.source] |= {name for name in wanted if name in known or not sentence.lacks(name)}
     for source, names in found.items():
@@ -136,6 +142,10 @@ def make_vocabulary(examples: Sequence[Example], known: Vocabulary | None = None
     known = known or Vocabulary(root_label=roots[0], labels=[], marks=[], lowering="pointer", tags=[])
     columns = joined(known.values, sorted({name for each in examples for name in each.annotated} - {LEMMA}))
     lemmas = _lemmas(examples)
+    casing = Casing(
+        known.dotless_i or has_dotless_i({word for each in examples for word in each.sentence.words})
+    )
+    edits = distinct_edits((casing.lower(word), casing.lower(lemma)) for word, lemma in lemmas)
     return Vocabulary(
         root_label=known.root_label,
         other_root_labels=joined(known.root_labels, roots)[1:],
@@ -144,8 +154,9 @@ def make_vocabulary(examples: Sequence[Example], known: Vocabulary | None = None
         lowering=known.lowering,
         tags=joined(known.tags, sorted(tags - {BLANK})),
         values={name: joined(known.values.get(name, []), _values(examples, name)) for name in columns},
-        lemma_edits=joined(known.lemma_edits, distinct_edits(lemmas) if lemmas else []),
+        lemma_edits=joined(known.lemma_edits, edits if lemmas else []),
         curly_lemmas=known.curly_lemmas if known.lemma_edits else _are_curly(lemmas),
+        dotless_i=casing.dotless_i,
     )
 
 

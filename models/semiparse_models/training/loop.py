@@ -66,6 +66,8 @@ class Loop(ABC, Generic[Item]):
         self.accelerator, self.recipe, self.folder, self.state = accelerator, recipe, folder, state
         self.loss = loss
         self.prepared_loss, self.optimizer = accelerator.prepare(loss, make_optimizer(rates, recipe.training))
+        anchored = [weight for weight in rates if weight.requires_grad and recipe.training.anchor]
+        self._starts = {weight: weight.detach().clone() for weight in anchored}
         self._clocks = time.monotonic(), time.process_time()
         self._last_checkpoint = time.monotonic()
 
@@ -81,6 +83,10 @@ class Loop(ABC, Generic[Item]):
     def validate(self, loss: float) -> None:
         """Score the epoch on the dev sentences, and save the weights if they are to be kept."""
 
+    @abstractmethod
+    def save_start(self) -> None:
+        """Score and save the weights as they are, as epoch 0, for later epochs to beat."""
+
     def resume(self, tensors: dict[str, Tensor]) -> None:
         restore(self.loss, self.optimizer, tensors)
         if self.accelerator.scaler and self.state.scaler:
@@ -88,8 +94,11 @@ class Loop(ABC, Generic[Item]):
         state = self.state
         logger.info("resuming after update %d of epoch %d of the %s", state.update, state.epoch, state.stage)
 
-    def run(self) -> None:
+    def run(self, start_competes: bool = False) -> None:
         state = self.state
+        if start_competes and (state.epoch, state.update) == (1, 0) and self.accelerator.is_main_process:
+            self.loss.eval()
+            self.save_start()
         while state.epoch <= self.recipe.epochs:
             updates = self.plan(state.epoch)
             try:
@@ -159,10 +168,24 @@ class Loop(ABC, Generic[Item]):
                 torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
                 progress = (state.epoch - 1 + (state.update + 0.5) / len(updates)) / recipe.epochs
                 state.epoch_loss += self.update(items, progress)
+                self._pull_back(progress, len(updates))
                 state.update += 1
                 bar.update(task, completed=state.update)
                 if time.monotonic() - self._last_checkpoint >= 60 * recipe.training.checkpoint_minutes:
                     self.checkpoint()
+
+    @torch.no_grad()
+    def _pull_back(self, progress: float, updates: int) -> None:
+        """Weight decay towards the starting weights (L2-SP: Li et al., 2018).
+
+        Only what update after update agrees on outlasts it. The fewer `updates` an epoch has, the more
+        they agree by chance, and so the stronger it is.
+        """
+        settings = self.recipe.training
+        pull = settings.anchor / (self.recipe.epochs * updates**1.5) * rate_factor(progress, settings.warmup)
+        for weight, start in self._starts.items():
+            # A new class starts at 0, and has nothing to keep.
+            weight.lerp_(start, pull / (1 + pull) * (start != 0))
 
     def _read_clocks(self) -> None:
         before, self._clocks = self._clocks, (time.monotonic(), time.process_time())

@@ -3,8 +3,9 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ from semiparse_models.treebank.tokens import tokens_of
 
 logger = logging.getLogger(__name__)
 
+_UD_FILE = re.compile(r"([a-z]{2,3})_[a-z\d]+-ud-")  # As in wo_wtb-ud-train.conllu.
+
 
 def train(
     recipe: Recipe,
@@ -57,7 +60,10 @@ def train(
     accelerator = _start_accelerator(device)
     if source:
         source.refuse_as_output(folder)
-    with locked(folder, "training") if accelerator.is_main_process else nullcontext():
+    with ExitStack() as stack:
+        if accelerator.is_main_process:
+            stack.enter_context(locked(folder, "training"))
+            stack.enter_context(claim.keeping_access(folder))
         has_checkpoint, has_weights = (folder / CHECKPOINT).exists(), (folder / WEIGHTS).exists()
         claim.refuse_foreign_files(folder, keeping_encoder=resume and (has_checkpoint or has_weights))
         begun = None
@@ -77,7 +83,7 @@ def train(
         sentences, dev = _read(train_paths, encoding, recipe), _read(dev_paths, encoding, recipe)
         trainer = _run(accelerator, begun.recipe if begun else recipe, source, sentences, dev, folder, begun)
         if accelerator.is_main_process:
-            trainer.finish()
+            trainer.finish(source.undone_temperatures(trainer.recipe) if source else {})
             write_card(folder, trainer.model, trainer.state.metrics, train_paths, source)
             (folder / CHECKPOINT).unlink()
         accelerator.wait_for_everyone()
@@ -104,7 +110,7 @@ def _run(
         model = untrained_model(recipe, vocabulary, begun.spelling if begun else None)
     if recipe.tags:
         require_own_tags(dev, model.vocabulary)
-    segmenter, trains_segmenter = _segmenter(recipe, source, sentences)
+    segmenter, trains_segmenter = _segmenter(recipe, source, sentences, begun)
     data = _digest([*sentences, *dev]) + (source.fingerprint if source else "")
     fresh = State(data, "segmenter" if trains_segmenter else "parser")
     state, tensors = load_checkpoint(folder, data) if begun else (fresh, {})
@@ -117,7 +123,7 @@ def _run(
             claim.remove_leftovers(folder)
             if not begun:
                 claim.remove_run(folder)
-                save_description(model, folder, segmenter)
+                save_description(model, folder, segmenter, _language(recipe, sentences, source))
                 if segmenter and not trains_segmenter:
                     save_weights(segmenter, recipe, folder / SEGMENTER, {})
                 first.record("started", **counts, processes=accelerator.num_processes)
@@ -128,17 +134,18 @@ def _run(
     if segmenter and state.stage == "segmenter":
         with torch.random.fork_rng(devices=[]):  # The parser's random numbers do not depend on it.
             begin(first := SegmenterTrainer(accelerator, segmenter, recipe, sentences, dev, folder, state))
-            first.run()
+            first.run(start_competes=bool(dev and source and source.segmenter))
         accelerator.free_memory()
         trainer = Trainer(accelerator, model, examples, dev, folder, state.for_the_parser())
     else:
         begin(trainer := Trainer(accelerator, model, examples, dev, folder, state))
-    trainer.run()
+    # A column that the source lacks is not yet learnt, whatever the LAS.
+    trainer.run(start_competes=bool(dev and known and known.columns == vocabulary.columns))
     return trainer
 
 
 def _segmenter(
-    recipe: Recipe, source: Source | None, sentences: Sequence[Sentence]
+    recipe: Recipe, source: Source | None, sentences: Sequence[Sentence], begun: Config | None
 ) -> tuple[Segmenter | None, bool]:
     """As training starts from it, and whether it is to be trained."""
     if recipe.segmenter is None:
@@ -150,19 +157,27 @@ def _segmenter(
         if all(token.space for sentence in sentences for token in tokens_of(sentence)):
             logger.info("the segmenter stays as it is, as these sentences have a space after every token")
             return source.grown_segmenter(recipe.segmenter, source.segmenter.conventions), False
-        return source.grown_segmenter(recipe.segmenter, conventions_of(sentences)), True
+        conventions = (begun and begun.conventions) or conventions_of(sentences, source.segmenter.conventions)
+        return source.grown_segmenter(recipe.segmenter, conventions), True
+
+
+def _language(recipe: Recipe, sentences: Sequence[Sentence], source: Source | None) -> str | None:
+    """The recipe's; or the one that the files' names give; or else that of the model that is fine-tuned."""
+    names = (_UD_FILE.match(Path(name).name) for name in {sentence.source for sentence in sentences})
+    if recipe.language or not (codes := {found[1] for found in names if found}):
+        return recipe.language or (source.language if source else None)
+    return codes.pop() if len(codes) == 1 else None
 
 
 def _start_accelerator(name: str | None) -> Accelerator:
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    device = None if name is None else usable_device(name)
-    # Accelerate joins several CPU processes only when told that there is no GPU to wait for.
-    on_cpus = device.type == "cpu" if device else several and not torch.accelerator.is_available()
-    choice = {}
-    if device and not on_cpus and device.index is not None:
-        if several:
-            raise InputError(f"several processes each take their own device: give --device {device.type}")
-        choice["ACCELERATE_TORCH_DEVICE"] = str(device)
+    if several and name and (kind := name.partition(":")[0]) != "cpu":
+        if kind != name:
+            raise InputError(f"several processes each take their own device: give --device {kind}")
+        name = f"{kind}:{os.environ.get('LOCAL_RANK', 0)}"  # Trying a device opens a context on it.
+    device = usable_device(name)
+    on_cpus = device.type == "cpu"
+    choice = {} if on_cpus or several or device.index is None else {"ACCELERATE_TORCH_DEVICE": str(device)}
     # Some encoders have weights that no word vector depends on.
     options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     with patch_environment(**choice):

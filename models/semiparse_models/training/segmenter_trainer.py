@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from semiparse_models.storage.layout import SEGMENTER
 from semiparse_models.training.checkpoint import State
 from semiparse_models.training.loop import Loop, plan_updates
 from semiparse_models.training.loss import cross_entropy
-from semiparse_models.training.passages import Passage, passages_of
+from semiparse_models.training.passages import Passage, as_segmented, passages_of
 from semiparse_models.training.styles import Tokens
 from semiparse_models.training.variants import Variants
 from semiparse_models.treebank.sentence import Sentence
@@ -70,7 +71,11 @@ class SegmenterTrainer(Loop[Passage]):
         state: State,
     ) -> None:
         self.segmenter, self.dev = segmenter, dev
-        self.paragraphs, self.dev_text = paragraphs_of(sentences), raw_text(dev)
+        self.paragraphs = [
+            [as_segmented(tokens, segmenter.expansions) for tokens in each]
+            for each in paragraphs_of(sentences)
+        ]
+        self.dev_text = raw_text(dev)
         self.variants = recipe.variants and Variants(sentences, recipe.variants)
         loss = SegmenterLoss(segmenter).to(accelerator.device)
         rates = dict.fromkeys(loss.parameters(), segmenter.settings.learning_rate)
@@ -93,21 +98,26 @@ class SegmenterTrainer(Loop[Passage]):
         return [list(range(len(items)))]
 
     def validate(self, loss: float) -> None:
-        """The last epoch is kept: dev scores soon level off, while rare kinds of text are being learnt."""
-        state = self.state
-        found = list(
-            filter(None, read_text(self.segmenter, read_windows(self.dev_text.split("\n")), "the dev text"))
-        )
-        scores = (
-            {name: score.f1 for name, score in score_segments(self.dev, found).items()} if self.dev else {}
-        )
+        """The last epoch that is no worse than the start is kept, as rare kinds of text are learnt late."""
+        state, scores = self.state, self._dev_scores()
         result = {"epoch": state.epoch} | {f"dev_{name.lower()}": f1 for name, f1 in scores.items()}
-        save_weights(self.segmenter, self.recipe, self.folder / SEGMENTER, result)
+        if state.best_las < 0 or fmean(scores.values()) >= state.best_las:
+            save_weights(self.segmenter, self.recipe, self.folder / SEGMENTER, result)
         self.record("segmenter", **result, loss=loss)
         logger.info(
             f"segmenter, epoch {state.epoch}/{self.recipe.epochs}: loss {loss:.3f}, {'dev ' * bool(scores)}"
             f"{''.join(f'{name} {f1:.2f}, ' for name, f1 in scores.items())}{state.seconds:.0f} s"
         )
+
+    def save_start(self) -> None:
+        self.state.best_las = fmean(self._dev_scores().values())
+        save_weights(self.segmenter, self.recipe, self.folder / SEGMENTER, {"epoch": 0})
+
+    def _dev_scores(self) -> dict[str, float]:
+        if not self.dev:
+            return {}
+        found = read_text(self.segmenter, read_windows(self.dev_text.split("\n")), "the dev text")
+        return {name: score.f1 for name, score in score_segments(self.dev, list(filter(None, found))).items()}
 
     def _regrouped(self, chance: Random) -> Iterator[list[Tokens]]:
         """The sentences in new paragraphs, some with new neighbours."""

@@ -12,15 +12,17 @@ from torch import Tensor, nn
 from semiparse_models.errors import InputError
 from semiparse_models.network.building import saved_model
 from semiparse_models.network.model import Model
-from semiparse_models.network.vocabulary import Vocabulary, joined
+from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, SegmenterSettings
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
-from semiparse_models.storage.folder import load_model, load_segmenter
+from semiparse_models.storage.folder import language_of, load_model, load_segmenter
 from semiparse_models.storage.layout import ENCODER, fingerprint
 from semiparse_models.training.dev_scores import describe_scores, dev_scores
 from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
+
+_UNEXPANDED_ODDS = 3.0
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -31,7 +33,7 @@ class Source:
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.folder = name, folder
         self.model, self.fingerprint = load_model(folder), fingerprint(folder)
-        self.segmenter = load_segmenter(folder) if self.model.recipe.segmenter else None
+        self.segmenter, self.language = load_segmenter(folder), language_of(folder)
 
     def refuse_as_output(self, output: Path) -> None:
         output = output.resolve()
@@ -39,7 +41,7 @@ class Source:
             raise InputError(f"fine-tuning never changes {self.folder}: choose an --output outside it")
 
     def score(self, dev: Sequence[Sentence], recipe: Recipe, device: torch.device) -> dict[str, Any]:
-        scores = dev_scores(self.model.to(device), dev, recipe.training.convention)
+        scores = dev_scores(self.model.to(device), dev, recipe.training)
         self.model.cpu()
         logger.info("before fine-tuning: %s", describe_scores(scores))
         return scores
@@ -50,16 +52,23 @@ class Source:
         model = saved_model(recipe, vocabulary, old.encoder.embedder.spelling, self.folder / ENCODER)
         sections = zip(old.labeller.weight.split(old.label_sections, 1), model.label_sections, strict=True)
         labels = torch.cat([_padded(each, (len(each), size, len(each))) for each, size in sections], dim=1)
-        return _filled(model, old.state_dict() | {"labeller.weight": labels})
+        _filled(model, old.state_dict() | {"labeller.weight": labels})
+        if temperatures := self.undone_temperatures(recipe):
+            model.cool(*(1 / each for each in temperatures.values()))
+        return model
 
-    def grown_segmenter(self, settings: SegmenterSettings, found: Conventions) -> Segmenter:
+    def undone_temperatures(self, recipe: Recipe) -> dict[str, float]:
+        """The margin loss needs the scores on the scale of its cost, as they were before calibration."""
+        return self.model.temperatures if recipe.loss == self.model.recipe.loss == "margin" else {}
+
+    def grown_segmenter(self, settings: SegmenterSettings, conventions: Conventions) -> Segmenter:
+        """The conventions must go on from this model's."""
         assert self.segmenter
-        known = self.segmenter.conventions
-        conventions = Conventions(
-            spaced_words=known.spaced_words or found.spaced_words,
-            expansions=joined(known.expansions, found.expansions),
-        )
-        return _filled(Segmenter(settings, conventions), self.segmenter.state_dict())
+        segmenter = Segmenter(settings, conventions)
+        if segmenter.expander:  # If it is new, it starts by leaving each token as it is.
+            nn.init.zeros_(segmenter.expander.weight)
+            segmenter.expander.bias.data[0] = _UNEXPANDED_ODDS
+        return _filled(segmenter, self.segmenter.state_dict())
 
 
 def _filled(network: Network, old: Mapping[str, Tensor]) -> Network:

@@ -9,13 +9,13 @@ from semiparse_models.treebank.tokens import Token
 Tokens = list[Token]
 Style = Callable[[Tokens], Tokens]
 
-CASES: tuple[Callable[[str], str], ...] = (str.upper, str.lower, str.capitalize)
+_CASES: tuple[Callable[[str], str], ...] = (str.upper, str.upper, str.lower, str.capitalize)
 _OPENING, _CLOSING = "([{“‘«¿¡", ".,;:!?)]}”»…"
 _TYPESET = {"--": "—", "---": "—", "...": "…"}
 
 
 def random_case(chance: Random) -> Style:
-    case = chance.choice([str.upper, *CASES])
+    case = chance.choice(_CASES)
 
     def recased(tokens: Tokens) -> Tokens:
         if case is str.capitalize:  # As in a title, where `n't` is no word of its own.

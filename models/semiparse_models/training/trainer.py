@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,11 +19,12 @@ from semiparse_models.training.dev_scores import describe_scores, dev_scores
 from semiparse_models.training.examples import Example, make_example
 from semiparse_models.training.loop import Loop, plan_updates
 from semiparse_models.training.loss import Loss
-from semiparse_models.training.styles import CASES
 from semiparse_models.treebank.columns import FORM
 from semiparse_models.treebank.sentence import Sentence
 
 logger = logging.getLogger(__name__)
+
+_SETTLED = 0.8  # Of the epochs.
 
 
 class Trainer(Loop[Example]):
@@ -45,9 +46,9 @@ class Trainer(Loop[Example]):
 
     def plan(self, epoch: int) -> list[list[Example]]:
         recipe, examples = self.recipe, self.examples
-        if recipe.variants:
+        if recipe.variants and recipe.variants.for_parser:
             chance, share = random.Random(f"{recipe.seed} {epoch}"), recipe.variants.capitals
-            examples = [_recased(each, chance) if chance.random() < share else each for each in examples]
+            examples = [self._recased(each, chance) if chance.random() < share else each for each in examples]
         lengths = [self.model.encoder.embedder.length(example.sentence.words) for example in examples]
         generator = np.random.default_rng([recipe.seed, epoch])
         return plan_updates(examples, lengths, recipe.training.update_words, generator)
@@ -57,9 +58,11 @@ class Trainer(Loop[Example]):
 
     def validate(self, loss: float) -> None:
         """Without dev sentences, the last epoch is kept."""
-        state, scores = self.state, dev_scores(self.model, self.dev, self.recipe.training.convention)
+        state, scores = self.state, dev_scores(self.model, self.dev, self.recipe.training)
         result, las = {"epoch": state.epoch, **scores}, scores.get("dev_las", state.best_las)
-        is_best = las >= state.best_las
+        # An anchored run is noisy until its rate has fallen, and a small dev file would pick a lucky epoch.
+        is_early = self.recipe.training.anchor > 0 and state.epoch < _SETTLED * self.recipe.epochs
+        is_best = state.best_las < 0 or (las >= state.best_las and not is_early)
         if is_best:
             state.best_las = las
             save_weights(self.model, self.recipe, self.folder / WEIGHTS, result)
@@ -70,17 +73,34 @@ class Trainer(Loop[Example]):
             f"{state.seconds:.0f} s{', saved' if is_best else ''}"
         )
 
-    def finish(self) -> None:
+    def save_start(self) -> None:
+        scores = dev_scores(self.model, self.dev, self.recipe.training)
+        self.state.best_las = scores["dev_las"]
+        save_weights(self.model, self.recipe, self.folder / WEIGHTS, {"epoch": 0, **scores})
+
+    def finish(self, inherited: Mapping[str, float]) -> None:
+        """Without dev sentences to calibrate on, it takes any `inherited` temperatures."""
         note = load_weights(self.model, self.folder / WEIGHTS)
-        if self.recipe.loss == "crf" and self.dev and "tree_temperature" not in note:
-            note |= calibrate(
-                self.model, [make_example(sentence, self.recipe.is_projective) for sentence in self.dev]
-            )
+        if (self.dev or inherited) and "tree_temperature" not in note:
+            if self.dev:
+                note |= calibrate(
+                    self.model, [make_example(each, self.recipe.is_projective) for each in self.dev]
+                )
+            else:
+                self.model.cool(*inherited.values())
+                note |= inherited
             save_weights(self.model, self.recipe, self.folder / WEIGHTS, note)
         self.record("finished", **note)
-        logger.info("kept the model of epoch %d in %s", note["epoch"], self.folder)
+        if note["epoch"]:
+            logger.info("kept the model of epoch %d in %s", note["epoch"], self.folder)
+        else:
+            logger.warning(
+                "no epoch beat the dev LAS before fine-tuning, so %s has the old weights", self.folder
+            )
 
-
-def _recased(example: Example, chance: random.Random) -> Example:
-    words = list(map(chance.choice(CASES), example.sentence.words))
-    return replace(example, sentence=example.sentence.with_columns({FORM: words}))
+    def _recased(self, example: Example, chance: random.Random) -> Example:
+        casing = self.model.vocabulary.casing
+        words = list(
+            map(chance.choice([casing.upper, casing.lower, casing.capitalize]), example.sentence.words)
+        )
+        return replace(example, sentence=example.sentence.with_columns({FORM: words}))

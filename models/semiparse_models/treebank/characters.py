@@ -7,6 +7,7 @@ INVISIBLE = (  # The soft hyphen, joiners that draw nothing, and marks of direct
     "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 )
 ZERO_WIDTH_SPACE = "\u200b"
+UNSPACED = r"\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{Tibetan}"  # The scripts without spaces, for a set in `regex`.
 
 _WITHOUT_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE + ZERO_WIDTH_SPACE))
 _STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from semiparse_models.treebank.columns import BLANK, DEPREL, HEAD, MISC
+from semiparse_models.treebank.columns import BLANK, DEPREL, DEPS, HEAD, MISC
 from semiparse_models.treebank.leftovers import WORD_PROBABILITIES, without_old_scores
 from semiparse_models.treebank.sentence import Sentence
 
@@ -42,7 +42,8 @@ def without_unsure_arcs(sentence: Sentence, least: float) -> Sentence:
         return sentence
     columns = {
         name: [value if sure else BLANK for value, sure in zip(sentence.column(name), is_sure, strict=True)]
-        for name in (HEAD, DEPREL)
+        for name in (HEAD, DEPREL, DEPS)
+        if name in sentence.columns.names
     }
     return without_old_scores(sentence).with_columns(columns)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from semiparse_models.treebank.columns import BLANK, DEPS, HEAD
+from semiparse_models.treebank.columns import BLANK, DEPREL, DEPS, HEAD, MISC
 from semiparse_models.treebank.sentence import Sentence
 
 WORD_PROBABILITIES = HEAD_PROBABILITY, LABEL_PROBABILITY = "HeadProb", "LabelProb"
@@ -18,26 +18,22 @@ def without_old_scores(sentence: Sentence) -> Sentence:
     return sentence.without_misc(WORD_PROBABILITIES).without_comments(lambda key: key in keys)
 
 
-def contradicted_word(before: Sentence, after: Sentence) -> int | None:
-    """The first word that has a new arc, and a DEPS field that does not hold it."""
-    if before.lacks(DEPS):
-        return None
-    columns = zip(before.column(DEPS), _arcs(before), _arcs(after), strict=True)
-    for word, (graph, old, new) in enumerate(columns, 1):
-        # In CoNLL-X this column is a bare head.
-        held = {tuple(arc.split(":")[:2]) for arc in graph.split("|")}
-        if graph != BLANK and new != old and held.isdisjoint({new, new[:1]}):
-            return word
-    return None
+def tree_columns(sentence: Sentence, heads: list[str], labels: list[str]) -> dict[str, list[str]]:
+    """What to write for a new tree. If it differs from the old one, a filled DEPS becomes a copy of it."""
+    columns, graph = {HEAD: heads, DEPREL: labels}, sentence.column(DEPS)
+    if set(graph) != {BLANK} and (heads != sentence.column(HEAD) or labels != sentence.labels):
+        if all(field.isdecimal() or field == BLANK for field in graph):  # CoNLL-X's PHEAD and PDEPREL.
+            columns[DEPS] = heads
+            if sentence.column(MISC) == sentence.labels and MISC in sentence.columns.names:
+                columns[MISC] = labels
+        else:
+            columns[DEPS] = [
+                BLANK if BLANK in arc else ":".join(arc) for arc in zip(heads, labels, strict=True)
+            ]
+    return columns
 
 
 def _is_ranked(sentence: Sentence) -> bool:
     """Whether it is from a k-best list. Corpora have comments called `rank` and `score` too."""
     identifier, rank, score = (sentence.comment(key) or "" for key in ("sent_id", RANK, SCORE))
     return identifier.endswith(f"-{rank}") and bool(re.fullmatch(r"-?\d+\.\d{4}", score))
-
-
-def _arcs(sentence: Sentence) -> list[tuple[str, ...]]:
-    """Heads and labels. Enhanced graphs have subtypes of their own, so those are left off."""
-    pairs = zip(sentence.column(HEAD), sentence.labels, strict=True)
-    return [(head, label.split(":")[0]) for head, label in pairs]

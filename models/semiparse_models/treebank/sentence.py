@@ -24,6 +24,10 @@ def split_comment(line: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def comment_line(key: str, value: object = None) -> str:
+    return f"# {key}" if value is None else f"# {key} = {value}"
+
+
 @dataclass(frozen=True)
 class Sentence:
     """Raw CoNLL lines, with a view of those that are words. Words count from 1, as in the ID column."""
@@ -117,10 +121,10 @@ class Sentence:
         lines = list(self.lines)
         for index, found, _ in self._comments():
             if found == key:
-                lines[index] = f"# {key} = {value}"
+                lines[index] = comment_line(key, value)
                 return replace(self, lines=lines)
         index = next(index for index, line in enumerate(lines) if not self.columns.is_comment(line))
-        lines.insert(index, f"# {key} = {value}")
+        lines.insert(index, comment_line(key, value))
         return replace(self, lines=lines, word_lines=[index + 1 for index in self.word_lines])
 
     def without_comments(self, is_dropped: Callable[[str], bool]) -> "Sentence":

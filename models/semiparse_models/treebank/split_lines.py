@@ -9,7 +9,7 @@ from semiparse_models.treebank.tokens import Token, from_tokens
 
 
 def read_tokens(
-    lines: Iterable[str], source: str, first_line: int = 1, first_sentence: int = 1
+    lines: Iterable[str], source: str, first_line: int = 1, first_sentence: int = 1, prefix: str = ""
 ) -> Iterator[Sentence]:
     """A sentence for each line that is not blank."""
     filled = ((line, text) for line, text in enumerate(lines, first_line) if text.strip())
@@ -19,4 +19,4 @@ def read_tokens(
             raise InputError(
                 f"{source}, line {line}: the sentence is over the limit of {limits.LINES:,} words"
             )
-        yield from_tokens(list(map(Token, words)), number, source, line)
+        yield from_tokens(list(map(Token, words)), {"sent_id": f"{prefix}{number}"}, source, line)

@@ -6,13 +6,13 @@ from copy import deepcopy
 from typing import Any
 
 from conllu import Metadata, Token, TokenList
-from conllu.parser import DEFAULT_FIELDS, parse_dict_value
+from conllu.parser import DEFAULT_FIELDS, parse_dict_value, parse_paired_list_value
 from conllu.serializer import serialize_field
 
 from semiparse_models.errors import InputError
-from semiparse_models.treebank.columns import BLANK, FEATS, HEAD, MISC
+from semiparse_models.treebank.columns import BLANK, DEPS, FEATS, HEAD, MISC
 from semiparse_models.treebank.leftovers import WORD_PROBABILITIES
-from semiparse_models.treebank.sentence import Sentence, split_comment
+from semiparse_models.treebank.sentence import Sentence, comment_line, split_comment
 
 SentenceLike = Sequence[str] | TokenList | str
 
@@ -58,6 +58,9 @@ def with_parse(tokens: TokenList, parse: Sentence, tagged: Iterable[str] = ()) -
         new |= parse_dict_value(probabilities) or {}
         if new != old:
             token["misc"] = new or None
+    for token, graph in zip(_words(result), parse.column(DEPS), strict=True):
+        if graph != str(_graph(token.get("deps")) or BLANK):
+            token["deps"] = parse_paired_list_value(graph)
     for name in tagged:
         for token, value in zip(_words(result), parse.column(name), strict=True):
             token[name.lower()] = parse_dict_value(value) if name == FEATS else value
@@ -82,10 +85,7 @@ def _whole(token: Token, fields: Iterable[str]) -> Token:
 
 def _comments(tokens: TokenList) -> dict[str, tuple[str, Any]]:
     """Each entry of the metadata, by its line."""
-    return {
-        f"# {key}" if value is None else f"# {key} = {value}": (key, value)
-        for key, value in tokens.metadata.items()
-    }
+    return {comment_line(key, value): (key, value) for key, value in tokens.metadata.items()}
 
 
 def _words(tokens: TokenList) -> list[Token]:

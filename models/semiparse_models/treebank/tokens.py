@@ -1,14 +1,15 @@
 """A sentence as its text has it: tokens, the spaces between them, and the words of multiword tokens."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, groupby, pairwise, starmap
 from typing import NamedTuple
 
 from semiparse_models.treebank.columns import BLANK, FORM, ID, MISC
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import Sentence, comment_line
 
 NO_SPACE = "SpaceAfter=No"
+NEW_DOCUMENT, NEW_PARAGRAPH = "newdoc", "newpar"
 _NEW_PARAGRAPH = re.compile(r"#\s*new(doc|par)\b")
 _RANGE = re.compile(r"(\d+)-(\d+)")
 
@@ -19,6 +20,36 @@ class Token(NamedTuple):
     """Whether white space follows it."""
     words: tuple[str, ...] = ()
     """Of a multiword token."""
+    span: range = range(0)
+    """Its offsets, if it was found in a text."""
+
+    @property
+    def takes_clitic(self) -> bool:
+        return not self.space and self.form[-1].isalnum()
+
+    @property
+    def is_only_cut(self) -> bool:
+        """Whether it is a multiword token whose words are simply its letters."""
+        return self.form == "".join(self.words)
+
+    def joined(self, clitic: "Token") -> "Token":
+        words = (*(self.words or [self.form]), *(clitic.words or [clitic.form]))
+        return Token(self.form + clitic.form, clitic.space, words, range(self.span.start, clitic.span.stop))
+
+    def word_spans(self) -> list[range]:
+        """The words of a multiword token share its span, unless it is only cut."""
+        if self.is_only_cut and len(self.form) == len(self.span):
+            return list(starmap(range, pairwise(accumulate(map(len, self.words), initial=self.span.start))))
+        return [self.span] * (len(self.words) or 1)
+
+
+class Row(NamedTuple):
+    """A line of CoNLL-U: a word, or a multiword token."""
+
+    first: int
+    last: int
+    form: str
+    misc: dict[str, str | int]
 
 
 def text_of(tokens: Iterable[Token]) -> str:
@@ -28,7 +59,7 @@ def text_of(tokens: Iterable[Token]) -> str:
 
 def tokens_of(sentence: Sentence) -> list[Token]:
     """With the spaces that `# text` has, if it is these tokens, and else those that `SpaceAfter` says."""
-    tokens = list(_rows(sentence))
+    tokens = list(_read_tokens(sentence))
     text, position, spaced = sentence.comment("text") or "", 0, []
     for token in tokens:
         if not text.startswith(token.form, position):
@@ -65,25 +96,38 @@ def raw_text(sentences: Iterable[Sentence]) -> str:
     return "".join("".join(map(text_of, each)).rstrip() + "\n\n" for each in paragraphs_of(sentences))
 
 
-def from_tokens(tokens: Sequence[Token], number: int, source: str, line: int | None) -> Sentence:
-    """The sentence, with its `# sent_id` and `# text`, and nothing yet known of its words."""
-    lines = [f"# sent_id = {number}", f"# text = {text_of(tokens).rstrip()}"]
+def from_tokens(
+    tokens: Sequence[Token], comments: Mapping[str, str | None], source: str, line: int | None
+) -> Sentence:
+    """The sentence, with its `# text` after the other comments, and nothing yet known of its words."""
+    lines = [*starmap(comment_line, comments.items()), comment_line("text", text_of(tokens).rstrip())]
     word_lines: list[int] = []
-    for token in tokens:
-        first, misc = len(word_lines) + 1, BLANK if token.space else NO_SPACE
-        if token.words:
-            lines.append(_row(f"{first}-{first + len(token.words) - 1}", token.form, misc))
-        for word, form in enumerate(token.words or [token.form], first):
+    for first, last, form, misc in rows_of(tokens):
+        if first == last:
             word_lines.append(len(lines))
-            lines.append(_row(word, form, BLANK if token.words else misc))
+        identifier = first if first == last else f"{first}-{last}"
+        attributes = "|".join([f"{key}={value}" for key, value in misc.items()]) or BLANK
+        lines.append(f"{identifier}\t{form}\t_\t_\t_\t_\t_\t_\t_\t{attributes}")
     return Sentence(lines, word_lines, source, line, is_conll=False)
 
 
-def _row(identifier: int | str, form: str, misc: str) -> str:
-    return f"{identifier}\t{form}\t_\t_\t_\t_\t_\t_\t_\t{misc}"
+def rows_of(tokens: Iterable[Token]) -> Iterator[Row]:
+    first = 1
+    for token in tokens:
+        last = first + (len(token.words) or 1) - 1
+        yield Row(first, last, token.form, _misc(token.space, token.span))
+        if token.words:
+            for number, (word, span) in enumerate(zip(token.words, token.word_spans(), strict=True), first):
+                yield Row(number, number, word, _misc(True, span))
+        first = last + 1
 
 
-def _rows(sentence: Sentence) -> Iterator[Token]:
+def _misc(space: bool, span: range) -> dict[str, str | int]:
+    misc: dict[str, str | int] = {} if space else {"SpaceAfter": "No"}
+    return misc | {"start_char": span.start, "end_char": span.stop} if span else misc
+
+
+def _read_tokens(sentence: Sentence) -> Iterator[Token]:
     columns, words, done = sentence.columns, sentence.words, 0
     for line in sentence.lines:
         if columns.is_comment(line):
