@@ -13,25 +13,25 @@ theme:
 nav:
   - Getting started: index.md
   - The library:
-      - scores.md
-      - structures.md
-      - labels.md
-      - pytorch.md
-      - devices.md
-      - semirings.md
-      - extending.md
-      - drawing.md
-      - migrating.md
-      - performance.md
+      - library/scores.md
+      - library/structures.md
+      - library/labels.md
+      - library/pytorch.md
+      - library/devices.md
+      - library/semirings.md
+      - library/extending.md
+      - library/drawing.md
+      - library/migrating.md
+      - library/performance.md
   - The parser:
-      - command-line.md
-      - raw-text.md
-      - corpora.md
-      - spacy.md
-      - training.md
-      - annotating.md
-      - model-format.md
-      - results.md
+      - parser/command-line.md
+      - parser/raw-text.md
+      - parser/corpora.md
+      - parser/spacy.md
+      - parser/training.md
+      - parser/annotating.md
+      - parser/model-format.md
+      - parser/results.md
   - Notebooks:
       - notebooks/1-parsing-as-deduction.ipynb
       - notebooks/2-many-semirings.ipynb
@@ -41,7 +41,7 @@ nav:
       - notebooks/6-tags-and-grammars.ipynb
   - Reference:
       - api.md
-      - architecture.md
+      - internals/architecture.md
 
 validation:
   omitted_files: warn

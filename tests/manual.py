@@ -19,7 +19,9 @@ def run_examples(page):
 
 def documented_class(name):
     """A class of the page on extending, from the one block that defines it."""
-    (block,) = (each for each in python_blocks(ROOT / "docs" / "extending.md") if f"class {name}(" in each)
+    (block,) = (
+        each for each in python_blocks(ROOT / "docs/library/extending.md") if f"class {name}(" in each
+    )
     namespace = {}
     exec("import torch\n" + block, namespace)
     return namespace[name]

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. `docs/command-line.md` lists them."""
+"""Sizes past which input is refused. `docs/parser/command-line.md` lists them."""
 
 CHARACTERS = 30_000_000
 """In a line, or in a sentence."""

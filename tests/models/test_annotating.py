@@ -13,7 +13,7 @@ from tests.models.support import read, toy_treebank
 
 
 def console_blocks():
-    page = (ROOT / "docs/annotating.md").read_text("utf-8")
+    page = (ROOT / "docs/parser/annotating.md").read_text("utf-8")
     return [
         block.replace("$ ", "")
         for block in re.findall(r"^```console\n(.*?)^```", page, re.DOTALL | re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Every recipe key, with its type and range. `docs/training.md` says what each means."""
+"""Every recipe key, with its type and range. `docs/parser/training.md` says what each means."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The model folder. `docs/model-format.md` describes it."""
+"""The model folder. `docs/parser/model-format.md` describes it."""
 
 from collections.abc import Mapping
 from pathlib import Path
