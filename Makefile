@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests fill the cores, so a thread that spins as it waits would starve the one that it waits for.
 PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 
-.PHONY: demo test test-oldest test-triton test-gpu lint bench docs notebooks
+.PHONY: demo test test-oldest test-gpu lint bench docs notebooks
 
 demo: .venv/.base
 	$(BIN)/semiparse parse --text "The cat sat on the mat."
@@ -20,9 +20,6 @@ test-oldest: $(OLDEST)/floors.txt
 		hypothesis nbclient pyro-ppl pytest pytest-timeout pytorch-crf
 	$(OLDEST)/bin/pytest tests/test_manual.py::test_examples_run
 	$(OLDEST)/bin/semiparse parse --text "The cat sat on the mat."
-
-test-triton: .venv/.dev
-	$(PYTEST) -m triton --dist worksteal
 
 test-gpu: .venv/.dev
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch finds no GPU here, so nothing was tested.')"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
-
 import torch
 from contenders import STRUCTURES, SUPAR, SUPAR_2O, TORCH_STRUCT, Batch, Call, peer_of
 from measure import interleaved, print_table, ratio, rounded
@@ -11,7 +9,7 @@ from measure import interleaved, print_table, ratio, rounded
 
 def against_peers_on(device: torch.device, sentences: int, words: int) -> None:
     batch = Batch.full(sentences, words, device)
-    backends = (*["triton"] * bool(device.type == "cuda" and find_spec("triton")), "auto", "torch")
+    backends = ("auto", "torch")
     batch.check_agreement(backends)
 
     def waited_for(call: Call) -> Call:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from semiparse.arrays import Array
 from semiparse.deduction import Part
 from semiparse.trees import Trees
+from semiparse.utils.arrays import IntArray
 
 __all__ = ["arc", "go", "grand", "grand_sib", "labelled_arc", "left", "right", "sib", "span", "stop"]
 
@@ -33,11 +33,11 @@ grand_sib = Part("grand_sib", "g h s d", lambda tree: (tree.grandparent, tree.he
 """g is the head of h, and s and d are adjacent dependents on one side of h, s the nearer."""
 
 
-def _goings_on(tree: Trees) -> tuple[Array, Array, Array]:
+def _goings_on(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
     return np.where(tree.head > 0, tree.head, -1), (tree.word > tree.head) * 1, (tree.sibling >= 0) * 1
 
 
-def _stops(tree: Trees) -> tuple[Array, Array, Array]:
+def _stops(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
     words, edges = np.hstack([tree.word, tree.word]), np.hstack([tree.left, tree.right])
     return words, np.hstack([0 * tree.word, 0 * tree.word + 1]), (edges != words) * 1
 

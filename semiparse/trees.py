@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from semiparse.arrays import Array
+from semiparse.utils.arrays import IntArray
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,22 +31,22 @@ class Trees(NamedTuple):
         label: The label of the arc into it. Only a structure with labelled arcs has this.
     """
 
-    word: Array
-    head: Array
-    sibling: Array
-    left: Array
-    right: Array
+    word: IntArray
+    head: IntArray
+    sibling: IntArray
+    left: IntArray
+    right: IntArray
 
     @property
-    def grandparent(self) -> Array:
+    def grandparent(self) -> IntArray:
         return np.take_along_axis(self.head, np.maximum(self.head, 0), axis=1)
 
 
 class _TreesWithLabels(Trees):
-    label: Array
+    label: IntArray
 
 
-def with_label(trees: Trees, label: Array) -> Trees:
+def with_label(trees: Trees, label: IntArray) -> Trees:
     """It still unpacks as five fields."""
     view = _TreesWithLabels(*trees)
     view.label = np.where(trees.word < 0, -1, label)

@@ -14,20 +14,30 @@ from functools import partial
 import numpy as np
 import torch
 
-from semiparse.arrays import Flags
+from semiparse.backends.entries import (
+    Entries,
+    on_host,
+    paired,
+    same_trees,
+    to_indicators,
+    total_score,
+    unravel_index,
+)
 from semiparse.backends.problem import Problem, Solver
-from semiparse.backends.pytorch.inside import Chart
+from semiparse.backends.pytorch.inside import TensorChart
 from semiparse.deduction.derivations import Entry
 from semiparse.deduction.membership import derives
 from semiparse.deduction.program import Program
-from semiparse.entries import Entries, indices_of, on_host, paired, same_trees, to_indicators, total_score
 from semiparse.semirings import MaxSemiring
+from semiparse.utils.arrays import BoolArray
 
 
 @torch.no_grad()
-def derivable(program: Program, solver: Solver, problem: Problem, trees: Entries, wanted: Flags) -> Flags:
+def derivable(
+    program: Program, solver: Solver, problem: Problem, trees: Entries, wanted: BoolArray
+) -> BoolArray:
     """Among those that are `wanted`. The problem has a length for each tree."""
-    problem = problem.holding(4 * problem.dense_bytes)
+    problem = problem.reserve(4 * problem.dense_bytes)
     counts = to_indicators(trees, problem.scores)
     # A part with no position, such as a gap penalty, is the likeliest to be overused.
     worth = {
@@ -49,12 +59,14 @@ def derivable(program: Program, solver: Solver, problem: Problem, trees: Entries
         n, scores = int(problem.lengths[tree]), {name: part[tree, None] for name, part in worth.items()}
         alone = problem.with_scores(scores)._replace(lengths=problem.lengths[tree, None], longest=n)
         multiset = Counter(
-            Entry(part, tuple(indices_of(flat, program.shape(part, problem.size))))
+            Entry(part, tuple(unravel_index(flat, program.shape(part, problem.size))))
             for name, part in program.parts.items()
             for flat in trees[name][tree].tolist()
             if flat >= 0
         )
-        answer = derives(program, n, multiset, partial(Chart(program, alone, MaxSemiring()).on_host(), 0))
+        answer = derives(
+            program, n, multiset, partial(TensorChart(program, alone, MaxSemiring()).on_host(), 0)
+        )
         if answer is None:
             raise ValueError(
                 f"tree {tree} cannot be checked, as too many derivations fit its counts: give each choice a "

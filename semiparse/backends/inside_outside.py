@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from semiparse.backends.gradients import linear_in, pulled_back, with_gradient_of
-from semiparse.backends.precision import Precise
+from semiparse.backends.autograd import linear_in, vjp, with_recomputed_gradient
+from semiparse.backends.precision import PrecisionPolicy
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem, Solver
 from semiparse.backends.running import dtype_of
-from semiparse.semirings.scaled import Scaled, ScaledDual
-from semiparse.tensors import for_each, scaled_by_sentence
+from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
+from semiparse.utils.tensors import expand_batch, scaled_by_sentence
 
 # A shared part has flows for each sentence. More than this are not kept for a backward pass.
 _SHARED_FLOW_BYTES = 2**26
@@ -25,9 +25,13 @@ _SHARED_FLOW_BYTES = 2**26
 class SumKernels(NamedTuple):
     """What is differentiated here. Their own results have no gradient."""
 
-    totals: Callable[[Problem, Scaled, Inputs], list[Tensor]]  # (B) for each of the algebra's results.
-    gradients: Callable[[Problem, Scaled, Inputs], tuple[list[Tensor], ByPart]]  # Those, and the flows.
-    drawn_trees: Callable[[Problem, Scaled, int, Tensor], Parses]  # So many, from seeds. They score log Z.
+    totals: Callable[[Problem, ExtendedFloat, Inputs], list[Tensor]]  # (B) for each of the algebra's results.
+    gradients: Callable[
+        [Problem, ExtendedFloat, Inputs], tuple[list[Tensor], ByPart]
+    ]  # Those, and the flows.
+    drawn_trees: Callable[
+        [Problem, ExtendedFloat, int, Tensor], Parses
+    ]  # So many, from seeds. They score log Z.
 
 
 @dataclass(frozen=True)
@@ -40,23 +44,23 @@ class InsideOutside:
     def log_partition(self, problem: Problem) -> Tensor:
         if not problem.needs_gradient:
             return self._total(problem)
-        problem = problem.holding(2 * problem.nbytes)  # For the gradient.
+        problem = problem.reserve(2 * problem.nbytes)  # For the gradient.
         shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
         at_once = max(min(_SHARED_FLOW_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
         if at_once >= len(problem.lengths):
             return self._differentiable_flows(problem)[0]
-        return torch.cat([self._without_keeping_flows(piece) for piece in problem.in_pieces(int(at_once))])
+        return torch.cat([self._without_keeping_flows(piece) for piece in problem.split(int(at_once))])
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         if not problem.needs_gradient:
             return self.flows(problem)
         # The backward pass holds the marginals and their gradient, beside flows of its own.
-        return self._differentiable_flows(problem.holding(2 * problem.dense_bytes + problem.nbytes))
+        return self._differentiable_flows(problem.reserve(2 * problem.dense_bytes + problem.nbytes))
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """log Z less the mean score: one pass over dual numbers, with the scores as their own direction."""
-        problem = problem.holding((1 + problem.needs_gradient) * problem.nbytes)
-        algebra, inputs = ScaledDual(dtype_of(problem)), [problem.scores, _finite(problem.scores)]
+        problem = problem.reserve((1 + problem.needs_gradient) * problem.nbytes)
+        algebra, inputs = DualExtendedFloat(dtype_of(problem)), [problem.scores, _finite(problem.scores)]
         if problem.needs_gradient:
             (log_partition, mean), slopes = self.kernels.gradients(problem, algebra, inputs)
         else:
@@ -67,36 +71,38 @@ class InsideOutside:
         return log_partition, value
 
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
-        return self.kernels.drawn_trees(problem, Scaled(dtype_of(problem)), count, seeds)
+        return self.kernels.drawn_trees(problem, ExtendedFloat(dtype_of(problem)), count, seeds)
 
     def flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """`marginals`, where they need no gradient."""
-        (value,), parts = self.kernels.gradients(problem, Scaled(dtype_of(problem)), [problem.scores])
+        (value,), parts = self.kernels.gradients(problem, ExtendedFloat(dtype_of(problem)), [problem.scores])
         return value, parts
 
-    def curvature(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
+    def hessian_vector_product(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
         """The gradient of Σ directions × marginals, with a row for each sentence."""
-        problem = problem.with_scores(problem.by_sentence())
-        directions = [for_each(len(problem.lengths), each) for each in directions]
+        problem = problem.with_scores(problem.batched_scores())
+        directions = [expand_batch(len(problem.lengths), each) for each in directions]
 
         def marginals(*scores: Tensor) -> list[Tensor]:
-            solved = Precise(self.pytorch).marginals(problem.with_scores(problem.named(scores)))
+            solved = PrecisionPolicy(self.pytorch).marginals(problem.with_scores(problem.named(scores)))
             return [part.to(problem.like.dtype) for part in solved.results.values()]
 
         def slow(*scores: Tensor) -> Sequence[Tensor]:
-            return pulled_back(marginals, scores, directions)
+            return vjp(marginals, scores, directions)
 
         @torch.no_grad()
         def fast(*scores: Tensor) -> Sequence[Tensor]:
             inputs = [problem.scores, problem.named(each.to(problem.like.dtype) for each in directions)]
-            return list(self.kernels.gradients(problem, ScaledDual(dtype_of(problem)), inputs)[1].values())
+            return list(
+                self.kernels.gradients(problem, DualExtendedFloat(dtype_of(problem)), inputs)[1].values()
+            )
 
-        slopes = with_gradient_of(slow, fast, list(problem.scores.values()))
+        slopes = with_recomputed_gradient(slow, fast, list(problem.scores.values()))
         # A Hessian is its own transpose, so kernels also give the gradient by the directions.
-        return linear_in(directions, slopes, partial(self.curvature, problem))
+        return linear_in(directions, slopes, partial(self.hessian_vector_product, problem))
 
     def _total(self, problem: Problem) -> Tensor:
-        return self.kernels.totals(problem, Scaled(dtype_of(problem)), [problem.scores])[0]
+        return self.kernels.totals(problem, ExtendedFloat(dtype_of(problem)), [problem.scores])[0]
 
     def _differentiable_flows(self, problem: Problem) -> tuple[Tensor, ByPart]:
         value, *parts = _Marginals.apply(self, problem, *problem.scores.values())
@@ -104,7 +110,7 @@ class InsideOutside:
 
     def _without_keeping_flows(self, problem: Problem) -> Tensor:
         """log Z, whose backward pass parses again."""
-        return with_gradient_of(
+        return with_recomputed_gradient(
             lambda *scores: self._differentiable_flows(problem.with_scores(problem.named(scores)))[:1],
             lambda *scores: [self._total(problem.with_scores(problem.named(scores)))],
             list(problem.scores.values()),
@@ -151,7 +157,7 @@ class _Marginals(torch.autograd.Function):
                 part.new_zeros(()).expand_as(part) if each is None else each
                 for each, part in zip(of_parts, marginals, strict=True)
             ]
-            gradients = list(map(_summed_to, ctx.sums.curvature(problem, directions), scores))
+            gradients = list(map(_summed_to, ctx.sums.hessian_vector_product(problem, directions), scores))
         if of_value is not None:
             weights = of_value.to(marginals[0].dtype).contiguous()
             slopes = [_weighted(weights, *pair) for pair in zip(marginals, scores, strict=True)]
@@ -177,7 +183,9 @@ class _Entropy(torch.autograd.Function):
         saved = ctx.saved_tensors
         scores, slopes = dict(zip(ctx.names, saved, strict=False)), saved[len(ctx.names) :]
         if torch.is_grad_enabled():  # They will be differentiated in turn.
-            slopes = ctx.sums.curvature(ctx.problem.with_scores(scores), list(_finite(scores).values()))
+            slopes = ctx.sums.hessian_vector_product(
+                ctx.problem.with_scores(scores), list(_finite(scores).values())
+            )
         weights = -incoming[0].to(slopes[0].dtype)
         gradients = (_weighted(weights, *pair) for pair in zip(slopes, scores.values(), strict=True))
         return None, None, None, None, *gradients

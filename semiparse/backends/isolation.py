@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semiparse.arrays import Flags
 from semiparse.backends.problem import Problem
-from semiparse.tensors import along_batch, for_each
+from semiparse.utils.arrays import BoolArray
+from semiparse.utils.tensors import expand_batch, unsqueeze_like
 
 Answer = tuple[Tensor, dict[str, Any]]  # Totals (..., B), and other results (B, ...).
 
@@ -22,24 +22,26 @@ Answer = tuple[Tensor, dict[str, Any]]  # Totals (..., B), and other results (B,
 def isolated(
     compute: Callable[[Problem], Answer],
     problem: Problem,
-    undefined: Flags,
+    undefined: BoolArray,
     totals: Tensor,
     results: dict[str, Any],
 ) -> Answer:
     """What `compute` gave, with a gradient that is NaN only if it is asked of an `undefined` sentence."""
     if not undefined.any() or not any(map(_has_graph, [totals, *results.values()])):
         return totals, results
-    problem = problem.holding(2 * problem.dense_bytes)
+    problem = problem.reserve(2 * problem.dense_bytes)
     flags = torch.from_numpy(undefined).to(problem.like.device)
-    rows = {name: for_each(len(flags), part) for name, part in problem.scores.items()}
-    blanked = {name: part.masked_fill(along_batch(flags, part), 0) for name, part in rows.items()}
+    rows = {name: expand_batch(len(flags), part) for name, part in problem.scores.items()}
+    blanked = {name: part.masked_fill(unsqueeze_like(flags, part), 0) for name, part in rows.items()}
     clean_totals, clean_results = compute(problem._replace(scores=blanked))
     alarm = _NanIfUsed.apply(sum(part.flatten(1).sum(dim=1) for part in rows.values()))
 
     def merged(own: Any, clean: Any) -> Any:
         if not _has_graph(own):
             return own
-        return (own.detach() + along_batch(alarm, own).to(own.dtype)).where(along_batch(flags, own), clean)
+        return (own.detach() + unsqueeze_like(alarm, own).to(own.dtype)).where(
+            unsqueeze_like(flags, own), clean
+        )
 
     return (
         merged(totals.movedim(-1, 0), clean_totals.movedim(-1, 0)).movedim(0, -1),

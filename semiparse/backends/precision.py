@@ -1,4 +1,4 @@
-"""The precision policy. Every query reaches its solver through `Precise`, and no solver retries by itself.
+"""The precision policy. Every query reaches its solver through `PrecisionPolicy`, and no solver retries by itself.
 
 Rounding error grows with the total score of a sentence, so each query is judged by its totals:
 
@@ -22,10 +22,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.arrays import Flags
 from semiparse.backends.isolation import Answer, isolated
 from semiparse.backends.problem import ByPart, Problem, Solver
-from semiparse.kernels import F32, F64
+from semiparse.ir import F32, F64
 from semiparse.semirings import (
     BooleanSemiring,
     CountingSemiring,
@@ -37,12 +36,13 @@ from semiparse.semirings import (
     MaxSemiring,
     Semiring,
 )
-from semiparse.semirings.algebra import largest_accurate
-from semiparse.tensors import for_each, moved
+from semiparse.semirings.algebra import max_accurate_score
+from semiparse.utils.arrays import BoolArray
+from semiparse.utils.tensors import expand_batch, to_device
 
 # float64 is shifted long before it would be refused, as its users expect more than three decimals.
-_FIRST_LIMITS = {torch.float32: largest_accurate(F32), torch.float64: 2.0**24}
-_LAST_LIMIT = largest_accurate(F64)
+_FIRST_LIMITS = {torch.float32: max_accurate_score(F32), torch.float64: 2.0**24}
+_LAST_LIMIT = max_accurate_score(F64)
 # An unknown semiring may compound the rounding of its total at every word. So this bounds words × total.
 _SEMIRING_LIMIT = 2.0**16
 
@@ -63,7 +63,7 @@ class WordPart(NamedTuple):
     word_axis: int
 
 
-class Solved(NamedTuple):
+class Solution(NamedTuple):
     problem: Problem  # As it was solved: perhaps wider, shifted, and on the host.
     totals: Tensor  # (..., B) of that problem.
     results: dict[str, Any]
@@ -77,50 +77,50 @@ class Solved(NamedTuple):
         _refuse(_rows(self.totals.isfinite() & ~totals.to(dtype).isfinite())[0])
         return totals
 
-    def less(self, other: Solved) -> Tensor:
+    def less(self, other: Solution) -> Tensor:
         """The difference of two unshifted totals. Equal shifts cancel word by word, and so exactly."""
         if self.shifts is None or other.shifts is None:
             own, others = (each.unshifted(torch.float64) for each in (self, other))
-            return moved(own, others.device) - others
+            return to_device(own, others.device) - others
         return self.totals - other.totals + (self.shifts - other.shifts).sum(dim=1)
 
 
-class Precise(NamedTuple):
+class PrecisionPolicy(NamedTuple):
     solver: Solver
     word_part: Callable[[], WordPart | None] = lambda: None  # It is asked only if a shift is needed.
 
-    def solve(self, problem: Problem, compute: Compute) -> Solved:
+    def solve(self, problem: Problem, compute: Compute) -> Solution:
         totals, results = compute(problem)
         if totals.is_meta or _are_small(totals):
-            return Solved(problem, totals, results)
-        solved = Solved(problem, totals, results)
+            return Solution(problem, totals, results)
+        solved = Solution(problem, totals, results)
         if self._doubtful(problem, _rows(totals), _FIRST_LIMITS[totals.dtype]).any():
             del totals, results, solved
             wide, shifts = self._shifted(problem.in_float64())
-            solved = Solved(wide, *compute(wide), shifts)
+            solved = Solution(wide, *compute(wide), shifts)
             # A later rank may pay a mask that the best tree avoids.
             _refuse(self._doubtful(problem, _rows(solved.totals)[:1], _LAST_LIMIT))
         undefined = ~(_rows(solved.totals)[0] < math.inf)
         totals, results = isolated(compute, solved.problem, undefined, solved.totals, solved.results)
         return solved._replace(totals=totals, results=results)
 
-    def best_scores(self, problem: Problem, k: int) -> Solved:
+    def best_scores(self, problem: Problem, k: int) -> Solution:
         return self.solve(problem, lambda each: (self.solver.best_scores(each, k), {}))
 
-    def best_trees(self, problem: Problem, k: int) -> Solved:
+    def best_trees(self, problem: Problem, k: int) -> Solution:
         return self.solve(problem, lambda each: self.solver.best_trees(each, k))
 
-    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Solved:
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Solution:
         def compute(each: Problem) -> Answer:
             log_partition, entries = self.solver.sample(each, count, seeds)
             return log_partition[0], entries
 
         return self.solve(problem, compute)
 
-    def log_partition(self, problem: Problem) -> Solved:
+    def log_partition(self, problem: Problem) -> Solution:
         return self.solve(problem, lambda each: (self.solver.log_partition(each), {}))
 
-    def marginals(self, problem: Problem) -> Solved:
+    def marginals(self, problem: Problem) -> Solution:
         return self.solve(problem, self.solver.marginals)
 
     def entropy(self, problem: Problem) -> Tensor:
@@ -185,14 +185,14 @@ class Precise(NamedTuple):
             _, results = isolated(lambda each: (nothing, compute(each)), wide, undefined, nothing, results)
         return {name: each.to(dtype or each.dtype).to(like.device) for name, each in results.items()}
 
-    def _doubtful(self, problem: Problem, totals: np.ndarray, limit: float) -> Flags:
+    def _doubtful(self, problem: Problem, totals: np.ndarray, limit: float) -> BoolArray:
         """(B) from (k, B) totals of a problem, or of a shifted form of it."""
         finite = np.isfinite(totals)
         too_large = (finite & (abs(totals) >= limit)).any(axis=0)
         if too_large.any() or finite[0].all():
             return too_large
         with torch.no_grad():
-            problem = problem.holding(2 * problem.nbytes)
+            problem = problem.reserve(2 * problem.nbytes)
             zeros = {name: part.masked_fill(part.isfinite(), 0) for name, part in problem.scores.items()}
             plain = _rows(self.solver.best_trees(problem.with_scores(zeros), 1).scores)[0]
         return (~finite[0] & np.isfinite(plain)) | ((totals[0] == math.inf) & (plain == -math.inf))
@@ -202,8 +202,8 @@ class Precise(NamedTuple):
         batch_size, problem = len(problem.lengths), problem._replace(is_retry=True)
         if (part := self.word_part()) is None:
             return problem, problem.like.new_zeros(batch_size, 1)
-        scores = for_each(batch_size, problem.scores[part.name])
-        problem = problem.holding(3 * scores.nbytes)
+        scores = expand_batch(batch_size, problem.scores[part.name])
+        problem = problem.reserve(3 * scores.nbytes)
         counted = self.solver.usable(problem)[part.name] & scores.isfinite()
         others = [axis for axis in range(1, scores.ndim) if axis != part.word_axis + 1]
         peaks = scores.detach().where(counted, -math.inf).amax(others, keepdim=True).nan_to_num(neginf=0)
@@ -243,13 +243,13 @@ def _ends(part: Tensor) -> list[float]:
 @torch.no_grad()
 def _result_dtype(problem: Problem, semiring: Semiring) -> torch.dtype:
     name, part = min(problem.scores.items(), key=lambda named: named[1].shape[1:].numel())
-    lifted = semiring.lift(for_each(len(problem.lengths), part), name)
+    lifted = semiring.lift(expand_batch(len(problem.lengths), part), name)
     for _ in part.shape[1:]:
         lifted = lifted[:, 0]
     return semiring.lower(lifted).dtype
 
 
-def _refuse(faulty: Flags) -> None:
+def _refuse(faulty: BoolArray) -> None:
     if faulty.any():
         raise PrecisionError(
             f"the scores of sentence {faulty.argmax()} are too large to add up accurately, even in float64. "

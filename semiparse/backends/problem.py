@@ -8,18 +8,18 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from semiparse.arrays import Array
-from semiparse.entries import Entries, to_indicators, total_score
+from semiparse.backends.entries import Entries, to_indicators, total_score
 from semiparse.semirings import Semiring
 from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.costs import Rates, Weight, charged, like
-from semiparse.tensors import for_each, needs_gradient, with_float64
+from semiparse.utils.arrays import IntArray
+from semiparse.utils.tensors import expand_batch, float64_device, needs_gradient
 
 ByPart = dict[str, Tensor]
 Inputs = Sequence[ByPart]  # For each of an algebra's inputs, a tensor for each part, with B rows or one.
 
 
-class Hamming(NamedTuple):
+class HammingCost(NamedTuple):
     """Δ(y, gold): what `add_to` puts on the entries of y, and a constant, which solvers leave out."""
 
     gold: Entries
@@ -51,12 +51,12 @@ class Hamming(NamedTuple):
 class Problem(NamedTuple):
     # In the order of the parts, with one dtype, float32 or float64. One row serves every sentence.
     scores: ByPart
-    lengths: Array
+    lengths: IntArray
     longest: int
     size: int  # N
     max_bytes: int
-    costs: tuple[Hamming, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
-    held: int = 0  # The bytes that the query has taken, or will take for its results.
+    costs: tuple[HammingCost, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
+    reserved: int = 0  # The bytes that the query has taken, or will take for its results.
     is_retry: bool = False  # Faster arithmetic has failed.
 
     @property
@@ -80,17 +80,17 @@ class Problem(NamedTuple):
 
     @property
     def free_bytes(self) -> int:
-        return self.max_bytes - self.held
+        return self.max_bytes - self.reserved
 
     def require(self, nbytes: int, trees: int = 1) -> None:
         """Call it before taking so much memory for a while."""
-        require_bytes(self.held + nbytes, self.max_bytes, self.longest, trees)
+        require_bytes(self.reserved + nbytes, self.max_bytes, self.longest, trees)
 
-    def holding(self, nbytes: int, trees: int = 1) -> Problem:
+    def reserve(self, nbytes: int, trees: int = 1) -> Problem:
         """Call it before taking so much memory, or promising it, until the query ends."""
-        scores, lengths, longest, size, max_bytes, costs, held, is_retry = self  # `_replace` is slow.
-        require_bytes(held + nbytes, max_bytes, longest, trees)
-        return Problem(scores, lengths, longest, size, max_bytes, costs, held + nbytes, is_retry)
+        scores, lengths, longest, size, max_bytes, costs, reserved, is_retry = self  # `_replace` is slow.
+        require_bytes(reserved + nbytes, max_bytes, longest, trees)
+        return Problem(scores, lengths, longest, size, max_bytes, costs, reserved + nbytes, is_retry)
 
     def named(self, tensors: Iterable[Tensor]) -> ByPart:
         """From one tensor for each part, in the order of `scores`."""
@@ -99,13 +99,14 @@ class Problem(NamedTuple):
     def with_scores(self, scores: ByPart) -> Problem:
         """And no costs."""
         return Problem(
-            scores, self.lengths, self.longest, self.size, self.max_bytes, (), self.held, self.is_retry
+            scores, self.lengths, self.longest, self.size, self.max_bytes, (), self.reserved, self.is_retry
         )
 
-    def by_sentence(self) -> ByPart:
+    def batched_scores(self) -> ByPart:
         """The scores with their costs, and a row for each sentence. What is shared is not copied."""
         return {
-            name: for_each(len(self.lengths), part) for name, part in self.with_costs_added().scores.items()
+            name: expand_batch(len(self.lengths), part)
+            for name, part in self.with_costs_added().scores.items()
         }
 
     def with_costs_added(self) -> Problem:
@@ -115,7 +116,7 @@ class Problem(NamedTuple):
         scores = self.scores
         for cost in self.costs:
             scores = cost.add_to(scores)
-        return self.holding(2 * self.dense_bytes).with_scores(scores)
+        return self.reserve(2 * self.dense_bytes).with_scores(scores)
 
     def lifted(self, semiring: Semiring) -> Problem:
         """For a semiring whose values are scores again."""
@@ -123,10 +124,10 @@ class Problem(NamedTuple):
             return self
         problem = self.with_costs_added()
         problem.require(4 * problem.dense_bytes)
-        values = {name: semiring.lift(part, name) for name, part in problem.by_sentence().items()}
-        return problem.holding(problem.dense_bytes).with_scores(values)
+        values = {name: semiring.lift(part, name) for name, part in problem.batched_scores().items()}
+        return problem.reserve(problem.dense_bytes).with_scores(values)
 
-    def in_pieces(self, sentences: int) -> Iterator[Problem]:
+    def split(self, sentences: int) -> Iterator[Problem]:
         """With so many sentences in each. There must be no costs."""
         pieces = {name: part.split(sentences) for name, part in self.scores.items() if len(part) > 1}
         for number, first in enumerate(range(0, len(self.lengths), sentences)):
@@ -137,18 +138,18 @@ class Problem(NamedTuple):
     def to(self, device: torch.device) -> Problem:
         if self.like.device == device:
             return self
-        return self.holding(self.nbytes)._replace(
+        return self.reserve(self.nbytes)._replace(
             scores={name: part.to(device) for name, part in self.scores.items()}
         )
 
-    def beside_float64(self) -> Problem:
+    def on_float64_device(self) -> Problem:
         """As it is, or on the host if its device has no float64."""
-        return self.to(with_float64(self.like.device))
+        return self.to(float64_device(self.like.device))
 
     def in_float64(self) -> Problem:
         if self.like.dtype == torch.float64:
             return self
-        problem = self.beside_float64().holding((2 + self.needs_gradient) * self.nbytes)
+        problem = self.on_float64_device().reserve((2 + self.needs_gradient) * self.nbytes)
         return problem._replace(scores={name: part.double() for name, part in problem.scores.items()})
 
 

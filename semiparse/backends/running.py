@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
-from semiparse.kernels import F32, F64, DType, threads
-from semiparse.kernels.native import Call, Function
+from semiparse.backends.targets import HOST, Compiled, HostArray, Target
+from semiparse.ir import F32, F64, DType
+from semiparse.runtime import threads
+from semiparse.runtime.cpu import CompiledKernel, Launch
 from semiparse.semirings.algebra import Algebra
-from semiparse.semirings.scaled import Scaled
-from semiparse.targets import HOST, Buffer, Compiled, Target
+from semiparse.semirings.log_algebra import ExtendedFloat
 
 # A processor does several units of work in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less is done before a thread has woken.
@@ -30,12 +31,17 @@ def dtype_of(problem: Problem) -> DType:
 
 
 def input_buffer(
-    target: Target, problem: Problem, part: Tensor, shape: tuple[int, ...], packed: bool, shared: bool = True
-) -> Buffer:
+    target: Target,
+    problem: Problem,
+    part: Tensor,
+    shape: tuple[int, ...],
+    contiguous: bool,
+    shared: bool = True,
+) -> HostArray:
     """A kernel checks no bounds, so this is the last guard on the shape of what it reads."""
-    if packed and part.stride()[-1] != 1:
+    if contiguous and part.stride()[-1] != 1:
         problem.require(part.nbytes)
-    buffer, batch_size = target.buffer(part, packed), len(problem.lengths)
+    buffer, batch_size = target.buffer(part, contiguous), len(problem.lengths)
     if buffer.shape != (batch_size, *shape) and not (shared and buffer.shape == (1, *shape)):
         raise ValueError(
             f"scores of shape {(batch_size, *shape)} have become {tuple(buffer.shape)}: "
@@ -54,7 +60,7 @@ def room_for_totals(
 
 
 def room_for_gradients(
-    target: Target, problem: Problem, algebra: Scaled
+    target: Target, problem: Problem, algebra: ExtendedFloat
 ) -> tuple[tuple[list[Tensor], ByPart], dict[str, Any]]:
     """The same with the flow to each part in each sentence, as `gradient:name`. Hold their `dense_bytes`."""
     totals, outputs = room_for_totals(target, problem, algebra)
@@ -81,12 +87,12 @@ def run(
         target.launch(function, len(lengths), arguments)
 
 
-def _needs_threads(function: Function, problem: Problem, walks: int) -> bool:
+def _needs_threads(function: CompiledKernel, problem: Problem, walks: int) -> bool:
     most_work = len(problem.lengths) * _work_for_one(function, problem.longest, walks)
     return most_work >= _LONG_WORK or (most_work >= 2 * _WORK_PER_THREAD and torch.get_num_threads() > 1)
 
 
-def _on_threads(function: Function, problem: Problem, arguments: dict[str, Any], walks: int) -> None:
+def _on_threads(function: CompiledKernel, problem: Problem, arguments: dict[str, Any], walks: int) -> None:
     done = _work(function, problem.lengths.astype(F64), walks).cumsum()
     limits = (
         torch.get_num_threads(),
@@ -94,12 +100,12 @@ def _on_threads(function: Function, problem: Problem, arguments: dict[str, Any],
         problem.free_bytes // function.scratch_bytes(arguments),
         done[-1] // _WORK_PER_THREAD,
     )
-    calls = [Call(function, arguments) for _ in range(max(int(min(limits)), 1))]
+    calls = [Launch(function, arguments) for _ in range(max(int(min(limits)), 1))]
     cuts = done.searchsorted(np.linspace(0, done[-1], _SHARES_PER_THREAD * len(calls) + 1), side="right")
     threads.share(calls, list(pairwise(cuts.tolist())), interruptible=done[-1] > _LONG_WORK)
 
 
-def _work(function: Function, n: Any, walks: int) -> Any:
+def _work(function: CompiledKernel, n: Any, walks: int) -> Any:
     inside = sum([count * n**depth / math.factorial(depth) for depth, count in function.effort.items()])
     return inside + _PER_WALK * walks * inside / n
 

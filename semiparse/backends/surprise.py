@@ -13,7 +13,7 @@ from torch import Tensor
 from semiparse.backends.problem import ByPart, Problem, Solver
 
 
-def surprise(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor, q: Problem) -> Tensor:
+def expected_nll(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor, q: Problem) -> Tensor:
     """It leaves out the entries that q forbids. No NaN is multiplied, lest it reach another's gradient."""
     value = log_partition_q + log_partition_p.where(~(log_partition_p < math.inf), 0)
     for name, scores in q.scores.items():
@@ -25,5 +25,5 @@ def surprise(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor
 def entropy_from_marginals(solver: Solver, problem: Problem) -> tuple[Tensor, Tensor]:
     """After log Z."""
     problem = problem.with_costs_added()
-    log_partition, marginals = solver.marginals(problem.holding(5 * problem.dense_bytes))
-    return log_partition, surprise(log_partition, marginals, log_partition, problem)
+    log_partition, marginals = solver.marginals(problem.reserve(5 * problem.dense_bytes))
+    return log_partition, expected_nll(log_partition, marginals, log_partition, problem)

@@ -8,12 +8,12 @@ from functools import cache
 from itertools import count, product
 from typing import NamedTuple
 
+from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, all_derivations, ways_to_derive
 from semiparse.deduction.kinds import WORD, Sizes
 from semiparse.deduction.language import Part, Rule
 from semiparse.deduction.program import Program
 from semiparse.deduction.reading import per_class, rules_of
-from semiparse.deduction.schedule import as_written
 from semiparse.deduction.variables import measuring_kinds
 
 _FEW_LABELS = 2
@@ -38,8 +38,8 @@ def few_labels(rules: Iterable[Rule], kind: str) -> int:
 
 
 @per_class
-def audit(owner: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int) -> Audit:
-    program = _with_few_labels(owner, multiroot, sizes)
+def audit(rule_class: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int) -> Audit:
+    program = _with_few_labels(rule_class, multiroot, sizes)
     part, one_for_each_word = program.parts[name], True
     first_word = int(part.kinds[word_axis] != WORD)
     for n in range(1, _FEW_WORDS + 1):
@@ -58,9 +58,9 @@ def audit(owner: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int)
 
 
 @per_class
-def repeatable_parts(owner: type, multiroot: bool, sizes: Sizes) -> frozenset[str]:
+def repeatable_parts(rule_class: type, multiroot: bool, sizes: Sizes) -> frozenset[str]:
     """Those of which one derivation can use one entry twice."""
-    program, numbers = _with_few_labels(owner, multiroot, sizes), count()
+    program, numbers = _with_few_labels(rule_class, multiroot, sizes), count()
     bits = defaultdict[Entry, int](lambda: 1 << next(numbers))
 
     @cache
@@ -84,12 +84,12 @@ def repeatable_parts(owner: type, multiroot: bool, sizes: Sizes) -> frozenset[st
     return frozenset(entry.symbol.name for (_, twice), (entry, bit) in pairs if twice & bit)
 
 
-def _with_few_labels(owner: type, multiroot: bool, sizes: Sizes) -> Program:
+def _with_few_labels(rule_class: type, multiroot: bool, sizes: Sizes) -> Program:
     """A kind that measures distances keeps its size, which bounds them."""
-    rules = rules_of(owner, multiroot).values()
+    rules = rules_of(rule_class, multiroot).values()
     measuring = {name for kind in measuring_kinds(rules) for name in kind}
     few = ((kind, size if kind in measuring else min(size, few_labels(rules, kind))) for kind, size in sizes)
-    return as_written(owner, multiroot, tuple(few))
+    return unfactored_program(rule_class, multiroot, tuple(few))
 
 
 def _largest_offset(rules: Iterable[Rule]) -> int:

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from semiparse.deduction.analysis import TYPICAL_SIZE, program_of
 from semiparse.deduction.indices import LENGTH
 from semiparse.deduction.kinds import Kind, is_fixed, spelt
 from semiparse.deduction.program import Step
-from semiparse.deduction.schedule import TYPICAL_SIZE, program_of
 from semiparse.deduction.variables import measuring_kinds
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -23,9 +23,9 @@ class Complexity(NamedTuple):
     space: str
 
 
-def complexity_of(owner: type, multiroot: bool) -> Complexity:
+def complexity_of(rule_class: type, multiroot: bool) -> Complexity:
     """With sums factored, as they are run. Space is that of the chart."""
-    program = program_of(owner, multiroot)
+    program = program_of(rule_class, multiroot)
     measuring = sorted(measuring_kinds(program.rules.values()))
     tables = map(program.every_entry, program.regions)
     return Complexity(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from semiparse.deduction.indices import ORIGIN, Index
 from semiparse.deduction.language import GOAL, Atom, Item, Symbol
-from semiparse.deduction.program import Entries, Program, Step, hidden_item
+from semiparse.deduction.program import Access, Program, Step, auxiliary_item
 from semiparse.deduction.zones import ENDS
 
 TYPICAL_LENGTH = 64  # To weigh positions against labels.
@@ -25,7 +25,7 @@ class _Split(NamedTuple):
     rest: Step  # It reads the factor's item.
 
 
-def factored(program: Program) -> Program:
+def factor_sums(program: Program) -> Program:
     return _Factoring(program).result()
 
 
@@ -34,7 +34,7 @@ class _Factoring:
         self._program, self._regions = program, dict(program.regions)
         self._first: dict[Symbol, Step] = {}  # Factors that need nothing from the chart.
         self._last: list[Step] = []  # Those that only wider cells read. They end each width.
-        self._totals: dict[Entries, Symbol] = {}
+        self._totals: dict[Access, Symbol] = {}
 
     def result(self) -> Program:
         steps, goal_steps = (
@@ -61,7 +61,7 @@ class _Factoring:
             if not self._from_chart(factor):
                 factor, step = self._shared(_Split(factor, step))
                 self._first[factor.conclusion.symbol] = factor
-            elif step.conclusion.symbol is GOAL.symbol or step.excess(factor.conclusion) == 0:
+            elif step.conclusion.symbol is GOAL.symbol or step.max_width_difference(factor.conclusion) == 0:
                 yield factor
             else:
                 self._last.append(factor)
@@ -85,7 +85,7 @@ class _Factoring:
         for span in _spans(step, premises, kept):
             positions = [*span, *(Index(x) for x in kept if all(x != end.name for end in span))]
             axes = {x: label for x, label in labels.items() if x != summed}
-            atom = hidden_item(f"{step.name}_over_{summed}", positions, axes, span=len(span))
+            atom = auxiliary_item(f"{step.name}_over_{summed}", positions, axes, span=len(span))
             factor = Step(atom.symbol.name, atom, premises, zone, labels)
             split = _Split(factor, _rest(step, summed, atom))
             if self._keeps_the_order(step, split):
@@ -100,10 +100,15 @@ class _Factoring:
         items = self._from_chart(split.factor)
         if not items or step.conclusion.symbol is GOAL.symbol:
             return True
-        above, below = split.rest.excess(split.factor.conclusion), split.factor.excess
-        narrower_stays_so = all(min(above, below(atom)) < 0 for atom in items if step.excess(atom) < 0)
+        above, below = (
+            split.rest.max_width_difference(split.factor.conclusion),
+            split.factor.max_width_difference,
+        )
+        narrower_stays_so = all(
+            min(above, below(atom)) < 0 for atom in items if step.max_width_difference(atom) < 0
+        )
         return (
-            split.factor.zone.gap(*split.factor.conclusion.span) <= 0
+            split.factor.zone.max_difference(*split.factor.conclusion.span) <= 0
             and max(above, *map(below, items)) <= 0
             and narrower_stays_so
         )
@@ -114,8 +119,8 @@ class _Factoring:
         atom, *others = factor.premises
         if others or atom.distances or factor.summed != tuple(factor.labels):
             return split
-        read = factor.entries_of(atom)
-        fresh = hidden_item(f"{atom.symbol.name}_total{len(self._totals)}", read.atom.positions, {})
+        read = factor.access_of(atom)
+        fresh = auxiliary_item(f"{atom.symbol.name}_total{len(self._totals)}", read.atom.positions, {})
         item = self._totals.setdefault(read, fresh.symbol)
         zone = read.zone.hull(self._first[item].zone) if item in self._first else read.zone
         total = Step(item.name, Atom(item, fresh.indices), (read.atom,), zone, dict(read.labels))

@@ -78,7 +78,7 @@ class Index:
         return f"{self.name}{self.offset:+}" if self.offset else self.name
 
 
-class Parameter(Index):
+class RuleVariable(Index):
     """An index as a rule's method has it. Here `==` states a condition, so tables keep plain indices."""
 
     __hash__ = Index.__hash__

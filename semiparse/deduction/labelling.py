@@ -12,7 +12,7 @@ from semiparse.deduction.language import Atom, Method, Part, Product, Rule
 from semiparse.deduction.reading import rules_of
 
 
-def with_labels(owner: type, plain: Part, labelled: Part) -> dict[str, Method]:
+def with_labels(rule_class: type, plain: Part, labelled: Part) -> dict[str, Method]:
     """Methods to override the rules that read `plain`. Each sums over a variable called `label`."""
 
     def rewritten(method: Method) -> Method:
@@ -29,9 +29,9 @@ def with_labels(owner: type, plain: Part, labelled: Part) -> dict[str, Method]:
 
         return override
 
-    rules = rules_of(owner, False) | rules_of(owner, True)
+    rules = rules_of(rule_class, False) | rules_of(rule_class, True)
     reading = (name for name, rule in rules.items() if any(atom.symbol is plain for atom in rule.premises))
-    return {name: rewritten(getattr(owner, name)) for name in reading}
+    return {name: rewritten(getattr(rule_class, name)) for name in reading}
 
 
 def _unused(rule: Rule) -> Iterator[Index]:

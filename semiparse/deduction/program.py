@@ -61,7 +61,7 @@ class Step:
     def widths(self) -> tuple[int, float]:
         """The least and the greatest width of the conclusion."""
         start, end = self.conclusion.span
-        return -int(self.zone.gap(start, end)), self.zone.gap(end, start)
+        return -int(self.zone.max_difference(start, end)), self.zone.max_difference(end, start)
 
     @cached_property
     def growth(self) -> tuple[int, int]:
@@ -70,17 +70,24 @@ class Step:
         return math.prod([*bounded, *(label.size for label in self.labels.values())]), self.zone.degree
 
     @property
-    def fills_its_cells(self) -> bool:
+    def writes_every_label(self) -> bool:
         """Whether it writes every label of the positions that it writes."""
         item = self.conclusion.symbol
         return [self.labels[name].kind for name in self.cell_labels] == [
             item.kinds[a] for a in item.label_axes
         ]
 
-    def excess(self, premise: Atom) -> float:
+    def max_width_difference(self, premise: Atom) -> float:
         """The most by which an item among the premises can be wider than the conclusion."""
-        (first, last), (start, end), gap = premise.span, self.conclusion.span, self.zone.gap
-        return min(gap(last, end) + gap(start, first), gap(last, first) + gap(start, end))
+        (first, last), (start, end), max_difference = (
+            premise.span,
+            self.conclusion.span,
+            self.zone.max_difference,
+        )
+        return min(
+            max_difference(last, end) + max_difference(start, first),
+            max_difference(last, first) + max_difference(start, end),
+        )
 
     def limits(self, variable: str) -> tuple[list[Index], list[Index]]:
         """The range of a summed position, given the conclusion and the summed positions before it."""
@@ -98,7 +105,7 @@ class Step:
         zone = self.zone.restricted(constraints)
         return None if zone is None else replace(self, zone=zone)
 
-    def entries_of(self, atom: Atom) -> Entries:
+    def access_of(self, atom: Atom) -> Access:
         """Those that one of its atoms reaches."""
         # The offsets of a distance stay in the atom: with them, its ends need not lie in 0..n.
         ends = [Index(end.name) for distance in atom.distances.values() for end in distance.ends]
@@ -112,7 +119,7 @@ class Step:
         for axis, distance in atom.distances.items():
             indices[axis] = Distance(*(next(variables) + end.offset for end in distance.ends))
         labels = tuple((new.name, self.labels[name]) for name, new in renamed.items())
-        return Entries(Atom(atom.symbol, tuple(indices)), labels, zone)
+        return Access(Atom(atom.symbol, tuple(indices)), labels, zone)
 
     def __str__(self) -> str:
         ranges = [str(self.zone), *(f"{name} in {spelt(label.kind)}" for name, label in self.labels.items())]
@@ -121,7 +128,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Entries:
+class Access:
     """Some entries of a table. Two compare equal if they differ only in their positions."""
 
     atom: Atom  # With a variable of the zone for each position.
@@ -137,7 +144,7 @@ class Program:
     parts: dict[str, Part]
     sizes: dict[str, int]  # Of each kind of label.
     regions: Regions  # The entries of each item that may take part in a tree.
-    usable: tuple[Entries, ...]  # The same for the parts.
+    usable: tuple[Access, ...]  # The same for the parts.
     steps: tuple[Step, ...]
     goal_steps: tuple[Step, ...]
     first_steps: tuple[Step, ...] = ()  # They read no item but each other's.
@@ -174,14 +181,14 @@ class Program:
         return sorted(self.regions.keys() & named, key=lambda item: item.name)
 
     @cached_property
-    def reads_underived(self) -> bool:
+    def needs_zero_fill(self) -> bool:
         """Whether an entry may be read that no step has written, so that the chart must start as zeros."""
         written: dict[Symbol, list[Zone]] = {item: [] for item in self.regions}
         for step in self.all_steps:
             cells, earlier = step.zone.project(step.conclusion.positions), written[step.conclusion.symbol]
-            if step.accumulates and not cells.lies_in(earlier):
+            if step.accumulates and not cells.is_covered_by(earlier):
                 return True
-            if step.fills_its_cells:
+            if step.writes_every_label:
                 earlier.append(cells)
         reads = [
             (atom, step.zone) for step in self.all_steps for atom in step.premises if atom.symbol in written
@@ -189,7 +196,7 @@ class Program:
         goal = Zone.of([], [])
         assert goal is not None
         return not all(
-            zone.project(atom.positions).lies_in(written[atom.symbol])
+            zone.project(atom.positions).is_covered_by(written[atom.symbol])
             for atom, zone in [(GOAL, goal), *reads]
         )
 
@@ -199,7 +206,7 @@ class Program:
         return {degree: factor for factor, degree in sorted(step.growth for step in self.all_steps)}
 
 
-def hidden_item(name: str, positions: Iterable[Index], labels: Mapping[str, Label], span: int = 2) -> Atom:
+def auxiliary_item(name: str, positions: Iterable[Index], labels: Mapping[str, Label], span: int = 2) -> Atom:
     """A new item, at these positions and labels. The first `span` positions are its span."""
     indices = [*positions, *map(Index, labels)]
     axes = [f"axis{number}" for number in range(len(indices) - len(labels))]

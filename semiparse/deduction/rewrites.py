@@ -8,11 +8,11 @@ from functools import reduce
 
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Item, Part
-from semiparse.deduction.program import Entries, Program, Step, hidden_item
+from semiparse.deduction.program import Access, Program, Step, auxiliary_item
 from semiparse.deduction.zones import Zone
 
 
-def without_copies(program: Program) -> Program:
+def propagate_copies(program: Program) -> Program:
     """Where an item only copies another, as Eisner's `done_r` copies `open_r`, read the original."""
     copy = next((step for step in program.steps if _only_copies(step, program)), None)
     if copy is None:
@@ -31,7 +31,7 @@ def without_copies(program: Program) -> Program:
         for some in (program.steps, program.goal_steps)
     )
     regions = {other: region for other, region in program.regions.items() if other is not item}
-    return without_copies(replace(program, regions=regions, steps=steps, goal_steps=goal_steps))
+    return propagate_copies(replace(program, regions=regions, steps=steps, goal_steps=goal_steps))
 
 
 def _only_copies(step: Step, program: Program) -> bool:
@@ -42,7 +42,7 @@ def _only_copies(step: Step, program: Program) -> bool:
         and not _has_labels(step.conclusion, *step.premises)
         and set(step.premises[0].variables) == set(step.conclusion.variables)
         and sum(other.conclusion.symbol is item for other in program.steps) == 1
-        and step.zone.project(step.conclusion.positions).covers(program.regions[item])
+        and step.zone.project(step.conclusion.positions).contains(program.regions[item])
     )
 
 
@@ -50,11 +50,13 @@ def _has_labels(*atoms: Atom) -> bool:
     return any(atom.labels for atom in atoms)
 
 
-def with_shared_sums(program: Program) -> Program:
+def share_sums(program: Program) -> Program:
     """Where steps add up the same products, as Eisner's two links do, give the sum an item of its own."""
     alike: defaultdict[object, dict[Step, Step]] = defaultdict(dict)
     for step in program.steps:
-        narrower = all(isinstance(atom.symbol, Item) and step.excess(atom) < 0 for atom in step.inner)
+        narrower = all(
+            isinstance(atom.symbol, Item) and step.max_width_difference(atom) < 0 for atom in step.inner
+        )
         has_start = step.conclusion.span[0].is_variable
         if step.inner and narrower and has_start and not _has_labels(step.conclusion, *step.inner):
             alone = _sum_alone(step)
@@ -101,18 +103,18 @@ def _reading_its_sum(step: Step, item: Item) -> Step:
     return replace(step, premises=premises, zone=step.zone.over(step.cell_positions))
 
 
-def with_staged_parts(program: Program) -> Program:
+def stage_parts(program: Program) -> Program:
     """Copy into the chart the parts whose entries serve several cells, as items are the faster to read."""
-    stages: dict[tuple[Entries, tuple[str, ...]], Step] = {}
+    stages: dict[tuple[Access, tuple[str, ...]], Step] = {}
 
     def staged(step: Step, atom: Atom) -> Atom:
-        read = step.entries_of(atom)
+        read = step.access_of(atom)
         names = dict(zip((x for x in atom.variables if x in step.labels), dict(read.labels), strict=True))
         # As the step's loops run, so that they read on through memory.
         loops = (*step.cell_labels[:-1], *step.summed_labels, *step.cell_labels[-1:])
         order = [x for x in loops if x in names]
         labels = {names[x]: step.labels[x] for x in order}
-        copy = hidden_item(f"staged_{atom.symbol.name}", read.atom.positions, labels)
+        copy = auxiliary_item(f"staged_{atom.symbol.name}", read.atom.positions, labels)
         fresh = Step(copy.symbol.name, copy, (read.atom,), read.zone, labels)
         known = stages.setdefault((read, tuple(labels)), fresh)
         stages[read, tuple(labels)] = replace(known, zone=known.zone.hull(read.zone))

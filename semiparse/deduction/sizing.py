@@ -8,7 +8,7 @@ from dataclasses import replace
 from semiparse.deduction.indices import Index, Inequality
 from semiparse.deduction.kinds import Label, count_labels, kinds_before
 from semiparse.deduction.language import Atom
-from semiparse.deduction.program import Entries, Program, Step
+from semiparse.deduction.program import Access, Program, Step
 
 
 def sized(program: Program, given: Mapping[str, int]) -> Program:
@@ -22,7 +22,7 @@ def sized(program: Program, given: Mapping[str, int]) -> Program:
     return replace(
         program,
         sizes=sizes,
-        usable=tuple(Entries(use.conclusion, tuple(use.labels.items()), use.zone) for use in uses),
+        usable=tuple(Access(use.conclusion, tuple(use.labels.items()), use.zone) for use in uses),
         steps=fitted(program.steps),
         goal_steps=fitted(program.goal_steps),
     )

@@ -43,7 +43,7 @@ class Zone:
             known.append(variable)
         return "; ".join(ranges)
 
-    def gap(self, x: Index, y: Index) -> float:
+    def max_difference(self, x: Index, y: Index) -> float:
         """The most that x - y can be."""
         return self.bounds[x.name, y.name] + x.offset - y.offset
 
@@ -51,7 +51,9 @@ class Zone:
         """The entries that these indices reach, with one variable for each axis: `names`, or axis0, ..."""
         axes = dict(zip(names or [f"axis{number}" for number in range(len(indices))], indices, strict=True))
         named = {end: Index(end) for end in ENDS} | axes
-        return Zone(tuple(axes), {(x, y): self.gap(named[x], named[y]) for x in named for y in named})
+        return Zone(
+            tuple(axes), {(x, y): self.max_difference(named[x], named[y]) for x in named for y in named}
+        )
 
     def over(self, variables: Iterable[str]) -> Zone:
         """The values that only these variables take."""
@@ -69,13 +71,13 @@ class Zone:
         own = self.constraints_on([Index(name) for name in self.variables])
         return Zone.of(self.variables, [*own, *constraints])
 
-    def covers(self, other: Zone) -> bool:
+    def contains(self, other: Zone) -> bool:
         return all(bound >= other.bounds[pair] for pair, bound in self.bounds.items())
 
-    def meets(self, other: Zone) -> bool:
+    def intersects(self, other: Zone) -> bool:
         return self.restricted(other.constraints_on([Index(name) for name in self.variables])) is not None
 
-    def lies_in(self, union: Sequence[Zone]) -> bool:
+    def is_covered_by(self, union: Sequence[Zone]) -> bool:
         if not union:
             return False
         first, *rest = union
@@ -84,7 +86,7 @@ class Zone:
             for (x, y), bound in first.bounds.items()
             if bound < self.bounds[x, y]
         )
-        return all(zone is None or zone.lies_in(rest) for zone in beyond)
+        return all(zone is None or zone.is_covered_by(rest) for zone in beyond)
 
     def is_pinned(self, variable: str) -> bool:
         """Whether it has one value for each length."""

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, ways_to_derive
 from semiparse.deduction.language import Item
-from semiparse.deduction.schedule import as_written
+from semiparse.distribution.inputs import batch_of
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.rules import rule_label
 from semiparse.drawing.text import aligned, words_of
 from semiparse.semirings import MaxSemiring
 from semiparse.structures import Structure
-from semiparse.structures.inputs import batch_of
 
 ROW_HEIGHT, TRACK, FONT = 19, 22, SMALL + 1
 
@@ -80,7 +80,7 @@ def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation
     }
     tables = scores | type(dist)(scores, [n], dist.multiroot).chart(MaxSemiring)
     sizes = batch_of(type(dist), scores, [n]).sizes
-    program, values = as_written(type(dist), dist.multiroot, sizes), {}
+    program, values = unfactored_program(type(dist), dist.multiroot, sizes), {}
     allowed = {
         Entry(part, tuple(at))
         for name, part in program.parts.items()

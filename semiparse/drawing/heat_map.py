@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from semiparse.deduction.analysis import scheduled
 from semiparse.deduction.kinds import POSITION, WORD, Kind, is_label
 from semiparse.deduction.language import Symbol
 from semiparse.deduction.reading import parts_of
-from semiparse.deduction.schedule import scheduled
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, words_of

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from semiparse.deduction import Rule
+from semiparse.deduction.analysis import program_of
 from semiparse.deduction.complexity import complexity_of
 from semiparse.deduction.reading import require_rules, rules_of
-from semiparse.deduction.schedule import program_of
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import aligned, visible

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from semiparse.distribution.codecs.projective import analyse
 from semiparse.drawing.canvas import SMALL, Canvas, width_of
 from semiparse.drawing.picture import Picture
 from semiparse.drawing.text import runs_leftward, words_of
 from semiparse.drawing.tree_text import tree_as_text
-from semiparse.projective import analyse
 
 if TYPE_CHECKING:
     from torch import Tensor

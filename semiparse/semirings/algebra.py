@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from semiparse.kernels import Builder, DType, Value
+from semiparse.ir import Builder, DType, Value
 
 Element = tuple[Value, ...]  # One value for each component.
 
 
-def largest_accurate(dtype: DType) -> float:
+def max_accurate_score(dtype: DType) -> float:
     """Below this, numbers lie less than 2⁻¹⁰ apart."""
     return 2.0 ** (np.finfo(dtype).nmant - 10)
 
@@ -49,14 +49,14 @@ class Algebra(ABC):
     def plus(self, total: Element, term: Element) -> Element: ...
 
     @property
-    def adds_lanes(self) -> bool:
-        return type(self).across_lanes is not Algebra.across_lanes
+    def can_reduce_lanes(self) -> bool:
+        return type(self).reduce_lanes is not Algebra.reduce_lanes
 
-    def across_lanes(self, a: Element) -> Element:
+    def reduce_lanes(self, a: Element) -> Element:
         """The sum of all the lanes. An algebra that lacks it has no sum put in lanes."""
         raise NotImplementedError
 
-    def tidy(self, a: Element) -> Element:
+    def normalise(self, a: Element) -> Element:
         """The same element, fit to be kept in the chart."""
         return a
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from semiparse.kernels import Value
+from semiparse.ir import Value
 
 Weight = float | Tensor
 Cost = Weight | Mapping[str, Weight]

@@ -10,8 +10,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from semiparse.arrays import Array, positions
 from semiparse.semirings.base import Semiring
+from semiparse.utils.arrays import IntArray, arange
 
 LARGEST_K = 2**20  # One product of two such lists takes about 15 million sums.
 
@@ -44,8 +44,8 @@ class KBestSemiring(Semiring):
 
 
 @lru_cache(maxsize=8)
-def _pairs(k: int) -> Array:
+def _pairs(k: int) -> IntArray:
     """(2, pairs) ranks. The pair (a, b) is no better than (a + 1)(b + 1) - 1 others, so few of k² matter."""
-    partners = k // (positions(k) + 1)
+    partners = k // (arange(k) + 1)
     starts = np.repeat(partners.cumsum() - partners, partners)
-    return np.stack([np.repeat(positions(k), partners), positions(len(starts)) - starts])
+    return np.stack([np.repeat(arange(k), partners), arange(len(starts)) - starts])

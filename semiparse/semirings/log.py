@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from semiparse.semirings.base import Semiring
-from semiparse.tracers import is_traced, is_watched
+from semiparse.utils.torch_private import is_traced, is_watched
 
 _MANY_VALUES = 2**15  # Enough to repay an autograd function written in Python.
 

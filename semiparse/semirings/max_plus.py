@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from semiparse.kernels import DType, larger
-from semiparse.semirings.algebra import Algebra, Element, largest_accurate
+from semiparse.ir import DType, maximum
+from semiparse.semirings.algebra import Algebra, Element, max_accurate_score
 from semiparse.semirings.base import Semiring
 from semiparse.semirings.costs import Cost, charged, cost_by_part, like
 
@@ -44,16 +44,16 @@ class MaxPlus(Algebra):
     def lift(self, inputs: Element) -> Element:
         # A maximum of one instruction would lose NaN, so it travels as +inf. So does a score
         # high enough to cancel a mask, which would hide the rounding that both have caused.
-        return (inputs[0].where(inputs[0] < largest_accurate(self.dtype), math.inf),)
+        return (inputs[0].where(inputs[0] < max_accurate_score(self.dtype), math.inf),)
 
     def times(self, a: Element, b: Element) -> Element:
         return (a[0] + b[0],)
 
     def plus(self, total: Element, term: Element) -> Element:
-        return (larger(term[0], total[0]),)
+        return (maximum(term[0], total[0]),)
 
-    def across_lanes(self, a: Element) -> Element:
-        return (a[0].largest_lane(),)
+    def reduce_lanes(self, a: Element) -> Element:
+        return (a[0].reduce_max(),)
 
     def lower(self, a: Element) -> Element:
         return (a[0].where(a[0] < math.inf, math.nan),)

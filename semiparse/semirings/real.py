@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from semiparse.kernels import F64, DType
+from semiparse.ir import F64, DType
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 
@@ -58,8 +58,8 @@ class Counting(Algebra):
     def plus(self, total: Element, term: Element) -> Element:
         return (total[0] + term[0],)
 
-    def across_lanes(self, a: Element) -> Element:
-        return (a[0].sum_lanes(),)
+    def reduce_lanes(self, a: Element) -> Element:
+        return (a[0].reduce_sum(),)
 
 
 class BooleanSemiring(Semiring):

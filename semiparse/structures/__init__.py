@@ -1,9 +1,9 @@
 """The base classes, which hold the queries, and the algorithms, which hold only rules."""
 
-from semiparse.structures.base import Structure
+from semiparse.distribution.dependency import DependencyStructure, labelled
+from semiparse.distribution.structure import Structure
 from semiparse.structures.chains import LinearChain, SemiMarkov
 from semiparse.structures.cky import CKY
-from semiparse.structures.dependency import DependencyStructure, labelled
 from semiparse.structures.dmv import DMV
 from semiparse.structures.eisner import Eisner, Eisner2O, HeadSplitEisner, HeadSplitEisner2O
 from semiparse.structures.eisner_satta import EisnerSatta

@@ -2,9 +2,9 @@
 
 from semiparse.backends.precision import WordPart
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.structures.base import Structure
-from semiparse.structures.partial import WordByWord
-from semiparse.structures.tags import Tags
+from semiparse.distribution.codecs.tags import Tags
+from semiparse.distribution.partial import WordByWord
+from semiparse.distribution.structure import Structure
 
 emission = Part("emission", "i:word y:tag")
 segment = Part("segment", "i:word k:length y:tag")  # Words i..i+k.

@@ -1,7 +1,7 @@
 """Binary trees of labelled brackets. An item [i,j] lies between boundaries: it covers words i..j-1."""
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.structures.base import Structure
+from semiparse.distribution.structure import Structure
 
 bracket = Part("bracket", "i:word j:word y:label")  # Words i..j.
 phrase = Item("phrase", "i j")

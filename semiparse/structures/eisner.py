@@ -4,8 +4,8 @@ An item is half a subtree. In `_r` items the head is i, and in `_l` items it is 
 """
 
 from semiparse.deduction import GOAL, Index, Item, Rule, rule
+from semiparse.distribution.dependency import DependencyStructure
 from semiparse.parts import arc, left, right, sib
-from semiparse.structures.dependency import DependencyStructure
 
 open_r, open_l = Item("open_r", "i j"), Item("open_l", "i j")  # The head may take more dependents.
 done_r, done_l = Item("done_r", "i j"), Item("done_l", "i j")  # It takes no more on this side.

@@ -1,8 +1,8 @@
 """The Eisner-Satta algorithm with headed spans (Figure 2 of the paper)."""
 
 from semiparse.deduction import GOAL, Index, Item, Rule, rule
+from semiparse.distribution.dependency import DependencyStructure
 from semiparse.parts import arc, span
-from semiparse.structures.dependency import DependencyStructure
 
 open_ = Item("open", "l r h")  # A subtree of h over l..r that may still grow.
 done = Item("done", "l r h")  # The whole subtree of h.

@@ -4,8 +4,8 @@ In `_r` items the head is i, and in `_l` items it is j. The root has no head, so
 """
 
 from semiparse.deduction import GOAL, Index, Item, Rule, rule
+from semiparse.distribution.dependency import DependencyStructure
 from semiparse.parts import arc, grand, grand_sib, sib
-from semiparse.structures.dependency import DependencyStructure
 
 half_r, half_l = Item("half_r", "i j g"), Item("half_l", "i j g")  # Half a subtree.
 link_r, link_l = Item("link_r", "i j g"), Item("link_l", "i j g")  # An arc, and all that lies under it.

@@ -1,8 +1,8 @@
 """Headed spans alone (Yang and Tu, 2021). An item [i,j] lies between boundaries: it covers words i+1..j."""
 
 from semiparse.deduction import GOAL, Index, Item, Rule, rule
+from semiparse.distribution.dependency import DependencyStructure
 from semiparse.parts import span
-from semiparse.structures.dependency import DependencyStructure
 from semiparse.structures.eisner_satta import EisnerSatta
 
 tree = Item("tree", "i j")  # One whole subtree.

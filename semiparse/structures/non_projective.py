@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from semiparse.backends.choice import spanning_solver_for
+from semiparse.backends.dispatch import spanning_solver_for
 from semiparse.backends.problem import Solver
 from semiparse.deduction.reading import WithoutRules
+from semiparse.distribution.codecs.heads import CrossingHeads
+from semiparse.distribution.dependency import DependencyStructure
+from semiparse.distribution.state import State
 from semiparse.parts import arc
-from semiparse.structures.dependency import DependencyStructure
-from semiparse.structures.heads import CrossingHeads
-from semiparse.structures.state import State
 
 
 class _SpanningState(State):

@@ -1,7 +1,7 @@
 """A context-free grammar in Chomsky normal form. An item [i,j] covers words i..j-1."""
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.structures.base import Structure
+from semiparse.distribution.structure import Structure
 
 terminal = Part("terminal", "i:word t:preterminal")
 binary = Part("binary", "a:nonterminal b:nonterminal+preterminal c:nonterminal+preterminal")  # a → b c

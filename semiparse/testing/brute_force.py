@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from semiparse.deduction import Part
+from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.audit import few_labels
 from semiparse.deduction.derivations import Derivation, all_derivations
 from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
 from semiparse.deduction.reading import kinds_of, parts_of, require_rules, rules_of
-from semiparse.deduction.schedule import as_written
-from semiparse.projective import analyse
+from semiparse.distribution.codecs.projective import analyse
 from semiparse.structures import DependencyStructure, LinearChain, Structure
 from semiparse.trees import Trees, with_label
 
@@ -60,7 +60,7 @@ def check_structure(
         if not any(by_length.values()):
             raise ValueError(f"there is no tree to check {cls.__name__} by: list some, or raise max_words")
         used = _labels_used(parts_of(cls), entries) | given
-        program = as_written(cls, mode, tuple((kind, used.get(kind, few[kind])) for kind in kinds))
+        program = unfactored_program(cls, mode, tuple((kind, used.get(kind, few[kind])) for kind in kinds))
         listed = {name for name, _ in entries}
         parts = [name for name, part in program.parts.items() if name in listed or not part.optional]
         for n, expected in by_length.items():

@@ -15,17 +15,3 @@ def log(monkeypatch):
     monkeypatch.setattr(torch, "Generator", HostGenerator)
     stand_in.log.clear()
     return stand_in.log
-
-
-@pytest.fixture
-def interpreting(monkeypatch):
-    """Triton interprets its kernels, and on the stand-in device too."""
-    pytest.importorskip("triton")
-    from semiparse.kernels.triton_function import TritonFunction
-
-    def held(function, *arguments, values=TritonFunction._values):
-        stand_in.log.launches.append(function.kernel.name)
-        return (getattr(value, "held", value) for value in values(function, *arguments))
-
-    monkeypatch.setattr(TritonFunction, "_values", held)
-    monkeypatch.setenv("TRITON_INTERPRET", "1")

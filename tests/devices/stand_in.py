@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from semiparse import tensors
+from semiparse.utils import tensors
 
 DEVICE = torch.device("lazy", 0)
 

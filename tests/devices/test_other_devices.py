@@ -5,13 +5,13 @@ import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
-from semiparse import PCFG, Eisner, HeadSplitEisner2O, LinearChain, NonProjective, semirings, tensors
-from semiparse.backends import choice
+from semiparse import PCFG, Eisner, semirings
+from semiparse.utils import tensors
 from tests.devices.inherited import SUITES, TwoCases, again
 from tests.devices.queries import QUERIES, inputs, on_device
 from tests.devices.stand_in import DEVICE
 from tests.library.conventions import total
-from tests.library.users_semirings import TRACEABLE, PlainLog
+from tests.library.users_semirings import TRACEABLE
 
 pytestmark = pytest.mark.usefixtures("log")
 
@@ -41,11 +41,9 @@ def family(request):
     return SUITES[request.param].family
 
 
-@pytest.fixture(params=["through the host", "auto in PyTorch", "torch"])
-def backend(request, monkeypatch):
-    if request.param == "auto in PyTorch":
-        monkeypatch.setattr(choice, "_COPIED_BYTE", 1.0)
-    return "torch" if request.param == "torch" else "auto"
+@pytest.fixture(params=["auto", "torch"])
+def backend(request):
+    return request.param
 
 
 def answers_and_gradients(family, scores, lengths, gold, backend="auto"):
@@ -144,12 +142,6 @@ def test_semirings_go_through_the_host_too(semiring, log):
     assert_close(found.cpu(), expected)
 
 
-def test_triton_traces_a_semiring_that_holds_tensors_of_the_device(interpreting):
-    arc, temperature = torch.randn(2, 4, 4), torch.tensor([2.0])
-    found = Eisner(arc.to(DEVICE), backend="triton").evaluate(PlainLog(temperature.to(DEVICE)))
-    assert_close(found.cpu(), Eisner(arc, backend="torch").evaluate(PlainLog(temperature)))
-
-
 @pytest.mark.parametrize("query", ["argmax", "marginals", "gradient_of_marginals", "margin_loss"])
 def test_auto_takes_the_hosts_kernels_for_a_usual_batch(query, log):
     family, lengths = SUITES["HeadSplitEisner2O"].family, [40] * 32
@@ -159,23 +151,3 @@ def test_auto_takes_the_hosts_kernels_for_a_usual_batch(query, log):
     found = QUERIES[query](dist, gold)
     assert len(log.launches) < 50
     assert_close(found, QUERIES[query](family.structure(scores), gold), check_device=False)
-
-
-@pytest.mark.parametrize(
-    ("structure", "shapes"),
-    [
-        (Eisner, {"arc": (101, 101)}),
-        (NonProjective, {"arc": (101, 101)}),
-        (HeadSplitEisner2O, {"arc": (61, 61), "left": (61, 61), "right": (61, 61), "sib": (61, 61, 61)}),
-        (LinearChain, {"emission": (100, 100), "transition": (100, 100)}),
-    ],
-)
-def test_a_large_batch_stays_on_the_device_if_its_charts_fit(structure, shapes):
-    def goes_to_the_host(batch_size, max_bytes=2**40):
-        scores = {
-            name: torch.zeros((), device=DEVICE).expand(batch_size, *shape) for name, shape in shapes.items()
-        }
-        state = structure(scores, max_bytes=max_bytes)._state
-        return state.solver.host_is_faster(state.problem())
-
-    assert [goes_to_the_host(4), goes_to_the_host(4096), goes_to_the_host(4096, 2**25)] == [True, False, True]

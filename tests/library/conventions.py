@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 
 from semiparse import UNKNOWN, Scores
+from semiparse.distribution import relaxation
 from semiparse.semirings import ExpectationSemiring, LogSemiring
-from semiparse.structures import relaxation
 
 
 def seeded():

@@ -141,7 +141,6 @@ def test_a_forbidden_gold_tree():
         (lambda dist: dist.kl(Eisner(ARC, multiroot=True)), "same root mode"),
         (lambda dist: dist.kl(HeadedSpan(SIB)), "same class"),
         (lambda dist: Eisner(ARC, backend="numba"), "backend must be"),
-        (lambda dist: Eisner(ARC.to("meta"), backend="compiled"), "runs on the CPU"),
     ],
 )
 def test_bad_questions(ask, message):

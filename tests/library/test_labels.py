@@ -85,9 +85,9 @@ def test_the_flows_of_a_large_shared_part_are_not_kept_for_each_sentence(monkeyp
         return value, first, torch.autograd.grad(first[1].square().sum(), scores)
 
     monkeypatch.setattr(inside_outside, "_SHARED_FLOW_BYTES", 100_000)
-    in_pieces = derivatives()
+    split = derivatives()
     assert max(saved) == 50 * 50
-    assert_close(in_pieces, derivatives(backend="torch"))
+    assert_close(split, derivatives(backend="torch"))
 
 
 def test_a_batch_of_none_has_a_traced_kernel_too():

@@ -8,8 +8,8 @@ import torch
 
 from semiparse import Structure
 from semiparse.deduction import GOAL, Item, Part, Rule, membership, rule
+from semiparse.deduction.analysis import program_of
 from semiparse.deduction.derivations import all_derivations
-from semiparse.deduction.schedule import program_of
 from tests.library.common import on_both_back_ends
 from tests.library.test_mistaken_rules import Nussinov
 

@@ -7,8 +7,8 @@ import pytest
 
 from semiparse import Eisner, Eisner2O
 from semiparse.backends.pytorch import plan
-from semiparse.deduction.schedule import program_of
-from semiparse.tensors import CPU
+from semiparse.deduction.analysis import program_of
+from semiparse.utils.tensors import CPU
 
 MIB = 2**20
 

@@ -8,10 +8,10 @@ from torch.testing import assert_close
 
 from semiparse import Eisner, EisnerSatta, semirings
 from semiparse.backends.compiled.launch import Launcher
-from semiparse.kernels import Builder
+from semiparse.ir import Builder
 from semiparse.semirings.tracing.replay import dtype_in_kernels, play
 from semiparse.semirings.tracing.tape import record
-from tests.kernels.running import interpreted
+from tests.ir.running import interpreted
 from tests.library.oracle import random_scores
 from tests.library.users_semirings import TRACEABLE, MinPlus, PlainLog, Viterbi
 

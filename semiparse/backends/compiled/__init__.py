@@ -13,23 +13,23 @@ from semiparse.backends.inside_outside import InsideOutside, SumKernels
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.pytorch import TorchSolver
 from semiparse.backends.running import dtype_of
+from semiparse.backends.targets import Target
 from semiparse.deduction.program import Program
-from semiparse.deduction.rewrites import with_staged_parts
+from semiparse.deduction.rewrites import stage_parts
 from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.max_plus import MaxPlus
 from semiparse.semirings.real import Counting
 from semiparse.semirings.tracing import NoKernel
-from semiparse.targets import Target
-from semiparse.tensors import moved
+from semiparse.utils.tensors import to_device
 
 
 class CompiledSolver:
     keeps_small_marginals = True
-    _patient = True  # It compiles a traced semiring however long that takes.
+    _always_compile = True  # It compiles a traced semiring however long that takes.
 
     def __init__(self, program: Program, target: Target) -> None:
         self.program, self._target, self._pytorch = program, target, TorchSolver(program)
-        self._with_every_item = Launcher(with_staged_parts(program), target)
+        self._with_every_item = Launcher(stage_parts(program), target)
         fastest = self._fastest = Launcher(layout_of(program), target)
         self._sums = InsideOutside(
             SumKernels(fastest.totals, fastest.gradients, fastest.drawn_trees), self._pytorch
@@ -65,19 +65,21 @@ class CompiledSolver:
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         """The scores may be on any device. The semiring's own code runs there, and its result goes there."""
         if type(semiring) is CountingSemiring:  # A subclass may have changed the algebra.
-            return moved(self.count(problem.to(self._target.device)), problem.like.device)
+            return to_device(self.count(problem.to(self._target.device)), problem.like.device)
         if self._leaves_to_autograd(problem, semiring):
             return self._pytorch.evaluate(problem, semiring)
-        return any_semiring.goal(self.program, self._fastest, problem, semiring, self._patient)
+        return any_semiring.goal(self.program, self._fastest, problem, semiring, self._always_compile)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
         if self._leaves_to_autograd(problem, semiring):
             return self._pytorch.chart(problem, semiring)
-        return any_semiring.items(self.program, self._with_every_item, problem, semiring, self._patient)
+        return any_semiring.items(
+            self.program, self._with_every_item, problem, semiring, self._always_compile
+        )
 
     def _leaves_to_autograd(self, problem: Problem, semiring: Semiring) -> bool:
         """A traced semiring's gradient needs PyTorch's own forward pass, so a kernel would save nothing."""
-        if problem.needs_gradient and self._patient:
+        if problem.needs_gradient and self._always_compile:
             any_semiring.require_kernel(self.program, problem, semiring)
         return problem.needs_gradient
 
@@ -85,7 +87,7 @@ class CompiledSolver:
 class AutoSolver(CompiledSolver):
     """It leaves to PyTorch the semirings that have no kernel, or would take long to compile."""
 
-    _patient = False
+    _always_compile = False
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         with suppress(NoKernel):

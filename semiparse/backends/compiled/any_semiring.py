@@ -18,7 +18,9 @@ from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.tracing import algebra_of
 
 
-def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool) -> Tensor:
+def goal(
+    program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, always_compile: bool
+) -> Tensor:
     is_plain = has_plain_lift(semiring)
 
     def lift() -> ByPart:
@@ -26,8 +28,8 @@ def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semir
             return problem.with_costs_added().scores  # What no tree can use never reaches the goal.
         return _lifted(program, problem, semiring)
 
-    values = _Values(problem, semiring, lift, patient)
-    problem = problem.holding(0 if is_plain else _lifted_bytes(problem, semiring))
+    values = _Values(problem, semiring, lift, always_compile)
+    problem = problem.reserve(0 if is_plain else _lifted_bytes(problem, semiring))
     totals = [
         each.to(problem.like.device) for each in launcher.totals(problem, values.algebra, values.by_component)
     ]
@@ -37,10 +39,10 @@ def goal(program: Program, launcher: Launcher, problem: Problem, semiring: Semir
 
 
 def items(
-    program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, patient: bool
+    program: Program, launcher: Launcher, problem: Problem, semiring: Semiring, always_compile: bool
 ) -> dict[str, Tensor]:
-    values = _Values(problem, semiring, partial(_lifted, program, problem, semiring), patient)
-    problem = problem.holding(_lifted_bytes(problem, semiring))
+    values = _Values(problem, semiring, partial(_lifted, program, problem, semiring), always_compile)
+    problem = problem.reserve(_lifted_bytes(problem, semiring))
     tables = launcher.charts(problem, values.algebra, values.by_component, values.components)
     return {
         item.name: semiring.lower(table.to(problem.like.device))
@@ -50,7 +52,7 @@ def items(
 
 @torch.no_grad()
 def require_kernel(program: Program, problem: Problem, semiring: Semiring) -> None:
-    _Values(problem, semiring, partial(_lifted, program, problem, semiring), patient=True)
+    _Values(problem, semiring, partial(_lifted, program, problem, semiring), always_compile=True)
 
 
 def _lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
@@ -66,9 +68,9 @@ class _Values:
     """The lifted parts, as a kernel takes them."""
 
     def __init__(
-        self, problem: Problem, semiring: Semiring, lift: Callable[[], ByPart], patient: bool
+        self, problem: Problem, semiring: Semiring, lift: Callable[[], ByPart], always_compile: bool
     ) -> None:
-        self.algebra, parts = algebra_of(semiring, problem.by_sentence(), lift, patient)
+        self.algebra, parts = algebra_of(semiring, problem.batched_scores(), lift, always_compile)
         self.components = tuple(next(iter(parts.values())).shape[problem.like.ndim :])
         self.by_component = [
             {name: part[..., *at] if at else part for name, part in parts.items()}

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from semiparse.backends.compiled.inside import Inside
-from semiparse.backends.compiled.place import MANY_LABELS, Place
+from semiparse.backends.compiled.place import MANY_LABELS, LoopPoint
 from semiparse.backends.compiled.walk import Walk
 from semiparse.deduction.program import Program, Step
-from semiparse.kernels import BOOL, I64, Builder, DType, Kernel, Value, larger, where
+from semiparse.ir import BOOL, I64, Builder, DType, Kernel, Value, maximum, where
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
@@ -21,7 +21,7 @@ def best_kernel(program: Program, algebra: MaxPlus, charged: bool, lanes: int | 
     b, walk = inside.b, _SiftingWalk(inside)
     (best,) = algebra.lower(inside.chart.goal)
     b.array("scores", algebra.dtype, rank=2)[0, b.task] = best
-    with b.when(abs(best) < math.inf):
+    with b.if_(abs(best) < math.inf):
         walk.follow(_Best(b, algebra.dtype), tree=0)
     return b.finish()
 
@@ -29,7 +29,7 @@ def best_kernel(program: Program, algebra: MaxPlus, charged: bool, lanes: int | 
 class _SiftingWalk(Walk):
     """Of many labels it offers one: the first that scores as much as the entry, which the lanes find."""
 
-    def _ways(self, step: Step, cell: Place, outer: Element, total: Element) -> Iterator[Place]:
+    def _ways(self, step: Step, cell: LoopPoint, outer: Element, total: Element) -> Iterator[LoopPoint]:
         x = next(reversed(step.summed_labels), None)
         if x is None or step.labels[x].size < MANY_LABELS:
             yield from super()._ways(step, cell, outer, total)
@@ -43,8 +43,8 @@ class _SiftingWalk(Walk):
                     term.vectors,
                 )
                 own = (inside.b.constant(last) - term.values[x]).to(dtype) - lanes.numbers().to(dtype)
-                lead.value = larger(term.only_at_work(where(score >= total[0], own, 0.0), 0.0), lead.value)
-            yield place.binding(x, last - lead.value.largest_lane().to(I64))
+                lead.value = maximum(term.masked(where(score >= total[0], own, 0.0), 0.0), lead.value)
+            yield place.binding(x, last - lead.value.reduce_max().to(I64))
 
 
 class _Best:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from semiparse.backends.compiled.layout import Layout
-from semiparse.backends.compiled.place import Place
-from semiparse.backends.problem import Hamming
+from semiparse.backends.compiled.place import LoopPoint
+from semiparse.backends.entries import unravel_index
+from semiparse.backends.problem import HammingCost
 from semiparse.deduction.language import Atom
 from semiparse.deduction.program import Program
-from semiparse.entries import indices_of
-from semiparse.kernels import BOOL, I64, Builder, DType, Operand, Value
+from semiparse.ir import BOOL, I64, Builder, DType, Operand, Value
 from semiparse.semirings.costs import charged
 
 
@@ -31,18 +31,18 @@ class Costs:
             gold = b.array(f"gold:{name}", I64, rank=2)
             with b.loop("slot", 0, b.integer(f"slots:{name}") - 1) as slot:
                 flat = gold[b.task, slot]
-                with b.when(flat >= 0):
-                    indices = indices_of(flat, program.shape(part, size))
-                    with b.when(*(indices[axis] <= n for axis in part.position_axes)):
+                with b.if_(flat >= 0):
+                    indices = unravel_index(flat, program.shape(part, size))
+                    with b.if_(*(indices[axis] <= n for axis in part.position_axes)):
                         self._in_gold[self._layout.offset(part, indices)] = True
         b.barrier()
 
-    def added_to(self, score: Value, atom: Atom, place: Place) -> Value:
+    def added_to(self, score: Value, atom: Atom, place: LoopPoint) -> Value:
         in_gold = self._in_gold[self._layout.position(atom, place)]
         return charged(score, in_gold, *self._costs[atom.symbol.name])
 
     @staticmethod
-    def arguments(program: Program, hamming: Hamming, longest: int, dtype: DType) -> dict[str, Any]:
+    def arguments(program: Program, hamming: HammingCost, longest: int, dtype: DType) -> dict[str, Any]:
         costs = np.array([hamming.rates.times(hamming.cost.get(name, 0)) for name in program.parts], dtype)
         arguments = {"costs": costs, "marks": _marks(program, longest)}
         for name in program.parts:

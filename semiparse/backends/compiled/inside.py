@@ -8,11 +8,11 @@ from functools import cache
 from semiparse.backends.compiled.costs import Costs
 from semiparse.backends.compiled.layout import Chart, Layout
 from semiparse.backends.compiled.loops import Loops
-from semiparse.backends.compiled.place import Place
+from semiparse.backends.compiled.place import LoopPoint
 from semiparse.backends.compiled.products import MatrixProduct, matrix_products
 from semiparse.deduction.language import Atom, Part, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.kernels import I64, Array, Builder, Kernel, Value, Variables, smaller
+from semiparse.ir import I64, Buffer, Builder, Kernel, Value, Variables, minimum
 from semiparse.semirings.algebra import Algebra, Element
 
 _VECTOR_BYTES = 32
@@ -75,13 +75,13 @@ class Inside:
         self.program, self.algebra = program, algebra
         self.size = b.integer("size")  # N
         n = b.array("lengths", I64, rank=1)[b.task].named("n")
-        self.loops, self.layout = Loops(b, n, algebra.adds_lanes), Layout(program, program.regions, n)
+        self.loops, self.layout = Loops(b, n, algebra.can_reduce_lanes), Layout(program, program.regions, n)
         self.chart = Chart(b, "chart", self.layout, algebra.dtypes)
         self.vectors_at_once = max(1, _SUMS_AT_ONCE // len(algebra.dtypes) ** 2)
         self.matrix_products = matrix_products(program, algebra, self.loops, self.chart)
         self._inputs = {part: list(self._declare(part)) for part in program.parts.values()}
         self._costs = Costs(b, program, n, self.size, algebra.inputs[0]) if charged else None
-        if zeroed or program.reads_underived:
+        if zeroed or program.needs_zero_fill:
             self.chart.fill(algebra.zero)
         for step, cell in self.loops.sweep(program):
             if step in self.matrix_products:
@@ -91,7 +91,7 @@ class Inside:
             for product in self.products_with(step.conclusion.symbol):
                 product.prepare()
 
-    def product(self, atoms: Sequence[Atom], place: Place) -> Element:
+    def product(self, atoms: Sequence[Atom], place: LoopPoint) -> Element:
         return self.algebra.product(self.b, [self._read(atom, place) for atom in atoms])
 
     def products_with(self, matrix: Symbol) -> list[MatrixProduct]:
@@ -101,37 +101,37 @@ class Inside:
         for number, value in enumerate(self.algebra.lower(self.chart.goal)):
             self.b.array(f"total{number}", value.dtype, rank=1)[self.b.task] = value
 
-    def _declare(self, part: Part) -> Iterator[tuple[Array, Value]]:
+    def _declare(self, part: Part) -> Iterator[tuple[Buffer, Value]]:
         """Each of its arrays, with this sentence's row."""
         for number, dtype in enumerate(self.algebra.inputs):
             own, rows = input_names(number, part.name)
-            array = self.b.array(own, dtype, part.rank + 1, packed=ends_in_labels(part))
-            yield array, smaller(self.b.task, self.b.integer(rows) - 1)
+            array = self.b.array(own, dtype, part.rank + 1, contiguous=ends_in_labels(part))
+            yield array, minimum(self.b.task, self.b.integer(rows) - 1)
 
-    def _derive(self, step: Step, cell: Place, vectors: int | None = None) -> None:
+    def _derive(self, step: Step, cell: LoopPoint, vectors: int | None = None) -> None:
         for block in self.loops.labels(step, cell, vectors or (self.vectors_at_once if step.inner else 1)):
             places = block.each_vector()
             sums = self._sums(step, block) if step.inner else [None] * len(places)
             for place, total in zip(places, sums, strict=True):
                 self._conclude(step, place, total)
 
-    def _multiply(self, product: MatrixProduct, cell: Place) -> None:
+    def _multiply(self, product: MatrixProduct, cell: LoopPoint) -> None:
         peak, sure = product.multiply(cell)
-        with self.b.when(sure):
+        with self.b.if_(sure):
             for place in self.loops.labels(product.step, cell):
                 self._conclude(product.step, place, product.sum_at(place, peak))
-        with self.b.when(~sure, seldom=True):
+        with self.b.if_(~sure, unlikely=True):
             self._derive(product.step, cell, vectors=1)
 
-    def _conclude(self, step: Step, place: Place, total: Element | None) -> None:
+    def _conclude(self, step: Step, place: LoopPoint, total: Element | None) -> None:
         algebra, factors = self.algebra, [total] if total else []
         factors += [self.product(step.outer, place)] if step.outer else []
         value = algebra.product(self.b, factors)
         if step.accumulates:
             value = algebra.plus(self.chart[step.conclusion, place], value)
-        self.chart[step.conclusion, place] = algebra.tidy(value)
+        self.chart[step.conclusion, place] = algebra.normalise(value)
 
-    def _sums(self, step: Step, block: Place) -> Sequence[Element]:
+    def _sums(self, step: Step, block: LoopPoint) -> Sequence[Element]:
         """One for each vector of the block."""
         b, algebra, cells = self.b, self.algebra, block.each_vector()
         in_lanes = block.along in step.summed_labels
@@ -141,12 +141,10 @@ class Inside:
             for total, cell, term in zip(totals, cells, terms.each_vector(), strict=True):
                 before = total.values
                 after = algebra.plus(before, self.product(step.inner, term))
-                total.values = [
-                    term.only_at_work(*pair, among=cell) for pair in zip(after, before, strict=True)
-                ]
-        return [algebra.across_lanes(total.values) if in_lanes else total.values for total in totals]
+                total.values = [term.masked(*pair, among=cell) for pair in zip(after, before, strict=True)]
+        return [algebra.reduce_lanes(total.values) if in_lanes else total.values for total in totals]
 
-    def _read(self, atom: Atom, place: Place) -> Element:
+    def _read(self, atom: Atom, place: LoopPoint) -> Element:
         if not isinstance(atom.symbol, Part):
             return self.chart[atom, place]
         subscripts = place.subscripts(atom)

@@ -20,12 +20,12 @@ from semiparse.backends.compiled.outside import gradient_kernel
 from semiparse.backends.compiled.ranked import ranked_kernel
 from semiparse.backends.compiled.walk import agenda_size
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem
+from semiparse.backends.targets import Compiled, Target
 from semiparse.deduction.program import Program
-from semiparse.kernels import F64, I64, DType
+from semiparse.ir import F64, I64, DType
 from semiparse.semirings.algebra import Algebra
+from semiparse.semirings.log_algebra import ExtendedFloat
 from semiparse.semirings.max_plus import MaxPlus
-from semiparse.semirings.scaled import Scaled
-from semiparse.targets import Compiled, Target
 
 # A tree with more entries of a part than there is room for is parsed again, and the next call leaves more.
 _entries_for_a_word: dict[Program, int] = {}
@@ -57,7 +57,7 @@ class Launcher:
         shapes = [
             (len(problem.lengths), *program.shape(item, problem.size), *components) for item in program.items
         ]
-        problem = problem.holding(2 * sum(map(math.prod, shapes)) * dtype.itemsize)  # `lower` may copy them.
+        problem = problem.reserve(2 * sum(map(math.prod, shapes)) * dtype.itemsize)  # `lower` may copy them.
         tables = [target.full(shape, np.array(algebra.zero, dtype).reshape(components)) for shape in shapes]
         outputs = {
             f"item{number}:{item.name}": table[..., *index]
@@ -69,9 +69,11 @@ class Launcher:
         )
         return [target.tensor(table) for table in tables]
 
-    def gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
+    def gradients(
+        self, problem: Problem, algebra: ExtendedFloat, inputs: Inputs
+    ) -> tuple[list[Tensor], ByPart]:
         """The totals, and the flow to each part in each sentence."""
-        problem = problem.holding(problem.dense_bytes)
+        problem = problem.reserve(problem.dense_bytes)
         results, outputs = running.room_for_gradients(self.target, problem, algebra)
         function = self.target.compiled(gradient_kernel, self.program, algebra)
         self._run(function, problem, self._named(problem, inputs) | outputs)
@@ -87,7 +89,7 @@ class Launcher:
         function = self.target.compiled(build, self.program, algebra, bool(problem.costs))
         return self._walked(function, problem, arguments, k, algebra.dtype)
 
-    def drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
+    def drawn_trees(self, problem: Problem, algebra: ExtendedFloat, count: int, seeds: Tensor) -> Parses:
         """Their scores are log Z."""
         arguments = self._named(problem, [problem.scores]) | {"seeds": self.target.buffer(seeds)}
         function = self.target.compiled(drawn_kernel, self.program, algebra)
@@ -97,8 +99,8 @@ class Launcher:
         arguments: dict[str, Any] = {}
         for number, parts in enumerate(inputs):
             for name, part in parts.items():
-                shape, packed = _form(self.program, name, problem.size)
-                buffer = running.input_buffer(self.target, problem, part, shape, packed)
+                shape, contiguous = _form(self.program, name, problem.size)
+                buffer = running.input_buffer(self.target, problem, part, shape, contiguous)
                 own, rows = input_names(number, name)
                 arguments[own], arguments[rows] = buffer, buffer.shape[0]
         return arguments
@@ -116,12 +118,12 @@ class Launcher:
         batch_size, longest = len(problem.lengths), problem.longest
         room = room or longest * _entries_for_a_word.get(program, 1)
         # The entries, and the columns that are made of them.
-        problem = problem.holding(
+        problem = problem.reserve(
             trees * batch_size * ((len(program.parts) + 2) * room + 1) * I64.itemsize, trees
         )
         scores = arguments["scores"] = target.empty((trees, batch_size), dtype)
         needed = arguments["needed"] = target.empty((batch_size,), I64)
-        entries = arguments["entries"] = target.absent(len(program.parts), trees * batch_size, room)
+        entries = arguments["entries"] = target.minus_ones(len(program.parts), trees * batch_size, room)
         arguments |= {
             "room": room,
             "trees": trees,

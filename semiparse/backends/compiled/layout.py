@@ -13,13 +13,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from semiparse.backends.compiled.place import MANY_LABELS, Place
+from semiparse.backends.compiled.place import MANY_LABELS, LoopPoint
 from semiparse.deduction.indices import ORIGIN
 from semiparse.deduction.language import GOAL, Atom, Item, Symbol
 from semiparse.deduction.program import Program
-from semiparse.deduction.rewrites import with_shared_sums, with_staged_parts, without_copies
+from semiparse.deduction.rewrites import propagate_copies, share_sums, stage_parts
 from semiparse.deduction.zones import Zone
-from semiparse.kernels import Array, Builder, DType, Lanes, Operand, Value, larger, smaller
+from semiparse.ir import Buffer, Builder, DType, Lanes, Operand, Value, maximum, minimum
 from semiparse.semirings.algebra import Element
 
 _VECTOR = 8  # Entries. Tables are whole vectors, and on a CPU no kernel has more lanes.
@@ -28,7 +28,7 @@ _FILLED_AT_ONCE = 2**20  # Between two checkpoints.
 
 def layout_of(program: Program) -> Program:
     """The program as kernels run it: with the tables that are worth keeping, and no others."""
-    return with_staged_parts(with_shared_sums(without_copies(program)))
+    return stage_parts(share_sums(propagate_copies(program)))
 
 
 class _Table(NamedTuple):
@@ -53,7 +53,7 @@ class Layout:
                 coordinates[axis] -= indices[start]
         return sum((coordinates[axis] * stride for axis, stride in strides.items()), base)
 
-    def position(self, atom: Atom, place: Place) -> Operand | Lanes:
+    def position(self, atom: Atom, place: LoopPoint) -> Operand | Lanes:
         """Of each lane's entry."""
         _, start, strides = self._tables[atom.symbol]
         offset = self.offset(atom.symbol, place.indices(atom))
@@ -96,20 +96,20 @@ class Layout:
         first = -(reach(start, None) or 0)
         # A row of numbers is an odd number of vectors: it stays aligned, and rows spread over the cache.
         size = stride = (
-            (larger(n - first + _VECTOR, 0) & -_VECTOR) | _VECTOR
+            (maximum(n - first + _VECTOR, 0) & -_VECTOR) | _VECTOR
             if block == 1
-            else larger(n - first + 1, 0) * block
+            else maximum(n - first + 1, 0) * block
         )
         base, strides = -first * block, dict[int, Operand]({start: block})
         for axis in sorted(set(axes) - {start}, key=lambda axis: axis == end):
             below, above = reach(axis, start), reach(start, axis)
             low, high = -n if below is None else -below, n if above is None else above
-            span = larger(high - low, 0)
+            span = maximum(high - low, 0)
             strides[axis] = _named(stride, f"{symbol.name}.stride{axis}")
             base -= low * stride
             size += span * stride
             # For any one start an index has only n + 1 values, so rows may interleave and never meet.
-            stride = stride * (smaller(span, n) + 1)
+            stride = stride * (minimum(span, n) + 1)
         return _Table(base, start, strides), size
 
 
@@ -128,30 +128,30 @@ class Chart:
     def __init__(self, b: Builder, name: str, layout: Layout, dtypes: Sequence[DType]) -> None:
         self._b, self._layout = b, layout
         size = layout.size if isinstance(layout.size, int) else "chart_size"
-        self._planes: list[Array] = [
+        self._planes: list[Buffer] = [
             b.scratch(f"{name}{number}", dtype, size) for number, dtype in enumerate(dtypes)
         ]
 
     def fill(self, numbers: Sequence[float]) -> None:
         b, last = self._b, self._layout.size - 1
         with b.loop("chunk", 0, last, _FILLED_AT_ONCE) as chunk:
-            b.checkpoint()
-            with b.loop("entry", chunk, smaller(chunk + _FILLED_AT_ONCE - 1, last), b.lanes) as entry:
-                last_lane = b.lanes - 1 if b.lanes <= _VECTOR else smaller(last - entry, b.lanes - 1)
+            b.poll_interrupt()
+            with b.loop("entry", chunk, minimum(chunk + _FILLED_AT_ONCE - 1, last), b.lanes) as entry:
+                last_lane = b.lanes - 1 if b.lanes <= _VECTOR else minimum(last - entry, b.lanes - 1)
                 self._store(Lanes(b, 0, last_lane) + entry, numbers)
         b.barrier()
 
-    def __getitem__(self, where: tuple[Atom, Place]) -> Element:
+    def __getitem__(self, where: tuple[Atom, LoopPoint]) -> Element:
         position = self._layout.position(*where)
         return tuple(plane[position] for plane in self._planes)
 
-    def __setitem__(self, where: tuple[Atom, Place], values: Sequence[Operand]) -> None:
+    def __setitem__(self, where: tuple[Atom, LoopPoint], values: Sequence[Operand]) -> None:
         self._store(self._layout.position(*where), values)
 
-    def add_to(self, atom: Atom, place: Place, amounts: Sequence[Value]) -> None:
+    def accumulate(self, atom: Atom, place: LoopPoint, amounts: Sequence[Value]) -> None:
         position = self._layout.position(atom, place)
         for plane, amount in zip(self._planes, amounts, strict=True):
-            plane.add_to(position, amount)
+            plane.accumulate(position, amount)
 
     def entry(self, item: Symbol, indices: Sequence[Operand]) -> Element:
         position = self._layout.offset(item, indices)

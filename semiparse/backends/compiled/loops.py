@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from semiparse.backends.compiled.place import Place, can_slide, label_in_lanes
+from semiparse.backends.compiled.place import LoopPoint, can_slide, label_in_lanes
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index
 from semiparse.deduction.program import Program, Step
 from semiparse.deduction.zones import Zone
-from semiparse.kernels import Builder, Lanes, Operand, Value, larger, smaller
+from semiparse.ir import Builder, Lanes, Operand, Value, maximum, minimum
 
 
 class Loops:
@@ -25,7 +25,7 @@ class Loops:
         self.b, self.n, self._sums_in_lanes = b, n, sums_in_lanes
         self._ends: dict[str, Operand] = {ORIGIN: 0, LENGTH: n}
 
-    def sweep(self, program: Program, backward: bool = False) -> Iterator[tuple[Step, Place]]:
+    def sweep(self, program: Program, backward: bool = False) -> Iterator[tuple[Step, LoopPoint]]:
         """Each step inside the loops over its cells, in the order of the inside pass or its reverse."""
         b, direction = self.b, -1 if backward else 1
         for steps in (program.first_steps, program.steps, program.goal_steps)[::direction]:
@@ -35,13 +35,13 @@ class Loops:
                     first, last = (0, self.n)[::direction]
                     width = blocks.enter_context(b.loop("width", first, last, direction))
                 for step in steps[::direction]:
-                    b.note(str(step))
+                    b.comment(str(step))
                     with self.cells(step, width) as place:
                         yield step, place
                     b.barrier()
 
     @contextmanager
-    def cells(self, step: Step, width: Value | None = None) -> Iterator[Place]:
+    def cells(self, step: Step, width: Value | None = None) -> Iterator[LoopPoint]:
         """Over the positions of the conclusion. Without `width`, at all widths."""
         conditions, along = self._length_conditions(step.zone), label_in_lanes(step, self._sums_in_lanes)
         if width is not None:
@@ -50,28 +50,28 @@ class Loops:
             conditions += [width <= int(greatest)] if greatest < math.inf else []
         by_shape = step.conclusion.span[0].is_variable and (width is not None or along is None)
         with (
-            self.b.when(*conditions),
+            self.b.if_(*conditions),
             (self._by_shape if by_shape else self._by_position)(step, width, along) as place,
         ):
             yield place
 
-    def labels(self, step: Step, cell: Place, vectors: int = 1) -> Iterator[Place]:
+    def labels(self, step: Step, cell: LoopPoint, vectors: int = 1) -> Iterator[LoopPoint]:
         """Over the labels of the conclusion, with up to so many vectors side by side."""
         return self.over_labels(step, step.cell_labels, cell, vectors)
 
-    def terms(self, step: Step, cell: Place, but: str | None = None) -> Iterator[Place]:
+    def terms(self, step: Step, cell: LoopPoint, but: str | None = None) -> Iterator[LoopPoint]:
         """Over the summed variables, or all of them `but` one label."""
         place = cell
         with ExitStack() as blocks:
             for x in step.summed_positions:
                 if x != step.summed[-1]:
-                    self.b.checkpoint()
+                    self.b.poll_interrupt()
                 place = blocks.enter_context(self._summing(x, *step.limits(x), place))
             yield from self.over_labels(step, [x for x in step.summed_labels if x != but], place)
 
     def over_labels(
-        self, step: Step, names: Sequence[str], place: Place, vectors: int = 1
-    ) -> Iterator[Place]:
+        self, step: Step, names: Sequence[str], place: LoopPoint, vectors: int = 1
+    ) -> Iterator[LoopPoint]:
         with ExitStack() as blocks:
             for x in (x for x in names if x != place.along):
                 place = place.binding(x, blocks.enter_context(self.b.loop(x, 0, step.labels[x].size - 1)))
@@ -81,7 +81,7 @@ class Loops:
                 yield place
 
     @contextmanager
-    def cell(self, step: Step, indices: Sequence[Value]) -> Iterator[Place]:
+    def cell(self, step: Step, indices: Sequence[Value]) -> Iterator[LoopPoint]:
         """One entry of the conclusion, if the step applies there."""
         conditions, values = self._length_conditions(step.zone), dict(self._ends)
         for index, given in zip((each.ends[0] for each in step.conclusion.indices), indices, strict=True):
@@ -90,16 +90,16 @@ class Loops:
                 conditions.append(value == values[index.name])
             elif index.name in step.labels:
                 conditions += (
-                    [] if step.fills_its_cells else [value >= 0, value < step.labels[index.name].size]
+                    [] if step.writes_every_label else [value >= 0, value < step.labels[index.name].size]
                 )
             else:
                 conditions += self._within_limits(step, index.name, value, values)
             values.setdefault(index.name, value)
-        with self.b.when(*conditions):
-            yield Place(values)
+        with self.b.if_(*conditions):
+            yield LoopPoint(values)
 
     @contextmanager
-    def _by_shape(self, step: Step, width: Value | None, along: str | None) -> Iterator[Place]:
+    def _by_shape(self, step: Step, width: Value | None, along: str | None) -> Iterator[LoopPoint]:
         """Over the distances of the other positions from the start, and then over the start."""
         b, zone, (start, end) = self.b, step.zone, step.conclusion.span
         distances: dict[str, Operand] = {start.name: 0}  # From the start's variable.
@@ -107,57 +107,63 @@ class Loops:
             distances.setdefault(end.name, width + (start.offset - end.offset))
         with ExitStack() as blocks:
             for x in (x for x in step.cell_positions if x not in distances):
-                lower, upper = ([*map(Place(distances).at, side)] for side in zone.limits(x, list(distances)))
-                nearest, farthest = larger(*lower or [-self.n]), smaller(*upper or [self.n])
+                lower, upper = (
+                    [*map(LoopPoint(distances).at, side)] for side in zone.limits(x, list(distances))
+                )
+                nearest, farthest = maximum(*lower or [-self.n]), minimum(*upper or [self.n])
                 distances[x] = blocks.enter_context(b.loop(f"to_{x}", nearest, farthest))
-            b.checkpoint()
+            b.poll_interrupt()
             lower, upper = (
                 [limit.at(self._ends) - distances[x] for x, limit in side]
                 for side in zone.outer_limits(list(distances))
             )
-            first, last, vectors = larger(*lower), smaller(*upper), tuple[Lanes, ...]()
+            first, last, vectors = maximum(*lower), minimum(*upper), tuple[Lanes, ...]()
             if along is None and can_slide(step):
                 position, lanes = blocks.enter_context(b.lane_loop(start.name, first, last))
                 vectors = (lanes,)
             else:
                 position = blocks.enter_context(b.loop(start.name, first, last))
-            yield Place(
+            yield LoopPoint(
                 self._ends | {x: position + distance for x, distance in distances.items()}, vectors, along
             )
 
     @contextmanager
-    def _by_position(self, step: Step, width: Value | None, along: str | None) -> Iterator[Place]:
+    def _by_position(self, step: Step, width: Value | None, along: str | None) -> Iterator[LoopPoint]:
         """Over each position in turn, as a part lies in memory. With a `width`, the span starts at 0."""
-        place, end, conditions = Place(self._ends, along=along), step.conclusion.span[1], []
+        place, end, conditions = LoopPoint(self._ends, along=along), step.conclusion.span[1], []
         if width is not None and end.is_variable:
             conditions = self._within_limits(step, end.name, width - end.offset, self._ends)
             place = place.binding(end.name, width - end.offset)
-        with self.b.when(*conditions), ExitStack() as blocks:
+        with self.b.if_(*conditions), ExitStack() as blocks:
             for x in (x for x in step.cell_positions if x not in place.values):
                 lower, upper = step.zone.limits(x, list(place.values))
                 place = blocks.enter_context(self._summing(x, lower, upper, place))
-            self.b.checkpoint()
+            self.b.poll_interrupt()
             yield place
 
     @contextmanager
-    def _summing(self, x: str, lower: list[Index], upper: list[Index], place: Place) -> Iterator[Place]:
+    def _summing(
+        self, x: str, lower: list[Index], upper: list[Index], place: LoopPoint
+    ) -> Iterator[LoopPoint]:
         """A limit at 0 or n does not slide, so it differs from lane to lane, and leaves some idle."""
         sliding = place.vectors and place.along is None
         first, last = (place.vectors[0].first, place.vectors[0].last) if sliding else (0, 0)
-        lowest = larger(*(place.at(limit) - (0 if limit.is_variable else last) for limit in lower))
-        highest = smaller(*(place.at(limit) - (0 if limit.is_variable else first) for limit in upper))
+        lowest = maximum(*(place.at(limit) - (0 if limit.is_variable else last) for limit in lower))
+        highest = minimum(*(place.at(limit) - (0 if limit.is_variable else first) for limit in upper))
         with self.b.loop(x, lowest, highest) as value:
             below, above = (
                 [place.at(i) - value for i in side if not i.is_variable] for side in (lower, upper)
             )
             if sliding and (below or above):
-                place = replace(place, vectors=(Lanes(self.b, larger(first, *below), smaller(last, *above)),))
+                place = replace(
+                    place, vectors=(Lanes(self.b, maximum(first, *below), minimum(last, *above)),)
+                )
             yield place.binding(x, value)
 
-    def _in_lanes(self, x: str, size: int, place: Place, vectors: int) -> Iterator[Place]:
+    def _in_lanes(self, x: str, size: int, place: LoopPoint, vectors: int) -> Iterator[LoopPoint]:
         b = self.b
 
-        def block(first: Operand, count: int) -> Place:
+        def block(first: Operand, count: int) -> LoopPoint:
             lanes = (Lanes(b, 0, min(count - at, b.lanes) - 1, at) for at in range(0, count, b.lanes))
             return replace(place.binding(x, first), vectors=tuple(lanes))
 

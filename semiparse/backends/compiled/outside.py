@@ -10,17 +10,17 @@ from itertools import combinations
 
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.layout import Chart
-from semiparse.backends.compiled.place import Place
+from semiparse.backends.compiled.place import LoopPoint
 from semiparse.backends.compiled.products import MatrixProduct
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.program import Program, Step
-from semiparse.kernels import Kernel, Variables
+from semiparse.ir import Kernel, Variables
 from semiparse.semirings.algebra import Element
-from semiparse.semirings.scaled import Flow, Scaled
+from semiparse.semirings.log_algebra import Adjoint, ExtendedFloat
 
 
-def gradient_kernel(program: Program, algebra: Scaled, lanes: int | None = None) -> Kernel:
+def gradient_kernel(program: Program, algebra: ExtendedFloat, lanes: int | None = None) -> Kernel:
     """It writes the total, and the last component of each part's flow to `gradient:name`, (B, ...).
 
     Those arrays must be contiguous.
@@ -32,21 +32,21 @@ def gradient_kernel(program: Program, algebra: Scaled, lanes: int | None = None)
 
 
 class Outside:
-    def __init__(self, inside: Inside, algebra: Scaled) -> None:
+    def __init__(self, inside: Inside, algebra: ExtendedFloat) -> None:
         b, program = inside.b, inside.program
         self._b, self._inside, self._algebra = b, inside, algebra
         self._contested = {step.conclusion.symbol for step in program.all_steps if step.accumulates}
         self._credited_once = {part for part in program.parts.values() if _credited_once(part, program)}
         self._gradients = {}
         for name, part in program.parts.items():
-            gradient = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1, packed=True)
+            gradient = b.array(f"gradient:{name}", algebra.dtype, part.rank + 1, contiguous=True)
             self._gradients[part], (rows, *others) = gradient, program.shape(part, inside.size)
             with b.loop("row", 0, rows - 1 if others else 0) as row:
-                b.checkpoint()
+                b.poll_interrupt()
                 gradient.clear((b.task, row, *[0] * len(others)), math.prod(others or [rows]))
         self._flows = Chart(b, "flow", inside.layout, algebra.flows)
         self._flows.fill([0.0] * len(algebra.flows))
-        self._flows.goal = algebra.certainty(inside.chart.goal)
+        self._flows.goal = algebra.seed(inside.chart.goal)
         for product in inside.matrix_products.values():
             product.start_outside()
         b.barrier()
@@ -58,18 +58,18 @@ class Outside:
             else:
                 self._distribute(step, cell, inside.vectors_at_once if step.inner else 1)
 
-    def _multiply(self, product: MatrixProduct, cell: Place) -> None:
+    def _multiply(self, product: MatrixProduct, cell: LoopPoint) -> None:
         step = product.step
         sure = product.divide(cell, partial(self._ratio, step))
-        with self._b.when(sure):
+        with self._b.if_(sure):
             product.distribute(cell, self._flows)
             for place in self._inside.loops.labels(step, cell):
                 for atom in step.outer:
                     self._credit(atom, place, [self._flows[step.conclusion, place]])
-        with self._b.when(~sure, seldom=True):
+        with self._b.if_(~sure, unlikely=True):
             self._distribute(step, cell, vectors=1)
 
-    def _distribute(self, step: Step, cell: Place, vectors: int) -> None:
+    def _distribute(self, step: Step, cell: LoopPoint, vectors: int) -> None:
         for block in self._inside.loops.labels(step, cell, vectors):
             if step.inner or step.conclusion.symbol in self._contested:
                 flows = self._share_among_terms(step, block)
@@ -78,13 +78,13 @@ class Outside:
             for atom in step.outer:
                 self._credit(atom, block, flows)
 
-    def _ratio(self, step: Step, cell: Place) -> Element:
+    def _ratio(self, step: Step, cell: LoopPoint) -> Element:
         """What turns a product of the inner premises into its share of the cell's flow."""
         inside, algebra = self._inside, self._algebra
         ratio = algebra.ratio(self._flows[step.conclusion, cell], inside.chart[step.conclusion, cell])
         return algebra.times(ratio, inside.product(step.outer, cell)) if step.outer else ratio
 
-    def _share_among_terms(self, step: Step, block: Place) -> list[Flow]:
+    def _share_among_terms(self, step: Step, block: LoopPoint) -> list[Adjoint]:
         """Credit the inner premises, and return how much of each vector's flow came this step's way."""
         inside, algebra, cells = self._inside, self._algebra, block.each_vector()
         ratios, in_lanes = [self._ratio(step, cell) for cell in cells], block.along in step.summed_labels
@@ -100,32 +100,32 @@ class Outside:
             for atom in step.inner:
                 self._credit(atom, terms, shares, apart=_keeps_lanes_apart(step, atom, block))
             for passed, cell, term, share in zip(totals, cells, places, shares, strict=True):
-                amounts = [term.only_at_work(amount, 0.0, among=cell) for amount in share]
+                amounts = [term.masked(amount, 0.0, among=cell) for amount in share]
                 passed.values = map(operator.add, passed.values, amounts)
-        return [tuple(each.sum_lanes() if in_lanes else each for each in passed.values) for passed in totals]
+        return [tuple(each.reduce_sum() if in_lanes else each for each in passed.values) for passed in totals]
 
-    def _credit(self, atom: Atom, block: Place, flows: Sequence[Flow], apart: bool = False) -> None:
+    def _credit(self, atom: Atom, block: LoopPoint, flows: Sequence[Adjoint], apart: bool = False) -> None:
         """Lanes add to an entry in turn, so the sums need no atomics, and come out the same on every run."""
         if not apart:
             self._b.barrier()
         credits = list(zip(block.each_vector(), flows, strict=True))
         if block.vectors and not block.moving_axes(atom):  # Every lane has read the one entry.
-            amounts = ([place.only_at_work(amount, 0.0) for amount in flow] for place, flow in credits)
+            amounts = ([place.masked(amount, 0.0) for amount in flow] for place, flow in credits)
             credits = [
-                (block, tuple(reduce(operator.add, each).sum_lanes() for each in zip(*amounts, strict=True)))
+                (block, tuple(reduce(operator.add, each).reduce_sum() for each in zip(*amounts, strict=True)))
             ]
         for place, flow in credits:
             if not isinstance(atom.symbol, Part):
-                self._flows.add_to(atom, place, flow)
+                self._flows.accumulate(atom, place, flow)
                 continue
             gradient, entry = self._gradients[atom.symbol], (self._b.task, *place.subscripts(atom))
             if atom.symbol in self._credited_once:
                 gradient[entry] = flow[-1]  # Unlike a sum, it need not wait for the entry to reach the cache.
             else:
-                gradient.add_to(entry, flow[-1])
+                gradient.accumulate(entry, flow[-1])
 
 
-def _keeps_lanes_apart(step: Step, atom: Atom, block: Place) -> bool:
+def _keeps_lanes_apart(step: Step, atom: Atom, block: LoopPoint) -> bool:
     """Whether all the terms that credit one entry of this premise lie in one lane."""
     if sum(other.symbol is atom.symbol for other in step.inner) > 1:
         return False
@@ -145,4 +145,4 @@ def _credited_once(part: Part, program: Program) -> bool:
             if atom.distances or any(free):
                 return False
             zones.append(step.zone.project(atom.positions))
-    return not any(first.meets(second) for first, second in combinations(zones, 2))
+    return not any(first.intersects(second) for first, second in combinations(zones, 2))

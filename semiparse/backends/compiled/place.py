@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom
 from semiparse.deduction.program import Step
-from semiparse.kernels import Lanes, Operand, Value
+from semiparse.ir import Lanes, Operand, Value
 
 MANY_LABELS = 5  # They fill over half a vector.
 
@@ -33,7 +33,7 @@ def label_in_lanes(step: Step, may_be_summed: bool) -> str | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class LoopPoint:
     values: Mapping[str, Operand]  # Of 0, n and each variable so far, in lane 0.
     vectors: tuple[Lanes, ...] = ()  # None in scalar code. Along a label, several may go side by side.
     along: str | None = None  # The label that has the lanes, or will in a loop further in.
@@ -44,10 +44,10 @@ class Place:
     def indices(self, atom: Atom) -> tuple[Operand, ...]:
         return atom.at(self.values)
 
-    def binding(self, name: str, value: Operand) -> Place:
+    def binding(self, name: str, value: Operand) -> LoopPoint:
         return replace(self, values={**self.values, name: value})
 
-    def each_vector(self) -> list[Place]:
+    def each_vector(self) -> list[LoopPoint]:
         return [replace(self, vectors=(lanes,)) for lanes in self.vectors] or [self]
 
     def moving_axes(self, atom: Atom) -> tuple[int, ...]:
@@ -63,8 +63,8 @@ class Place:
         moving = self.moving_axes(atom)
         return [self.vectors[0] + at if axis in moving else at for axis, at in enumerate(self.indices(atom))]
 
-    def only_at_work(self, value: Value, otherwise: Operand, among: Place | None = None) -> Value:
+    def masked(self, value: Value, otherwise: Operand, among: LoopPoint | None = None) -> Value:
         """`otherwise` in the lanes that are idle here, unless they already were in an outer place."""
-        if not self.vectors or self.vectors[0].all_at_work or (among and self.vectors == among.vectors):
+        if not self.vectors or self.vectors[0].all_active or (among and self.vectors == among.vectors):
             return value
-        return value.where(self.vectors[0].at_work(), otherwise)
+        return value.where(self.vectors[0].mask(), otherwise)

@@ -13,13 +13,13 @@ from dataclasses import replace
 
 from semiparse.backends.compiled.layout import Chart, Layout
 from semiparse.backends.compiled.loops import Loops
-from semiparse.backends.compiled.place import MANY_LABELS, Place, label_in_lanes
+from semiparse.backends.compiled.place import MANY_LABELS, LoopPoint, label_in_lanes
 from semiparse.deduction.kinds import Label
 from semiparse.deduction.language import Atom, Item
-from semiparse.deduction.program import Program, Step, hidden_item
-from semiparse.kernels import Value, Variables, larger, where
+from semiparse.deduction.program import Program, Step, auxiliary_item
+from semiparse.ir import Value, Variables, maximum, where
 from semiparse.semirings.algebra import Algebra, Element
-from semiparse.semirings.scaled import Scaled
+from semiparse.semirings.log_algebra import ExtendedFloat
 
 _VECTORS_AT_ONCE = 8
 _CELLS_AT_ONCE = 16  # They credit the matrix together, so that its gains are not rewritten for each.
@@ -29,7 +29,7 @@ _SLOT = "_slot"
 def matrix_products(
     program: Program, algebra: Algebra, loops: Loops, chart: Chart
 ) -> dict[Step, MatrixProduct]:
-    if type(algebra) is not Scaled:
+    if type(algebra) is not ExtendedFloat:
         return {}
     fixed = {step.conclusion.symbol for step in program.first_steps if not step.conclusion.positions}
     contested = {step.conclusion.symbol for step in program.all_steps if step.accumulates}
@@ -56,7 +56,7 @@ class MatrixProduct:
         step: Step,
         row: Atom,
         matrix: Atom,
-        algebra: Scaled,
+        algebra: ExtendedFloat,
         loops: Loops,
         chart: Chart,
     ) -> None:
@@ -65,7 +65,7 @@ class MatrixProduct:
         # In each slot a row, and its results: sums on the way in, and flows over sums on the way out.
         labels = {_SLOT: Label((str(_CELLS_AT_ONCE),), _CELLS_AT_ONCE), **step.labels}
         self._weight, self._result, self._peak, self._transposed = (
-            hidden_item(name, (), {x: labels[x] for x in axes})
+            auxiliary_item(name, (), {x: labels[x] for x in axes})
             for name, axes in [
                 ("weight", (_SLOT, *step.summed)),
                 ("result", (_SLOT, *step.cell_labels)),
@@ -84,14 +84,14 @@ class MatrixProduct:
         for column in self._columns():
             peak = b.variable("peak", -math.inf, self._algebra.dtype, vector=True)
             for term in loops.terms(self.step, column):
-                peak.value = larger(self._algebra.exponent(self._chart[self.matrix, term]), peak.value)
+                peak.value = maximum(self._algebra.exponent(self._chart[self.matrix, term]), peak.value)
             for term in loops.terms(self.step, column):
                 self._numbers[self.matrix, term] = [
                     self._algebra.relative(self._chart[self.matrix, term], peak.value)
                 ]
             self._numbers[self._peak, column] = [peak.value]
 
-    def multiply(self, cell: Place) -> tuple[Value, Value]:
+    def multiply(self, cell: LoopPoint) -> tuple[Value, Value]:
         """The row's peak, and whether all the sums are sure."""
         numbers, cell = self._numbers, cell.binding(_SLOT, 0)
         peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
@@ -100,7 +100,7 @@ class MatrixProduct:
             doubts.note(place, self._algebra.is_sure((peak + numbers[self._peak, place][0], total)))
         return peak, doubts.none()
 
-    def sum_at(self, place: Place, peak: Value) -> Element:
+    def sum_at(self, place: LoopPoint, peak: Value) -> Element:
         (total,) = self._numbers[self._result, place.binding(_SLOT, 0)]
         return peak + self._numbers[self._peak, place][0], total
 
@@ -116,7 +116,7 @@ class MatrixProduct:
                 for term in self._loops.terms(self.step, column):
                     self._numbers[self._transposed, term] = self._numbers[self.matrix, term]
 
-    def divide(self, cell: Place, ratio_at: Callable[[Place], Element]) -> Value:
+    def divide(self, cell: LoopPoint, ratio_at: Callable[[LoopPoint], Element]) -> Value:
         """Take the flow over the sum for each column, and say whether all are sure."""
         cell = cell.binding(_SLOT, self._waiting.value)
         peak, doubts = self._load_row(cell), _Doubts(self._loops, self._algebra)
@@ -127,14 +127,14 @@ class MatrixProduct:
             doubts.note(place, sure)
         return doubts.none()
 
-    def distribute(self, cell: Place, flows: Chart) -> None:
+    def distribute(self, cell: LoopPoint, flows: Chart) -> None:
         """After `divide`, credit the row. The matrix's credit waits for `settle`."""
         numbers, cell = self._numbers, cell.binding(_SLOT, self._waiting.value)
         self._b.barrier()
         for term, total in self._times(self._result, self._transposed, self.step.summed, cell):
-            flows.add_to(self._row, term, [numbers[self._weight, term][0] * total])
+            flows.accumulate(self._row, term, [numbers[self._weight, term][0] * total])
         self._waiting.value += 1
-        with self._b.when(self._waiting.value == _CELLS_AT_ONCE, seldom=True):
+        with self._b.if_(self._waiting.value == _CELLS_AT_ONCE, unlikely=True):
             self._gain()
 
     def settle(self, flows: Chart) -> None:
@@ -143,7 +143,7 @@ class MatrixProduct:
         for column in self._columns():
             for term in self._loops.terms(self.step, column):
                 (gain,), (number,) = self._gains[self.matrix, term], self._numbers[self.matrix, term]
-                flows.add_to(self.matrix, term, [gain * number])
+                flows.accumulate(self.matrix, term, [gain * number])
         self._b.barrier()
 
     def _tables(self, name: str, *atoms: Atom) -> Chart:
@@ -154,7 +154,7 @@ class MatrixProduct:
         """Add each waiting cell's row times its ratios."""
         b = self._b
         b.barrier()
-        for block in self._loops.labels(self.step, self._along_columns(Place({})), _VECTORS_AT_ONCE):
+        for block in self._loops.labels(self.step, self._along_columns(LoopPoint({})), _VECTORS_AT_ONCE):
             for terms in self._loops.terms(self.step, block):
                 places = terms.each_vector()
                 gains = Variables(b, "gain", [self._gains[self.matrix, term][0] for term in places])
@@ -166,8 +166,8 @@ class MatrixProduct:
         b.barrier()
 
     def _times(
-        self, vector: Atom, matrix: Atom, kept: Sequence[str], cell: Place
-    ) -> Iterator[tuple[Place, Value]]:
+        self, vector: Atom, matrix: Atom, kept: Sequence[str], cell: LoopPoint
+    ) -> Iterator[tuple[LoopPoint, Value]]:
         """Their product, for each of the labels that are `kept`."""
         b, loops, summed = self._b, self._loops, [x for x in self.step.labels if x not in kept]
         for block in loops.over_labels(self.step, kept, replace(cell, along=kept[-1]), _VECTORS_AT_ONCE):
@@ -177,38 +177,38 @@ class MatrixProduct:
                 self._multiply_add(sums, vector, matrix, terms)
             yield from zip(block.each_vector(), sums.values, strict=True)
 
-    def _multiply_add(self, sums: Variables, vector: Atom, matrix: Atom, terms: Place) -> None:
+    def _multiply_add(self, sums: Variables, vector: Atom, matrix: Atom, terms: LoopPoint) -> None:
         (factor,), pairs = self._numbers[vector, terms], zip(terms.each_vector(), sums.values, strict=True)
         sums.values = [factor.multiply_add(self._numbers[matrix, term][0], total) for term, total in pairs]
 
-    def _load_row(self, cell: Place) -> Value:
+    def _load_row(self, cell: LoopPoint) -> Value:
         b, algebra = self._b, self._algebra
         along_row = replace(cell, along=self.step.summed[0])
         peaks = b.variable("peak", -math.inf, algebra.dtype, vector=True)
         for term in self._loops.terms(self.step, along_row):
-            exponent = term.only_at_work(algebra.exponent(self._chart[self._row, term]), -math.inf)
-            peaks.value = larger(exponent, peaks.value)
-        peak = peaks.value.largest_lane()
+            exponent = term.masked(algebra.exponent(self._chart[self._row, term]), -math.inf)
+            peaks.value = maximum(exponent, peaks.value)
+        peak = peaks.value.reduce_max()
         b.barrier()
         for term in self._loops.terms(self.step, along_row):
             self._numbers[self._weight, term] = [algebra.relative(self._chart[self._row, term], peak)]
         b.barrier()
         return peak
 
-    def _along_columns(self, cell: Place) -> Place:
+    def _along_columns(self, cell: LoopPoint) -> LoopPoint:
         return replace(cell, along=self.step.cell_labels[-1])
 
-    def _columns(self) -> Iterator[Place]:
-        return self._loops.labels(self.step, self._along_columns(Place({})))
+    def _columns(self) -> Iterator[LoopPoint]:
+        return self._loops.labels(self.step, self._along_columns(LoopPoint({})))
 
 
 class _Doubts:
-    def __init__(self, loops: Loops, algebra: Scaled) -> None:
+    def __init__(self, loops: Loops, algebra: ExtendedFloat) -> None:
         self._any = loops.b.variable("doubts", 0.0, algebra.dtype, vector=True)
 
-    def note(self, place: Place, sure: Value) -> None:
+    def note(self, place: LoopPoint, sure: Value) -> None:
         before = self._any.value
-        self._any.value = place.only_at_work(where(sure, before, 1.0), before)
+        self._any.value = place.masked(where(sure, before, 1.0), before)
 
     def none(self) -> Value:
-        return self._any.value.largest_lane() == 0.0
+        return self._any.value.reduce_max() == 0.0

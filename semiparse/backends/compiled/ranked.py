@@ -13,8 +13,8 @@ import math
 from semiparse.backends.compiled.inside import Inside
 from semiparse.backends.compiled.walk import Walk
 from semiparse.deduction.program import Program
-from semiparse.kernels import BOOL, F64, I64, Builder, Kernel, Operand, Value, where
-from semiparse.kernels.heap import Heap
+from semiparse.ir import BOOL, F64, I64, Builder, Kernel, Operand, Value, where
+from semiparse.ir.heap import Heap
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.max_plus import MaxPlus
 
@@ -31,17 +31,17 @@ def ranked_kernel(program: Program, algebra: MaxPlus, charged: bool, lanes: int 
     parent, tree = b.variable("parent", 0), b.variable("tree", 0)
     going = b.variable("going", abs(best) < math.inf)
     found.add(0, parent=0, fork=-1, loss=0.0)
-    with b.repeat_while(lambda: going.value):
+    with b.while_(lambda: going.value):
         with b.loop("turn", (tree.value == 0).to(I64), 1) as turn:
             walked = where(turn == 0, parent.value, tree.value)
             chooser.start(found, walked)
             walk.follow(chooser, walked)
             found.offer_loss[walked], found.offer_fork[walked] = chooser.offer
             loss = found.loss[walked] + found.offer_loss[walked]
-            with b.when(loss < math.inf):
+            with b.if_(loss < math.inf):
                 offers.push(loss, walked)
         going.value = (tree.value < last) & (offers.count.value > 0)
-        with b.when(going.value):
+        with b.if_(going.value):
             loss, parent.value = offers.pop()
             tree.value += 1
             found.add(tree.value, parent.value, found.offer_fork[parent.value], loss)
@@ -84,7 +84,7 @@ class _Forking:
         self._way.value, self._forks_left.value, self._new_loss.value = 0, 0, math.inf
         self._old_loss.value, self._old_fork.value = found.offer_loss[tree], found.offer_fork[tree]
         self._forks[0], ancestor = -1, self._b.variable("ancestor", tree)  # A stack, with the first on top.
-        with self._b.repeat_while(lambda: ancestor.value > 0):
+        with self._b.while_(lambda: ancestor.value > 0):
             self._forks_left.value += 1
             self._forks[self._forks_left.value] = found.fork[ancestor.value]
             ancestor.value = found.parent[ancestor.value]
@@ -101,6 +101,6 @@ class _Forking:
         self._forks_left.value -= forking.to(I64)
         old_loss = self._old_loss.value
         unused = (loss > old_loss) | ((loss == old_loss) & (way > self._old_fork.value))
-        with self._b.when(self._free.value, ~taken, unused, loss < self._new_loss.value):
+        with self._b.if_(self._free.value, ~taken, unused, loss < self._new_loss.value):
             self._new_loss.value, self._new_fork.value = loss, way
         return taken

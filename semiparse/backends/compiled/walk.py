@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Protocol
 
 from semiparse.backends.compiled.inside import Inside
-from semiparse.backends.compiled.place import Place
+from semiparse.backends.compiled.place import LoopPoint
+from semiparse.backends.entries import ravel_index
 from semiparse.deduction.language import GOAL, Atom, Item, Part, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.entries import flat_index
-from semiparse.kernels import I64, Operand, Value, larger, where
+from semiparse.ir import I64, Operand, Value, maximum, where
 from semiparse.semirings.algebra import Element
 
 
@@ -57,16 +57,16 @@ class Walk:
         for filled in self._filled.values():
             filled.value = 0
         self._push(GOAL.symbol, (0, 0))
-        with b.repeat_while(lambda: self._top.value > 0):
-            b.checkpoint()
+        with b.while_(lambda: self._top.value > 0):
+            b.poll_interrupt()
             self._top.value = top = self._top.value - self._record
             number = self._agenda[top]
             for own, item in enumerate(self._items):
-                with b.when(number == own):
+                with b.if_(number == own):
                     self._expand(
                         item, [self._agenda[top + 1 + axis] for axis in range(item.rank)], chooser, tree
                     )
-        self._needed[b.task] = larger(self._needed[b.task], *(each.value for each in self._filled.values()))
+        self._needed[b.task] = maximum(self._needed[b.task], *(each.value for each in self._filled.values()))
 
     def _expand(self, item: Symbol, indices: Sequence[Value], chooser: Chooser, tree: Operand) -> None:
         b, inside = self._b, self._inside
@@ -76,7 +76,7 @@ class Walk:
         if len(steps) > 1 or any(splits):
             chooser.arrive(total := inside.chart.entry(item, indices))
             for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
-                b.note(f"the ways of {step.name}")
+                b.comment(f"the ways of {step.name}")
                 with inside.loops.cell(step, indices) as cell:
                     outer = inside.product(step.outer, cell)
                     for term in self._ways(step, cell, outer, total):
@@ -85,25 +85,27 @@ class Walk:
                         for x, variable in split.items():
                             variable.value = where(taken, term.values[x], variable.value)
         for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
-            with b.when(chosen.value == number):
-                place = Place(
+            with b.if_(chosen.value == number):
+                place = LoopPoint(
                     step.conclusion.solved(indices) | {x: variable.value for x, variable in split.items()}
                 )
                 for atom in step.premises:
                     self._use(atom, place, tree)
 
-    def _ways(self, step: Step, cell: Place, outer: Element, total: Element) -> Iterator[Place]:
+    def _ways(self, step: Step, cell: LoopPoint, outer: Element, total: Element) -> Iterator[LoopPoint]:
         """Those that the chooser hears of."""
         return self._inside.loops.terms(step, cell)
 
-    def _use(self, atom: Atom, place: Place, tree: Operand) -> None:
+    def _use(self, atom: Atom, place: LoopPoint, tree: Operand) -> None:
         if isinstance(atom.symbol, Item):
             self._push(atom.symbol, place.indices(atom))
             return
         assert isinstance(atom.symbol, Part)
         filled = self._filled[atom.symbol]
-        with self._b.when(filled.value < self._room):
-            flat = flat_index(place.indices(atom), self._inside.program.shape(atom.symbol, self._inside.size))
+        with self._b.if_(filled.value < self._room):
+            flat = ravel_index(
+                place.indices(atom), self._inside.program.shape(atom.symbol, self._inside.size)
+            )
             row = tree * self._batch_size + self._b.task
             self._entries[self._parts.index(atom.symbol), row, filled.value] = flat
         filled.value += 1

@@ -11,10 +11,10 @@ import torch
 from einops import repeat
 from torch import Tensor
 
-from semiparse.backends.gradients import gradient
-from semiparse.backends.noise import generator_from
+from semiparse.backends.autograd import gradient
+from semiparse.backends.entries import stack
 from semiparse.backends.problem import ByPart, Parses, Problem
-from semiparse.backends.pytorch.inside import Chart
+from semiparse.backends.pytorch.inside import TensorChart
 from semiparse.backends.pytorch.lifting import usable
 from semiparse.backends.pytorch.memory import chart_entries, working_bytes
 from semiparse.backends.pytorch.ranked import ranked_trees
@@ -22,9 +22,9 @@ from semiparse.backends.pytorch.trace import Best, Drawn, trace
 from semiparse.backends.running import dtype_of
 from semiparse.backends.surprise import entropy_from_marginals
 from semiparse.deduction.program import Program
-from semiparse.entries import stack
 from semiparse.semirings import CountingSemiring, KBestSemiring, LogSemiring, MaxSemiring, Semiring
-from semiparse.semirings.algebra import largest_accurate
+from semiparse.semirings.algebra import max_accurate_score
+from semiparse.utils.random import generator_from
 
 SAMPLING_BYTES = 2**25  # Samples are drawn side by side until they take so much memory.
 _OPERATIONS_FOR_A_STEP = 12  # At one width.
@@ -57,10 +57,10 @@ class TorchSolver:
         return sum(factor * words**degree / math.factorial(degree) for factor, degree in growths)
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        return semiring.lower(Chart(self.program, problem, semiring).goal())
+        return semiring.lower(TensorChart(self.program, problem, semiring).goal())
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        items = Chart(self.program, problem, semiring, crop=False).items()
+        items = TensorChart(self.program, problem, semiring, crop=False).items()
         return {name: semiring.lower(values) for name, values in items.items()}
 
     def best_scores(self, problem: Problem, k: int) -> Tensor:
@@ -79,7 +79,7 @@ class TorchSolver:
     @torch.no_grad()
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
         problem, batch_size = problem.with_costs_added(), len(problem.lengths)
-        problem = problem.holding(
+        problem = problem.reserve(
             8 * count * batch_size * problem.longest * (2 * len(problem.scores) + 2), count
         )
         at_once = max(1, min(SAMPLING_BYTES, problem.free_bytes // 2) // max(self.working_bytes(problem), 1))
@@ -89,7 +89,7 @@ class TorchSolver:
             copies = min(at_once, count - done)
             scores = {
                 name: repeat(part, "b ... -> (s b) ...", s=copies)
-                for name, part in problem.by_sentence().items()
+                for name, part in problem.batched_scores().items()
             }
             copied = problem._replace(scores=scores, lengths=np.tile(problem.lengths, copies))
             drawn.append(trace(self.program, copied, chooser))
@@ -106,15 +106,15 @@ class TorchSolver:
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         problem = problem.with_costs_added()
         if problem.needs_gradient:  # The backward pass is recorded too, and then has one of its own.
-            problem = problem.holding(2 * self.working_bytes(problem))
-        return gradient(problem.with_scores(problem.by_sentence()), self.log_partition)
+            problem = problem.reserve(2 * self.working_bytes(problem))
+        return gradient(problem.with_scores(problem.batched_scores()), self.log_partition)
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         return entropy_from_marginals(self, problem)
 
     def _vouched(self, totals: Tensor, problem: Problem) -> Tensor:
         """(..., B) with +inf where a score is high enough to cancel a mask, and so to hide its rounding."""
-        limit, parts = largest_accurate(dtype_of(problem)), problem.scores
+        limit, parts = max_accurate_score(dtype_of(problem)), problem.scores
         if totals.is_meta or not totals.numel():
             return totals
         if all(part.detach().amax() < limit for part in parts.values()):

@@ -22,7 +22,7 @@ from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.guarded import GuardedSum
 
 
-class Chart:
+class TensorChart:
     """Every item's value in one semiring. A table has a row for each entry: (rows, B, components)."""
 
     def __init__(self, program: Program, problem: Problem, semiring: Semiring, crop: bool = True) -> None:

@@ -24,7 +24,7 @@ def usable(program: Program, problem: Problem) -> ByPart:
 
 def lifted(program: Program, problem: Problem, semiring: Semiring) -> ByPart:
     """(B, ..., components) for each part. What no tree can use has no gradient, and does not hold NaN."""
-    scores, flags = problem.by_sentence(), usable(program, problem)
+    scores, flags = problem.batched_scores(), usable(program, problem)
     return {name: _lifted(semiring, name, scores[name], flags[name]) for name in program.parts}
 
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.arrays import Array, Flags, positions
+from semiparse.backends.entries import ravel_index
 from semiparse.backends.pytorch.points import Points, lengths_at, limits, points
 from semiparse.backends.pytorch.tables import Rows
 from semiparse.deduction.indices import LENGTH, ORIGIN
 from semiparse.deduction.language import Atom, Item, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.entries import flat_index
+from semiparse.utils.arrays import BoolArray, IntArray, arange
 
 T = TypeVar("T")
 LARGEST_KEPT_PLAN = 2**22  # In terms of its largest step. A larger plan is made as it is used, and not kept.
@@ -33,8 +33,8 @@ class Lengths(NamedTuple):
     most: Tensor | None
 
     @staticmethod
-    def on(device: torch.device, least: Array, most: Array | None) -> Lengths:
-        def tensor(array: Array) -> Tensor:
+    def on(device: torch.device, least: IntArray, most: IntArray | None) -> Lengths:
+        def tensor(array: IntArray) -> Tensor:
             return torch.tensor(array.astype(np.int32), device=device)
 
         return Lengths(tensor(least), None if most is None else tensor(most))
@@ -113,7 +113,7 @@ def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[
             if name in labels and labels[name].size == shape[axis] and names.count(name) == 1:
                 labels[name], shape[axis] = labels[name]._replace(size=1), 1
         found = points(entries.zone, entries.zone.variables, labels, size)
-        flat = flat_index(atom.at(found), shape) + found[ORIGIN]
+        flat = ravel_index(atom.at(found), shape) + found[ORIGIN]
         shortest, longest = lengths_at(entries.zone, found)
         least, most = np.full(shape, _NEVER, np.int64), None
         np.minimum.at(least.ravel(), flat, shortest)
@@ -149,7 +149,7 @@ def _by_width(step: Step, cells: Points) -> dict[int, Points]:
     return {width: {name: values[rows] for name, values in cells.items()} for width, rows in groups}
 
 
-def _terms(step: Step, cells: Points, size: int) -> tuple[Points, Flags]:
+def _terms(step: Step, cells: Points, size: int) -> tuple[Points, BoolArray]:
     """The value of every variable in each term of each cell, and which terms are real."""
     terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
     inside = np.ones_like(terms[ORIGIN], dtype=bool)
@@ -157,7 +157,7 @@ def _terms(step: Step, cells: Points, size: int) -> tuple[Points, Flags]:
         known = terms | {ORIGIN: np.zeros(inside.shape, dtype=np.int64)}
         lowest, highest = limits(step.zone, step.labels, x, known, size)
         choices = int((highest - lowest).max()) + 1
-        wanted = (lowest + positions(choices)[:, None, None]).reshape(-1, inside.shape[1])
+        wanted = (lowest + arange(choices)[:, None, None]).reshape(-1, inside.shape[1])
         if len(inside) > 1:
             terms = {name: np.tile(v, (choices, 1)) if len(v) > 1 else v for name, v in terms.items()}
             inside, highest = (np.tile(each, (choices, 1)) for each in (inside, highest))
@@ -170,14 +170,14 @@ def _move(program: Program, step: Step, width: int, cells: Points, size: int, de
     terms, inside = _terms(step, cells, size)
     everywhere = np.ones(inside.shape[1], dtype=bool)
 
-    def rows(atom: Atom, values: Points, wanted: Flags) -> Rows:
+    def rows(atom: Atom, values: Points, wanted: BoolArray) -> Rows:
         shape = program.shape(atom.symbol, size)
-        flat = np.zeros(wanted.shape, np.int64) + flat_index(atom.at(values), shape)
+        flat = np.zeros(wanted.shape, np.int64) + ravel_index(atom.at(values), shape)
         if isinstance(atom.symbol, Item):
             flat[~wanted] = math.prod(shape)  # An extra row, which stays zero.
         return Rows(atom.symbol, torch.as_tensor(flat.ravel(), device=device), wanted.shape)
 
-    def lengths(values: Points, wanted: Flags) -> Lengths:
+    def lengths(values: Points, wanted: BoolArray) -> Lengths:
         least, most = lengths_at(step.zone, values)
         return Lengths.on(device, np.where(wanted, least, _NEVER), most)
 

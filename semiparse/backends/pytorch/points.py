@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from semiparse.arrays import Array, positions
 from semiparse.deduction.indices import LENGTH, ORIGIN
 from semiparse.deduction.kinds import Label
 from semiparse.deduction.zones import Zone
+from semiparse.utils.arrays import IntArray, arange
 
-Points = dict[str, Array]  # For each variable, and for 0, its value at each point.
+Points = dict[str, IntArray]  # For each variable, and for 0, its value at each point.
 
 
 def points(zone: Zone, variables: Iterable[str], labels: Mapping[str, Label], size: int) -> Points:
@@ -23,11 +23,13 @@ def points(zone: Zone, variables: Iterable[str], labels: Mapping[str, Label], si
         lowest, highest = limits(zone, labels, x, found, size)
         counts = np.maximum(highest - lowest + 1, 0)
         found = {name: values.repeat(counts) for name, values in found.items()}
-        found[x] = positions(counts.sum()) + (lowest + counts - counts.cumsum()).repeat(counts)
+        found[x] = arange(counts.sum()) + (lowest + counts - counts.cumsum()).repeat(counts)
     return found
 
 
-def limits(zone: Zone, labels: Mapping[str, Label], x: str, known: Points, size: int) -> tuple[Array, Array]:
+def limits(
+    zone: Zone, labels: Mapping[str, Label], x: str, known: Points, size: int
+) -> tuple[IntArray, IntArray]:
     """The least and the greatest value of one more variable, shaped as `known[ORIGIN]`."""
     if x in labels:
         return known[ORIGIN], known[ORIGIN] + (labels[x].size - 1)
@@ -38,7 +40,7 @@ def limits(zone: Zone, labels: Mapping[str, Label], x: str, known: Points, size:
     return reduce(np.maximum, lower), reduce(np.minimum, upper)
 
 
-def lengths_at(zone: Zone, known: Points) -> tuple[Array, Array | None]:
+def lengths_at(zone: Zone, known: Points) -> tuple[IntArray, IntArray | None]:
     """The shortest sentence in which each point lies in the zone, and the longest if there is one."""
     bounds, places = zone.bounds, in_zone(zone, known)
     least = reduce(np.maximum, [value - int(bounds[x, LENGTH]) for x, value in places.items()])

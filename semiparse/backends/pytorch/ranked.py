@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from semiparse.arrays import absent
+from semiparse.backends.entries import ravel_index
 from semiparse.backends.problem import Parses, Problem
-from semiparse.backends.pytorch.inside import Chart
+from semiparse.backends.pytorch.inside import TensorChart
 from semiparse.deduction.program import Program
 from semiparse.deduction.ranking import best_derivations
-from semiparse.entries import flat_index
 from semiparse.semirings import MaxSemiring
+from semiparse.utils.arrays import minus_ones
 
 _BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
 
@@ -22,8 +22,8 @@ _BYTES_FOR_A_WORD = 64  # Of one tree, while it is held in Python's objects.
 @torch.no_grad()
 def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
     batch_size, size, longest = len(problem.lengths), problem.size, problem.longest
-    problem = problem.holding(k * batch_size * longest * _BYTES_FOR_A_WORD, trees=k)
-    chart = Chart(program, problem, MaxSemiring())
+    problem = problem.reserve(k * batch_size * longest * _BYTES_FOR_A_WORD, trees=k)
+    chart = TensorChart(program, problem, MaxSemiring())
     best_score = chart.on_host()
     scores = np.full((k, batch_size), -math.inf)
     scores[0] = chart.goal().numpy(force=True)
@@ -32,11 +32,11 @@ def ranked_trees(program: Program, problem: Problem, k: int) -> Parses:
         for rank, (score, parts) in enumerate(best_derivations(program, n, partial(best_score, sentence), k)):
             scores[rank, sentence] = score
             for part, indices in parts:
-                position = flat_index(indices, program.shape(part, size))
+                position = ravel_index(indices, program.shape(part, size))
                 flat[part.name].setdefault(rank * batch_size + sentence, []).append(position)
     entries = {}
     for name, trees in flat.items():
-        entries[name] = absent(k * batch_size, max(map(len, trees.values()), default=1))
+        entries[name] = minus_ones(k * batch_size, max(map(len, trees.values()), default=1))
         for tree, positions in trees.items():
             entries[name][tree, : len(positions)] = positions
     return Parses(problem.like.new_tensor(scores), entries)

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.noise import gumbel_like
+from semiparse.backends.entries import flatten, from_indicators, unravel_index
 from semiparse.backends.problem import Parses, Problem
 from semiparse.backends.pytorch import plan
-from semiparse.backends.pytorch.inside import Chart
+from semiparse.backends.pytorch.inside import TensorChart
 from semiparse.deduction.language import GOAL
 from semiparse.deduction.program import Program, Step
-from semiparse.entries import flatten, from_indicators, indices_of
 from semiparse.semirings import MaxSemiring
 from semiparse.semirings.log import logsumexp
+from semiparse.utils.random import gumbel_like
 
 
 class Best:
@@ -40,7 +40,7 @@ class Drawn(Best):
         return logsumexp(terms), super().choose(terms + gumbel_like(terms, self.generator))[1]
 
 
-class _Pointers(Chart):
+class _Pointers(TensorChart):
     """A chart that remembers each choice, (C, B), by step and width."""
 
     def __init__(self, program: Program, problem: Problem, chooser: Best) -> None:
@@ -84,6 +84,6 @@ def trace(program: Program, problem: Problem, chooser: Best) -> Parses:
     entries = {}
     for name, part in program.parts.items():
         cropped = from_indicators(uses[part].T)
-        indices = indices_of(np.maximum(cropped, 0), chart.shape(part))
+        indices = unravel_index(np.maximum(cropped, 0), chart.shape(part))
         entries[name] = np.where(cropped < 0, -1, flatten(indices, program.shape(part, problem.size)))
     return Parses(scores[None], entries)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from semiparse.backends.spanning.graph import HIGHEST_SCORE
-from semiparse.tensors import widest_float
+from semiparse.utils.tensors import widest_float
 
 Noise = Callable[[Tensor], Tensor | float]  # Like the given tensor.
 
@@ -53,8 +53,8 @@ class Eliminated:
 
     def marginals(self) -> Tensor:
         """(B, N, N), by the flows of `flows.py`."""
-        certainty = (self._rest > -math.inf).to(self._rest).masked_fill(self.total.isnan(), math.nan)
-        flows = pad(certainty[:, None, None], (1, 0, 0, 1))
+        seed = (self._rest > -math.inf).to(self._rest).masked_fill(self.total.isnan(), math.nan)
+        flows = pad(seed[:, None, None], (1, 0, 0, 1))
         for shares, odds in self._steps:
             passed, flows = flows * odds.sigmoid(), flows * (-odds).sigmoid()
             is_top, entering = passed[:, :1].sum(dim=2), passed[:, 1:].sum(dim=2)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.arrays import absent
 from semiparse.backends import running
 from semiparse.backends.inside_outside import InsideOutside, SumKernels
 from semiparse.backends.problem import ByPart, Inputs, Parses, Problem
@@ -21,10 +20,11 @@ from semiparse.backends.spanning.elimination import total_kernel
 from semiparse.backends.spanning.flows import gradient_kernel
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.backends.spanning.solver import SpanningSolver
-from semiparse.kernels import F64, I64, DType, Kernel
-from semiparse.semirings.scaled import Scaled
-from semiparse.semirings.unscaled import Unscaled
-from semiparse.targets import HOST
+from semiparse.backends.targets import HOST
+from semiparse.ir import F64, I64, DType, Kernel
+from semiparse.semirings.log_algebra import ExtendedFloat
+from semiparse.semirings.unscaled import PlainFloat
+from semiparse.utils.arrays import minus_ones
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,20 @@ class CompiledSpanningSolver(SpanningSolver):
         kernels = SumKernels(self._totals, self._gradients, self._drawn_trees)
         return InsideOutside(kernels, TorchSpanningSolver(self.multiroot))
 
-    def _totals(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> list[Tensor]:
+    def _totals(self, problem: Problem, algebra: ExtendedFloat, inputs: Inputs) -> list[Tensor]:
         results, outputs = running.room_for_totals(HOST, problem, algebra)
         self._sum(total_kernel, problem, algebra, self._arguments(problem, inputs) | outputs)
         return results
 
-    def _gradients(self, problem: Problem, algebra: Scaled, inputs: Inputs) -> tuple[list[Tensor], ByPart]:
-        problem = problem.holding(problem.dense_bytes)
+    def _gradients(
+        self, problem: Problem, algebra: ExtendedFloat, inputs: Inputs
+    ) -> tuple[list[Tensor], ByPart]:
+        problem = problem.reserve(problem.dense_bytes)
         (results, flows), outputs = running.room_for_gradients(HOST, problem, algebra)
         self._sum(gradient_kernel, problem, algebra, self._arguments(problem, inputs) | outputs)
         return results, flows
 
-    def _drawn_trees(self, problem: Problem, algebra: Scaled, count: int, seeds: Tensor) -> Parses:
+    def _drawn_trees(self, problem: Problem, algebra: ExtendedFloat, count: int, seeds: Tensor) -> Parses:
         parses, outputs = _room_for_trees(problem, count)
         arguments = self._arguments(problem, [problem.scores]) | outputs | {"seeds": seeds.numpy(force=True)}
         self._sum(drawn_kernel, problem, algebra, arguments, walks=count)
@@ -76,12 +78,14 @@ class CompiledSpanningSolver(SpanningSolver):
         self,
         build: Callable[[graph.Weights, DType], Kernel],
         problem: Problem,
-        algebra: Scaled,
+        algebra: ExtendedFloat,
         arguments: dict[str, Any],
         walks: int = 0,
     ) -> None:
         """Ordinary numbers are the faster, but have no slopes, and may underflow."""
-        weights = Unscaled() if type(algebra) is Scaled and not problem.is_retry else type(algebra)(F64)
+        weights = (
+            PlainFloat() if type(algebra) is ExtendedFloat and not problem.is_retry else type(algebra)(F64)
+        )
         arguments |= graph.room(problem.longest + self.multiroot)
         running.run(HOST, HOST.compiled(build, weights, algebra.dtype), problem, arguments, walks)
 
@@ -89,7 +93,7 @@ class CompiledSpanningSolver(SpanningSolver):
         shape = problem.size, problem.size
         arcs = {
             f"input{number}": running.input_buffer(
-                HOST, problem, parts["arc"], shape, packed=True, shared=False
+                HOST, problem, parts["arc"], shape, contiguous=True, shared=False
             )
             for number, parts in enumerate(inputs)
         }
@@ -100,6 +104,6 @@ def _room_for_trees(problem: Problem, trees: int) -> tuple[Parses, dict[str, Any
     """As they are returned, and as a kernel's arguments."""
     batch_size, longest = len(problem.lengths), problem.longest
     problem.require(2 * trees * batch_size * (longest + 1) * I64.itemsize, trees)  # With their heads.
-    scores, entries = np.empty((trees, batch_size), F64), absent(trees, batch_size, longest)
+    scores, entries = np.empty((trees, batch_size), F64), minus_ones(trees, batch_size, longest)
     parses = Parses(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
     return parses, {"scores": scores, "entries": entries, "trees": trees}

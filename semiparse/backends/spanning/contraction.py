@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from semiparse.kernels import BOOL, F64, I64, Builder, Lanes, Value, larger, smaller, where
+from semiparse.ir import BOOL, F64, I64, Builder, Lanes, Value, maximum, minimum, where
 
 INSIDE = math.inf  # In a group's row, it marks the group's own words. A maximum over its members keeps it.
 _UNSEEN, _ROOTED = 0, -1
@@ -41,12 +41,12 @@ class Contraction:
         path[0] = _ROOTED
         with b.loop("start", 1, self.n) as start:
             group = b.variable("group", start)
-            with b.repeat_while(lambda: path[group.value] == _UNSEEN):
-                b.checkpoint()
+            with b.while_(lambda: path[group.value] == _UNSEEN):
+                b.poll_interrupt()
                 path[group.value] = start
                 self._choose(group.value)
                 group.value = self._outermost(self.heads[group.value])
-                with b.when(path[group.value] == start):
+                with b.if_(path[group.value] == start):
                     group.value = self._contract(group.value)
         self._expand()
         return self._roots.value <= 1
@@ -57,7 +57,7 @@ class Contraction:
         b.barrier()
         with b.loop("h", 1, self.n) as h:
             above = b.variable("above", self.heads[h])
-            with b.repeat_while(lambda: above.value > 0):
+            with b.while_(lambda: above.value > 0):
                 self.gains[self._owner[above.value], h] = INSIDE
                 above.value = self.heads[above.value]
 
@@ -72,9 +72,9 @@ class Contraction:
         loss, cycle = b.variable("loss", self._best[group] - self._best_gain(group)), self._parent[group]
         b.barrier()
         self.gains[group, head] = self._best[group]
-        with b.when(cycle != group):
+        with b.if_(cycle != group):
             h = self.heads[cycle]
-            loss.value = smaller(self.gains[cycle, h] - self._gain_in_parent(group, h), loss.value)
+            loss.value = minimum(self.gains[cycle, h] - self._gain_in_parent(group, h), loss.value)
         return loss.value
 
     def _best_gain(self, group: Value) -> Value:
@@ -82,8 +82,8 @@ class Contraction:
         best = self.b.variable("best", -math.inf, F64, vector=True)
         with self.b.lane_loop("h", self._first, self.n) as (h, lanes):
             gain = self.gains[group, h + lanes]
-            best.value = larger(gain.where(lanes.at_work() & (gain < INSIDE), -math.inf), best.value)
-        return best.value.largest_lane()
+            best.value = maximum(gain.where(lanes.mask() & (gain < INSIDE), -math.inf), best.value)
+        return best.value.reduce_max()
 
     def _gain_in_parent(self, member: Value, h: Value | Lanes) -> Value:
         return self.gains[member, h] - self._best[member]
@@ -92,16 +92,16 @@ class Contraction:
         b, best = self.b, self._best_gain(group)
         source = b.variable("source", 0.0, F64, vector=True)
         with b.lane_loop("h", self._first, self.n) as (h, lanes):
-            is_best = lanes.at_work() & (self.gains[group, h + lanes] == best)
+            is_best = lanes.mask() & (self.gains[group, h + lanes] == best)
             source.value = where(is_best, lanes.numbers().to(F64) + h.to(F64), source.value)
-        self._best[group], self.heads[group] = best, source.value.largest_lane().to(I64)
-        with b.when(best == -math.inf):
+        self._best[group], self.heads[group] = best, source.value.reduce_max().to(I64)
+        with b.if_(best == -math.inf):
             self._best[group], self.heads[group] = self.gains[group, 0], 0
             self._roots.value += where(self.gains[group, 0] > -math.inf, b.constant(1), 2)
 
     def _outermost(self, word: Value) -> Value:
         group = self.b.variable("outer", word)
-        with self.b.repeat_while(lambda: self._parent[group.value] != group.value):
+        with self.b.while_(lambda: self._parent[group.value] != group.value):
             group.value = self._parent[group.value]
         return group.value
 
@@ -113,9 +113,9 @@ class Contraction:
         with b.lane_loop("h", 0, self.n) as (h, lanes):
             gains[cycle, h + lanes] = -math.inf
         member = b.variable("member", entry)
-        with b.repeat_while(lambda: member.value != cycle):
+        with b.while_(lambda: member.value != cycle):
             with b.lane_loop("h", 0, self.n) as (h, lanes):
-                gains[cycle, h + lanes] = larger(
+                gains[cycle, h + lanes] = maximum(
                     self._gain_in_parent(member.value, h + lanes), gains[cycle, h + lanes]
                 )
             self._parent[member.value] = cycle
@@ -129,7 +129,7 @@ class Contraction:
         with b.loop("group", self._last.value, 1, -1) as group:
             cycle, self._owner[group], entered[group] = self._parent[group], group, False
             h = self.heads[cycle]
-            with b.when(
+            with b.if_(
                 cycle != group, ~entered[cycle], self._gain_in_parent(group, h) >= self.gains[cycle, h]
             ):
                 self.heads[group], self._owner[group], entered[cycle] = h, self._owner[cycle], True

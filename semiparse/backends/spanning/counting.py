@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from semiparse.arrays import Array, Flags
+from semiparse.utils.arrays import BoolArray, IntArray
 
 _PRIME = 2**31 - 1  # Far above the rounding error, and two remainders multiply within int64.
 _SURELY_EXACT, _NEVER_EXACT = 2**32, 2**54
 
 
-def exact_counts(roughly: Tensor, allowed: Tensor, lengths: Array, multiroot: bool) -> Tensor:
+def exact_counts(roughly: Tensor, allowed: Tensor, lengths: IntArray, multiroot: bool) -> Tensor:
     """(B) for each rough count, the nearest number that leaves the true count's remainder."""
     counts = roughly.round()
     for b in ((counts > _SURELY_EXACT) & (counts < _NEVER_EXACT)).nonzero()[:, 0].tolist():
@@ -21,7 +21,7 @@ def exact_counts(roughly: Tensor, allowed: Tensor, lengths: Array, multiroot: bo
     return counts
 
 
-def _laplacian(allowed: Flags, multiroot: bool) -> Array:
+def _laplacian(allowed: BoolArray, multiroot: bool) -> IntArray:
     """Its determinant counts the trees (Tutte, 1948; for one root, Koo and others, 2007)."""
     from_root, among_words = allowed[0, 1:], allowed[1:, 1:].astype(np.int64)
     laplacian = np.diag(among_words.sum(axis=0) + from_root * multiroot) - among_words
@@ -30,7 +30,7 @@ def _laplacian(allowed: Flags, multiroot: bool) -> Array:
     return laplacian
 
 
-def _determinant(matrix: Array) -> int:
+def _determinant(matrix: IntArray) -> int:
     """Modulo the prime."""
     matrix, determinant = matrix % _PRIME, 1
     while len(matrix):

@@ -11,7 +11,7 @@ import math
 from semiparse.backends.compiled.drawn import Drawn
 from semiparse.backends.spanning.elimination import Elimination
 from semiparse.backends.spanning.graph import Weights, select
-from semiparse.kernels import BOOL, F64, I64, DType, Kernel, Value, Variables, larger, where
+from semiparse.ir import BOOL, F64, I64, DType, Kernel, Value, Variables, maximum, where
 
 _NO_NODE = -1
 
@@ -24,7 +24,7 @@ def drawn_kernel(algebra: Weights, dtype: DType) -> Kernel:
     scores, entries = b.array("scores", F64, rank=2), b.array("entries", I64, rank=3)
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
         scores[tree, b.task] = log_partition
-        with b.when(abs(log_partition) < math.inf):
+        with b.if_(abs(log_partition) < math.inf):
             growing.draw()
             with b.loop("d", 1, graph.last + first) as d:  # With one root, `_NO_NODE` is position 0.
                 entries[tree, b.task, d - 1] = (growing.heads[d - first] + first) * b.integer("size") + d
@@ -43,13 +43,13 @@ class _Growing:
         b, heads, top = self._b, self.heads, self._top
         heads[0], self._via[0], top.value = _NO_NODE, _NO_NODE, 0
         with b.loop("k", 1, self._graph.last) as k:
-            b.checkpoint()
+            b.poll_interrupt()
             heads[k] = self._via[k] = _NO_NODE
-            with b.when(self._takes_the_top(k)):
+            with b.if_(self._takes_the_top(k)):
                 self._via[top.value], top.value = k, k
-            with b.loop("d", 0, k - 1) as d, b.when(self._via[d] == k):
+            with b.loop("d", 0, k - 1) as d, b.if_(self._via[d] == k):
                 self._attach(k, d)
-            with b.when(top.value != k):
+            with b.if_(top.value != k):
                 self._attach(self._head_of(k), k)
 
     def _takes_the_top(self, k: Value) -> Value:
@@ -61,7 +61,7 @@ class _Growing:
     def _attach(self, h: Value, d: Value) -> None:
         """Draw at once which later node, if any, is the first that this arc passes through."""
         b, graph, algebra, chooser = self._b, self._graph, self._algebra, self._chooser
-        later, earlier = larger(h, d), h + d - larger(h, d)
+        later, earlier = maximum(h, d), h + d - maximum(h, d)
         incoming = algebra.times(graph.into[later, earlier], graph.pivots[later])
         chooser.arrive(select(h > d, graph.out_of[later, earlier], incoming))
         chooser.takes(graph.arcs[h, d])
@@ -76,11 +76,11 @@ class _Growing:
         total, head = Variables(b, "total", self._graph.zero), b.variable("head", self._top.value)
         with b.loop("h", 0, k - 1) as h:
             above = b.variable("above", h)
-            with b.repeat_while(lambda: self.heads[above.value] != _NO_NODE):
+            with b.while_(lambda: self.heads[above.value] != _NO_NODE):
                 above.value = self.heads[above.value]
             self._may_head[h] = may_head = above.value != k
             total.values = algebra.plus(total.values, select(may_head, into[k, h], algebra.zero))
         self._chooser.arrive(total.values)
-        with b.loop("h", 0, k - 1) as h, b.when(self._may_head[h]):
+        with b.loop("h", 0, k - 1) as h, b.if_(self._may_head[h]):
             head.value = where(self._chooser.takes(into[k, h]), h, head.value)
         return head.value

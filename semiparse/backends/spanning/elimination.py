@@ -14,7 +14,7 @@ depend on the shares `arc[h,k] / pivot`, as long as they sum to 1, so any order 
 from __future__ import annotations
 
 from semiparse.backends.spanning.graph import Graph, Table, Weights, select
-from semiparse.kernels import DType, Kernel, Lanes, Value, Variables
+from semiparse.ir import DType, Kernel, Lanes, Value, Variables
 from semiparse.semirings.algebra import Element
 
 
@@ -45,7 +45,7 @@ class Elimination(Graph):
             self.tops[self.last, d.whole] = self.top[d.whole]
         b.barrier()
         with b.loop("k", self.last, 1, -1) as k:
-            b.checkpoint()
+            b.poll_interrupt()
             self._eliminate(k, self._bring_up_to_date(k))
         self.total = self.tops[0, 0]
 
@@ -68,10 +68,10 @@ class Elimination(Graph):
             with b.loop("j", self.last, k + 1, -1) as j:  # The newest rows are needed last.
                 outgoing.values = algebra.plus(outgoing.values, algebra.times(into[j, k], out_of[j, x.whole]))
                 incoming.values = algebra.plus(incoming.values, algebra.times(into[j, x.whole], out_of[j, k]))
-            out_of[k, x.whole] = x.only_real(algebra.tidy(outgoing.values), algebra.zero)
-            into[k, x.whole] = weights = x.only_real(algebra.tidy(incoming.values), algebra.zero)
+            out_of[k, x.whole] = x.only_real(algebra.normalise(outgoing.values), algebra.zero)
+            into[k, x.whole] = weights = x.only_real(algebra.normalise(incoming.values), algebra.zero)
             pivot.values = algebra.plus(pivot.values, weights)
-        return algebra.across_lanes(pivot.values)  # Not tidied, so that the shares sum to 1 at any exponent.
+        return algebra.reduce_lanes(pivot.values)  # Not tidied, so that the shares sum to 1 at any exponent.
 
     def _eliminate(self, k: Value, pivot: Element) -> None:
         algebra = self.algebra
@@ -80,5 +80,7 @@ class Elimination(Graph):
             any_shares = select(x.numbers == 0, self.one, self.zero)
             shares = algebra.times(self.into[k, x.whole], inverse)
             self.into[k, x.whole] = select(algebra.is_zero(pivot), any_shares, shares)
-            self.tops[k - 1, x.whole] = algebra.tidy(algebra.plus(*self.ways_to_the_top(k, x.whole, pivot)))
+            self.tops[k - 1, x.whole] = algebra.normalise(
+                algebra.plus(*self.ways_to_the_top(k, x.whole, pivot))
+            )
         self.b.barrier()

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from semiparse.backends.spanning.elimination import Elimination
 from semiparse.backends.spanning.graph import Nodes, Table, Weights, added, select
-from semiparse.kernels import DType, Kernel, Value, Variables
+from semiparse.ir import DType, Kernel, Value, Variables
 from semiparse.semirings.algebra import Element
-from semiparse.semirings.scaled import Flow
+from semiparse.semirings.log_algebra import Adjoint
 
 
 def gradient_kernel(algebra: Weights, dtype: DType) -> Kernel:
@@ -22,7 +22,7 @@ def gradient_kernel(algebra: Weights, dtype: DType) -> Kernel:
     graph.write_total()
     b, flows = graph.b, _Flows(graph)
     with b.loop("k", 1, graph.last) as k:
-        b.checkpoint()
+        b.poll_interrupt()
         flows.bring_back(k)
     flows.write(dtype)
     return b.finish()
@@ -42,9 +42,9 @@ class _Flows:
         self._entering, self._leaving = (
             Table(b, name, algebra.flows, rank=1) for name in ("entering", "leaving")
         )
-        certainty = [each.where(graph.is_clean, math.nan) for each in algebra.certainty(graph.total)]
+        seed = [each.where(graph.is_clean, math.nan) for each in algebra.seed(graph.total)]
         with graph.nodes("d", graph.last) as d:
-            self._is_top[d.whole] = select(d.numbers == 0, certainty, self._none)
+            self._is_top[d.whole] = select(d.numbers == 0, seed, self._none)
             with b.loop("h", 0, graph.last) as h:
                 self._by_head[h, d.whole] = self._by_dependent[h, d.whole] = algebra.zero
         b.barrier()
@@ -63,31 +63,31 @@ class _Flows:
 
     def write(self, dtype: DType) -> None:
         b, graph, first = self._b, self._graph, self._graph.first
-        gradient, size = b.array("gradient:arc", dtype, rank=3, packed=True), b.integer("size")
+        gradient, size = b.array("gradient:arc", dtype, rank=3, contiguous=True), b.integer("size")
         gradient.clear((b.task, 0, 0), size * size)
         b.barrier()
         with b.loop("h", 0, graph.last) as h, graph.nodes("d", graph.last) as d:
             flow = self._algebra.share(self._by_head[h, d.whole], graph.arcs[h, d.whole])
             gradient[b.task, h + first, d.real + first] = flow[-1].to(dtype)
-        with b.when(first > 0), graph.nodes("d", graph.last) as d:
+        with b.if_(first > 0), graph.nodes("d", graph.last) as d:
             gradient[b.task, 0, d.real + first] = self._is_top[d.whole][-1].to(dtype)
 
-    def _split_the_top(self, k: Value) -> Flow:
+    def _split_the_top(self, k: Value) -> Adjoint:
         """It gives the probability that k is not the top, as a sum: 1 less the other would be noise."""
         graph, algebra = self._graph, self._algebra
-        stayed, moved = self._vector_of_flows("stayed"), self._vector_of_flows("moved")
+        stayed, to_device = self._vector_of_flows("stayed"), self._vector_of_flows("moved")
         with graph.nodes("d", k - 1) as d:
             ratio = algebra.ratio(self._is_top[d.whole], graph.tops[k - 1, d.whole])
             stays, moves = (
                 algebra.share(ratio, way) for way in graph.ways_to_the_top(k, d.whole, graph.pivots[k])
             )
             self._is_top[d.whole], self._leaving[d.whole] = stays, moves
-            stayed.values, moved.values = added(stayed.values, stays), added(moved.values, moves)
+            stayed.values, to_device.values = added(stayed.values, stays), added(to_device.values, moves)
         self._b.barrier()
-        self._is_top[k] = _across_lanes(moved.values)
+        self._is_top[k] = _across_lanes(to_device.values)
         return _across_lanes(stayed.values)
 
-    def _split_the_arcs(self, k: Value) -> Flow:
+    def _split_the_arcs(self, k: Value) -> Adjoint:
         """It gives the expected number of arcs that pass through k."""
         graph, algebra = self._graph, self._algebra
         plus, times, passing = algebra.plus, algebra.times, self._vector_of_flows("passing")
@@ -103,7 +103,7 @@ class _Flows:
         self._b.barrier()
         return _across_lanes(passing.values)
 
-    def _into(self, k: Value, h: Nodes, has_a_head: Flow, passing: Flow) -> Flow:
+    def _into(self, k: Value, h: Nodes, has_a_head: Adjoint, passing: Adjoint) -> Adjoint:
         """The flow to arc[h,k]. Each arc that passed divided by the pivot, which is the one subtraction."""
         algebra, shares = self._algebra, self._graph.into[k, h.whole]
         gained, lost = (
@@ -112,7 +112,7 @@ class _Flows:
         flow = tuple(a - b for a, b in zip(added(self._entering[h.whole], gained), lost, strict=True))
         return select(flow[0] < 0.0, self._none, select(flow[0] > has_a_head[0], has_a_head, flow))
 
-    def _ratio(self, flow: Flow, weight: Element) -> Element:
+    def _ratio(self, flow: Adjoint, weight: Element) -> Element:
         """Fit to be summed: without a flow, its slope would be NaN."""
         return select(flow[0] != 0.0, self._algebra.ratio(flow, weight), self._algebra.zero)
 
@@ -120,5 +120,5 @@ class _Flows:
         return Variables(self._b, name, self._none, vector=True)
 
 
-def _across_lanes(flows: Sequence[Value]) -> Flow:
-    return tuple(each.sum_lanes() for each in flows)
+def _across_lanes(flows: Sequence[Value]) -> Adjoint:
+    return tuple(each.reduce_sum() for each in flows)

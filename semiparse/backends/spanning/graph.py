@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from operator import add
 from typing import Any, NamedTuple
 
-from semiparse.kernels import (
+from semiparse.ir import (
     F64,
     I32,
     I64,
@@ -23,15 +23,15 @@ from semiparse.kernels import (
     Operand,
     Value,
     Variables,
-    larger,
-    smaller,
+    maximum,
+    minimum,
     where,
 )
 from semiparse.semirings.algebra import Element
-from semiparse.semirings.scaled import OUT_OF_RANGE, Flow, Scaled
-from semiparse.semirings.unscaled import Unscaled
+from semiparse.semirings.log_algebra import OUT_OF_RANGE, Adjoint, ExtendedFloat
+from semiparse.semirings.unscaled import PlainFloat
 
-Weights = Scaled | Unscaled
+Weights = ExtendedFloat | PlainFloat
 
 HIGHEST_SCORE = 2.0**24  # A higher one could cancel a mask in the total, and so hide its rounding.
 
@@ -75,7 +75,7 @@ class Nodes(NamedTuple):
     numbers: Value
 
     def only_real(self, element: Element, otherwise: Sequence[float]) -> Element:
-        return select(self.real.at_work(), element, otherwise)
+        return select(self.real.mask(), element, otherwise)
 
 
 class Graph:
@@ -90,18 +90,18 @@ class Graph:
         self.algebra, self.first = algebra, b.integer("first")
         self.last = (b.array("lengths", I64, rank=1)[b.task] - self.first).named("last")
         self.one, self.zero = algebra.constant(b, algebra.one), algebra.constant(b, algebra.zero)
-        self.certain: Flow = algebra.certainty(self.one)
+        self.certain: Adjoint = algebra.seed(self.one)
         self.arcs = Table(b, "arcs", algebra.dtypes, rank=2)
         self.top = Table(b, "top", algebra.dtypes, rank=1)
-        self._inputs = [b.array(f"input{k}", dtype, 3, packed=True) for k in range(len(algebra.inputs))]
+        self._inputs = [b.array(f"input{k}", dtype, 3, contiguous=True) for k in range(len(algebra.inputs))]
         self._copied = Table(b, "copied", algebra.flows, rank=2)
         self._divisors = Variables(b, "divisors", [b.constant(0, F64)] * len(algebra.flows), vector=True)
         self._highest = b.variable("highest", 0.0, F64, vector=True)
         with self.nodes("d", self.last) as d:
-            b.checkpoint()
+            b.poll_interrupt()
             self._read_weights_of(d)
         b.barrier()
-        self.is_clean = self._highest.value.largest_lane() < HIGHEST_SCORE  # Nor is any NaN.
+        self.is_clean = self._highest.value.reduce_max() < HIGHEST_SCORE  # Nor is any NaN.
 
     @contextmanager
     def nodes(self, name: str, last: Value) -> Iterator[Nodes]:
@@ -111,7 +111,7 @@ class Graph:
 
     def results(self, total: Element) -> Element:
         """The algebra's, as if no weight had been divided."""
-        divisors = [each.sum_lanes() for each in self._divisors.values]
+        divisors = [each.reduce_sum() for each in self._divisors.values]
         log_partition, *others = added(self.algebra.lower(total), divisors)
         log_partition = log_partition.where(abs(divisors[0]) < math.inf, OUT_OF_RANGE)
         return log_partition.where(self.is_clean, math.nan), *others
@@ -123,12 +123,12 @@ class Graph:
         highest = b.variable("peak", of_the_top[0])
         with b.loop("h", 0, self.last) as h:
             self._copied[h, d.whole] = scores = self._scores(h + self.first, d)
-            highest.value = larger(scores[0], highest.value)
+            highest.value = maximum(scores[0], highest.value)
         peak = highest.value.where(highest.value > -math.inf, 0.0)
-        self._highest.value = larger(peak, self._highest.value)
+        self._highest.value = maximum(peak, self._highest.value)
 
         def lifted(scores: Element) -> Element:
-            relative = larger(scores[0] - peak, -sys.float_info.max)
+            relative = maximum(scores[0] - peak, -sys.float_info.max)
             return algebra.lift((relative.where(scores[0] > -math.inf, -math.inf), *scores[1:]))
 
         top = lifted(of_the_top)
@@ -149,5 +149,5 @@ class Graph:
         first = self.first
         score, *others = (each[self.b.task, position, d.real + first].to(F64) for each in self._inputs)
         dependent = d.numbers + first.to(I32)
-        is_arc = d.real.at_work() & (dependent > 0) & (dependent != position.to(I32))
-        return smaller(score, math.inf).where(is_arc, -math.inf), *others
+        is_arc = d.real.mask() & (dependent > 0) & (dependent != position.to(I32))
+        return minimum(score, math.inf).where(is_arc, -math.inf), *others

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.arrays import Array, positions
+from semiparse.utils.arrays import IntArray, arange
 
 Best = Callable[[Tensor], tuple[Tensor, Tensor]]  # From (B, N, N) scores to (B) best scores and (B, N) heads.
 
@@ -28,7 +28,7 @@ class _Class(NamedTuple):
     banned: tuple[int, ...]
 
 
-def ranked_heads(arc: Tensor, lengths: Array, k: int, best: Best, at_once: int) -> tuple[Tensor, Tensor]:
+def ranked_heads(arc: Tensor, lengths: IntArray, k: int, best: Best, at_once: int) -> tuple[Tensor, Tensor]:
     """(k, B) scores, on the device, and (k, B, N) heads. `best` is given `at_once` sentences at most."""
     first_scores, first_heads = best(arc)
     scores = first_scores.masked_fill(first_scores < math.inf, -math.inf).repeat(k, 1).cpu()
@@ -57,7 +57,7 @@ def ranked_heads(arc: Tensor, lengths: Array, k: int, best: Best, at_once: int) 
 
 def _restricted(arc: Tensor, classes: Sequence[_Class]) -> Tensor:
     sentences, heads, words, banned = zip(*classes, strict=True)
-    own = positions(arc.shape[1])
+    own = arange(arc.shape[1])
     allowed = (own >= np.array(words)[:, None, None]) | (own[:, None] == np.array(heads)[:, None])
     for matrix, word, its_banned in zip(allowed, words, banned, strict=True):
         matrix[its_banned, word] = False

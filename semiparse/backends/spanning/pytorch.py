@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from semiparse.arrays import Array, positions
-from semiparse.backends.noise import generator_from, gumbel_like
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.spanning.batched import Eliminated
 from semiparse.backends.spanning.partitions import ranked_heads
 from semiparse.backends.spanning.solver import SpanningSolver
+from semiparse.utils.arrays import IntArray, arange
+from semiparse.utils.random import generator_from, gumbel_like
 
 _OPERATIONS_FOR_A_WORD = 25
 _BYTES_FOR_A_WORD = 64  # Of one tree, while it is searched for or drawn.
@@ -46,7 +46,7 @@ class TorchSpanningSolver(SpanningSolver):
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         if problem.needs_gradient:
-            problem = problem.holding(self.working_bytes(problem))
+            problem = problem.reserve(self.working_bytes(problem))
         eliminated, extra = Eliminated(self._with_one_root(problem), maximising=False), int(self.multiroot)
         # Column 0 has the arc into the old root, if there are several.
         flows, padding = eliminated.marginals()[:, extra:, extra + 1 :], problem.size - problem.longest - 1
@@ -91,7 +91,7 @@ class TorchSpanningSolver(SpanningSolver):
     def _parses(self, problem: Problem, scores: Tensor, heads: Tensor) -> Parses:
         """From (trees, B) scores and (trees, B, N) heads in the graph with one root."""
         extra = int(self.multiroot)
-        words: Array = positions(problem.longest) + 1
+        words: IntArray = arange(problem.longest) + 1
         entries = (heads[:, :, extra + 1 :].numpy(force=True) - extra) * problem.size + words
         entries[~scores.isfinite().numpy(force=True)[:, :, None] | (words > problem.lengths[:, None])] = -1
         return Parses(scores, {"arc": entries.reshape(-1, problem.longest)})
@@ -106,9 +106,9 @@ def _best(arc: Tensor) -> tuple[Tensor, Tensor]:
 
 def _is_word(problem: Problem) -> Tensor:
     """(B, longest + 1)"""
-    own = positions(problem.longest + 1)
+    own = arange(problem.longest + 1)
     return torch.from_numpy((own > 0) & (own <= problem.lengths[:, None])).to(problem.like.device)
 
 
 def _holding_trees(problem: Problem, trees: int) -> Problem:
-    return problem.holding(trees * len(problem.lengths) * problem.longest * _BYTES_FOR_A_WORD, trees)
+    return problem.reserve(trees * len(problem.lengths) * problem.longest * _BYTES_FOR_A_WORD, trees)

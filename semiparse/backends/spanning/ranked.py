@@ -11,8 +11,8 @@ import math
 
 from semiparse.backends.spanning.contraction import INSIDE, Contraction
 from semiparse.backends.spanning.graph import HIGHEST_SCORE
-from semiparse.kernels import BOOL, F64, I64, Builder, DType, Kernel, Value, smaller, where
-from semiparse.kernels.heap import Heap
+from semiparse.ir import BOOL, F64, I64, Builder, DType, Kernel, Value, minimum, where
+from semiparse.ir.heap import Heap
 
 _SHRINK = 2.0**-32  # Scores are shrunk as they are read, which is exact, so that no sum can overflow.
 
@@ -24,13 +24,13 @@ def ranked_kernel(dtype: DType) -> Kernel:
     with b.loop("rank", 0, b.integer("trees") - 1) as rank:
         ranking.scores[rank, b.task] = -math.inf
     number, going = b.variable("number", 0), b.variable("going", True, BOOL)
-    with b.repeat_while(lambda: going.value):
-        with b.when(ranking.solve(number.value), number.value < last):
+    with b.while_(lambda: going.value):
+        with b.if_(ranking.solve(number.value), number.value < last):
             ranking.offer(number.value)
         number.value += 1
-        with b.when(number.value % 2 == 1):
+        with b.if_(number.value % 2 == 1):
             going.value = (number.value < last) & (ranking.offers.count.value > 0)
-            with b.when(going.value):
+            with b.if_(going.value):
                 ranking.split(number.value)
     return b.finish()
 
@@ -50,7 +50,7 @@ class _Ranking:
     def __init__(self, dtype: DType) -> None:
         b = self.b = Builder("spanning_ranked", lanes=4)
         self.n, self.size = b.array("lengths", I64, rank=1)[b.task].named("n"), b.integer("size")
-        self.arcs, self.graph = b.array("input0", dtype, rank=3, packed=True), Contraction(b, self.n)
+        self.arcs, self.graph = b.array("input0", dtype, rank=3, contiguous=True), Contraction(b, self.n)
         self.scores, self.entries = b.array("scores", F64, rank=2), b.array("entries", I64, rank=3)
         # Of each class: the one it was split from, the rank of its best tree, and the word it would split on.
         self.whole, self.rank, self.word = (
@@ -63,12 +63,12 @@ class _Ranking:
         """Whether the class has a tree. If that is a new one, it is written down."""
         b, found = self.b, self.b.variable("found", False, BOOL)
         is_clean = self._read_scores()
-        with b.when(is_clean):
+        with b.if_(is_clean):
             self._restrict(number)
             found.value = self.graph.solve()
-        with b.when(~is_clean), b.loop("rank", 0, b.integer("trees") - 1) as rank:
+        with b.if_(~is_clean), b.loop("rank", 0, b.integer("trees") - 1) as rank:
             self.scores[rank, b.task] = math.nan
-        with b.when(found.value, number % 2 == 0):
+        with b.if_(found.value, number % 2 == 0):
             self._write(number // 2)
         return found.value
 
@@ -79,9 +79,9 @@ class _Ranking:
         with b.loop("d", 1, self.n) as d:
             # After a tie, the contraction may have found another best tree. That one is then the second.
             loss = where(self.graph.heads[d] == self._head(rank, d), self.graph.loss_without(d), 0.0)
-            with b.when(loss < least.value):
+            with b.if_(loss < least.value):
                 least.value, self.word[number] = loss, d
-        with b.when(least.value < math.inf):
+        with b.if_(least.value < math.inf):
             self.offers.push(least.value - self._total(rank), number)
 
     def split(self, number: Value) -> None:
@@ -96,21 +96,21 @@ class _Ranking:
         b.barrier()
         with b.loop("d", 1, self.n) as d, b.lane_loop("h", 0, self.n) as (h, lanes):
             score = self.arcs[b.task, h + lanes, d].to(F64)
-            is_arc = lanes.at_work() & (lanes.numbers().to(I64) != d - h)
+            is_arc = lanes.mask() & (lanes.numbers().to(I64) != d - h)
             faults.value = where(is_arc & ~(score < HIGHEST_SCORE), 1.0, faults.value)
             gains[d, h + lanes] = where(is_arc, score * _SHRINK, INSIDE)
         b.barrier()
-        return faults.value.largest_lane() == 0.0
+        return faults.value.reduce_max() == 0.0
 
     def _restrict(self, number: Value) -> None:
         b, gains, part = self.b, self.graph.gains, self.b.variable("part", number)
-        with b.repeat_while(lambda: part.value > 0):
+        with b.while_(lambda: part.value > 0):
             whole = self.whole[part.value]
             d = self.word[whole]
             head, is_required = self._head(self.rank[whole], d), part.value % 2 == 1
-            with b.when(~is_required):
+            with b.if_(~is_required):
                 gains[d, head] = -math.inf
-            with b.when(is_required), b.loop("h", 0, self.n) as h, b.when(h != head, h != d):
+            with b.if_(is_required), b.loop("h", 0, self.n) as h, b.if_(h != head, h != d):
                 gains[d, h] = -math.inf
             part.value = whole
         b.barrier()
@@ -120,8 +120,8 @@ class _Ranking:
         with b.loop("d", 1, self.n) as d:
             self.entries[rank, b.task, d - 1] = self.graph.heads[d] * self.size + d
         self.scores[rank, b.task] = self._total(rank) / _SHRINK
-        with b.when(rank > 0):  # Rounding must not put tied trees out of order.
-            self.scores[rank, b.task] = smaller(self.scores[rank, b.task], self.scores[rank - 1, b.task])
+        with b.if_(rank > 0):  # Rounding must not put tied trees out of order.
+            self.scores[rank, b.task] = minimum(self.scores[rank, b.task], self.scores[rank - 1, b.task])
 
     def _head(self, rank: Value, d: Value) -> Value:
         return self.entries[rank, self.b.task, d - 1] // self.size

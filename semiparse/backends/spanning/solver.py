@@ -9,7 +9,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from semiparse.backends.precision import Precise
+from semiparse.backends.precision import PrecisionPolicy
 from semiparse.backends.problem import ByPart, Parses, Problem
 from semiparse.backends.spanning.counting import exact_counts
 from semiparse.backends.surprise import entropy_from_marginals
@@ -48,10 +48,12 @@ class SpanningSolver(ABC):
         return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
 
     def count(self, problem: Problem) -> Tensor:
-        problem = problem.holding(5 * problem.nbytes)
+        problem = problem.reserve(5 * problem.nbytes)
         allowed = problem.scores["arc"].isfinite()
         roughly = (
-            Precise(self).log_partition(problem.with_scores({"arc": allowed.double().log()})).totals.exp()
+            PrecisionPolicy(self)
+            .log_partition(problem.with_scores({"arc": allowed.double().log()}))
+            .totals.exp()
         )
         return exact_counts(roughly, allowed, problem.lengths, self.multiroot)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from semiparse.kernels import BOOL, Value, where
-from semiparse.kernels.elementary import LN2, exp, log
-from semiparse.kernels.ir import Op
+from semiparse.ir import BOOL, Value, where
+from semiparse.ir.elementary import LN2, exp, log
+from semiparse.ir.nodes import Op
 from semiparse.semirings.tracing.tape import NoKernel
 
 Row = Sequence[Value]
@@ -46,7 +46,7 @@ def _log1p(x: Value) -> Value:
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    known = exponent.node.detail if exponent.node.op is Op.CONSTANT else math.nan
+    known = exponent.node.attribute if exponent.node.op is Op.CONSTANT else math.nan
     if known % 1 == 0 and abs(known) <= 16:
         product = math.prod([base] * abs(int(known)), start=base.builder.constant(1, base.dtype))
         return product if known >= 0 else 1.0 / product
@@ -56,7 +56,7 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _remainder(x: Value, modulus: Value) -> Value:
-    if x.dtype.kind != "i" or modulus.node.op is not Op.CONSTANT or modulus.node.detail < 1:
+    if x.dtype.kind != "i" or modulus.node.op is not Op.CONSTANT or modulus.node.attribute < 1:
         raise NoKernel("it takes a remainder, other than an integer's by a positive constant")
     return where(x < 0, modulus - 1 - ~x % modulus, x % modulus)
 

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from semiparse.kernels import BOOL, F32, F64, I32, I64, DType, Value, where
-from semiparse.kernels.ir import Op
+from semiparse.ir import BOOL, F32, F64, I32, I64, DType, Value, where
+from semiparse.ir.nodes import Op
 from semiparse.semirings.tracing import formulas
 from semiparse.semirings.tracing.tape import Call, Literal, NoKernel, Slot, Tape, each_of
 
@@ -138,7 +138,7 @@ class _Player:
             )
             for position, each in enumerate(arguments)
         )
-        return each_of(Tensor, lambda moved: _Symbolic(moved, dtype), operation(*numbers, **options))
+        return each_of(Tensor, lambda to_device: _Symbolic(to_device, dtype), operation(*numbers, **options))
 
     def _mapped(self, formula: Callable[..., Value], operands: list[Any], dtype: torch.dtype) -> _Symbolic:
         shape = torch.broadcast_shapes(*(x.numbers.shape for x in operands if x is not None))
@@ -197,7 +197,7 @@ class _Player:
         return _Symbolic(torch.arange(first, len(self._values), device="cpu").reshape(real.shape), real.dtype)
 
     def _real(self, constant: _Symbolic) -> Tensor:
-        numbers = [value.node.detail.item() for value in self.values_of(constant.numbers)]
+        numbers = [value.node.attribute.item() for value in self.values_of(constant.numbers)]
         return torch.tensor(numbers, dtype=constant.dtype, device="cpu").reshape(constant.numbers.shape)
 
     def _is_constant(self, nested: Any) -> bool:

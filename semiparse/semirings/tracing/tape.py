@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
 
-from semiparse.kernels import forks
-from semiparse.tensors import CPU
+from semiparse.runtime import forks
+from semiparse.utils.tensors import CPU
 
 _LARGEST_LITERAL = 4096
 # A dispatch mode sets, and then restores, flags that all threads share.

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.kernels import BOOL, DType
+from semiparse.ir import BOOL, DType
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 from semiparse.semirings.tracing.replay import MOST_FORMULAS, dtype_in_kernels, play
 from semiparse.semirings.tracing.tape import NoKernel, Tape, record
 from semiparse.semirings.tracing.trial import Trial
-from semiparse.tensors import needs_gradient
+from semiparse.utils.tensors import needs_gradient
 
 _MOST_TERMS_TRIED = 1024
 # Past these, compiling would cost a program more than it is likely to save.
@@ -65,9 +65,12 @@ _trials: defaultdict[type, dict[Traced, dict[tuple[int, torch.device], Trial]]] 
 
 
 def algebra_of(
-    semiring: Semiring, parts: Mapping[str, Tensor], lift: Callable[[], dict[str, Tensor]], patient: bool
+    semiring: Semiring,
+    parts: Mapping[str, Tensor],
+    lift: Callable[[], dict[str, Tensor]],
+    always_compile: bool,
 ) -> tuple[Traced, dict[str, Tensor]]:
-    """With the values that `lift` makes of the parts' scores. Unless `patient`, slow compiling is refused.
+    """With the values that `lift` makes of the parts' scores. Unless `always_compile`, slow compiling is refused.
 
     It is traced at every call, as its code or its parameters may have changed.
     """
@@ -80,7 +83,7 @@ def algebra_of(
             raise NoKernel("its values differ in dtype or shape from part to part")
         part, scores = min(parts.items(), key=lambda named: named[1].ndim)
         algebra, variants = _traced(semiring, *forms.pop(), scores.device), _trials[type(semiring)]
-        if not patient and algebra not in variants and len(variants) >= _MOST_VARIANTS:
+        if not always_compile and algebra not in variants and len(variants) >= _MOST_VARIANTS:
             raise NoKernel("it keeps changing")
         longest_axis = max(max(each.shape[1:]) for each in parts.values())  # A sum has about so many terms.
         terms = min(max(8, 2 ** longest_axis.bit_length()), _MOST_TERMS_TRIED)
@@ -88,7 +91,7 @@ def algebra_of(
         if key not in trials:
             trials[key] = Trial(algebra, semiring, part, scores, terms)
             lifted = lift()  # The trial has lifted other scores, and `lift` may leave a note for `lower`.
-        if not patient and trials[key].nodes > _QUICK_NODES:
+        if not always_compile and trials[key].nodes > _QUICK_NODES:
             raise NoKernel("it would take long to compile")
         trials[key].check(semiring)
     return algebra, lifted

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.kernels import Builder, Kernel, Lanes, Operand, Variables
-from semiparse.kernels.interpreter import interpret
+from semiparse.ir import Builder, Kernel, Lanes, Operand, Variables
+from semiparse.ir.interpreter import interpret
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.base import Semiring
 from semiparse.semirings.tracing.tape import NoKernel

@@ -1,0 +1,245 @@
+"""From rules to a program: where each rule applies, and in what order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from semiparse.deduction.factoring import factor_sums
+from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality, equal
+from semiparse.deduction.kinds import WORD, Kind, Label, Sizes, count_labels, spelt
+from semiparse.deduction.language import GOAL, Atom, Item, Product, Rule, RuleError, Symbol
+from semiparse.deduction.program import Access, Program, Regions, Step
+from semiparse.deduction.reading import kinds_of, parts_of, per_class, rule_error, rules_of, without_rules
+from semiparse.deduction.sizing import sized
+from semiparse.deduction.variables import label_kinds
+from semiparse.deduction.zones import Zone
+
+# A constant or n among an atom's positions becomes a variable tied to it, so back ends meet only variables.
+PINNED = {ORIGIN: Index("_origin"), LENGTH: Index("_length")}
+WIDEST_BOUND = 2  # Reachability forgets looser bounds. That costs dead work, never correctness.
+TYPICAL_SIZE = 24  # Of a kind of label, where there are no scores to tell.
+
+
+def program_of(rule_class: type, multiroot: bool, sizes: Sizes = ()) -> Program:
+    """The rules of a class, for one root mode and these numbers of labels, with their sums factored."""
+    return _program(rule_class, multiroot, sizes)
+
+
+def unfactored_program(rule_class: type, multiroot: bool, sizes: Sizes = ()) -> Program:
+    """The same with a step for each rule, whose derivations read as the rules do."""
+    return sized(scheduled(rule_class, multiroot), dict(sizes))
+
+
+@per_class
+def may_read_no_part(rule_class: type, multiroot: bool) -> bool:
+    """If not, every derivation of the goal reads some part."""
+    steps = scheduled(rule_class, multiroot).all_steps
+    without_parts = [step for step in steps if all(isinstance(atom.symbol, Item) for atom in step.premises)]
+    return GOAL.symbol in _derivable(without_parts)
+
+
+@per_class
+def _program(rule_class: type, multiroot: bool, sizes: Sizes) -> Program:
+    return factor_sums(unfactored_program(rule_class, multiroot, sizes))
+
+
+@per_class
+def scheduled(rule_class: type, multiroot: bool) -> Program:
+    """All that is known before the scores are. It checks the rules, and is not yet fit to run."""
+    parts, rules = parts_of(rule_class), rules_of(rule_class, multiroot)
+    if without_rules(rule_class):
+        return Program(rules, parts, sizes={}, regions={}, usable=(), steps=(), goal_steps=())
+    if not any(rule.conclusion == GOAL for rule in rules.values()):
+        raise RuleError(
+            f"{rule_class.__name__} has no rule that concludes GOAL with multiroot={multiroot}: "
+            "add one, such as `Rule(GOAL, item[0, n])`"
+        )
+    sizes = dict.fromkeys(kinds_of(rule_class), TYPICAL_SIZE)
+    steps = [
+        _step(rule_class, name, rule, sizes) for name, rule in _without_concluded_distances(rules).items()
+    ]
+    derivable = _derivable(steps)
+    steps = _confine_to_derivable(rule_class, steps, derivable)
+    needed, usable = _needed(steps, derivable[GOAL.symbol])
+    regions: Regions = {item: reduce(Zone.hull, zones) for item, zones in needed.items()}
+    steps = [live for step in steps if (live := step.within(regions, (step.conclusion, *step.premises)))]
+    steps = list(_mark_overlaps(_in_dependency_order(rule_class, steps)))
+    return Program(
+        rules,
+        parts,
+        sizes,
+        regions,
+        usable,
+        steps=tuple(step for step in steps if step.conclusion.symbol is not GOAL.symbol),
+        goal_steps=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
+    )
+
+
+def _without_concluded_distances(rules: dict[str, Rule]) -> dict[str, Rule]:
+    """A distance in a conclusion becomes a label, and an identity matrix among the premises ties the two."""
+    identities, rewritten = dict[Kind, Item](), {}
+    for name, rule in rules.items():
+        item, indices, ties = rule.conclusion.symbol, list(rule.conclusion.indices), []
+        for axis, distance in rule.conclusion.distances.items():
+            kind, indices[axis] = item.kinds[axis], Index(f"_distance{axis}")
+            if kind not in identities:
+                same = identities[kind] = Item(f"_same_{'_'.join(kind)}", f"x:{spelt(kind)} y:{spelt(kind)}")
+                rewritten[same.name] = Rule(same[Index("x"), Index("x")])
+            ties.append(identities[kind][distance, indices[axis]])
+        rewritten[name] = Rule(Atom(item, tuple(indices)), Product((*rule.premises, *ties)), rule.condition)
+    return rewritten
+
+
+def _step(rule_class: type, name: str, rule: Rule, sizes: dict[str, int]) -> Step:
+    conclusion, *premises = atoms = [_pinned(atom) for atom in (rule.conclusion, *rule.premises)]
+    labels = {name: Label(kind, count_labels(kind, sizes)) for name, kind in label_kinds(rule).items()}
+    variables = dict.fromkeys(name for atom in atoms for name in atom.variables if name not in labels)
+    constraints = list(rule.condition.links)
+    for end, variable in PINNED.items():
+        if variable.name in variables:
+            constraints += equal(Index(end), variable)
+    for atom in atoms:
+        for axis, index in zip(atom.symbol.position_axes, atom.positions, strict=True):
+            constraints.append(Inequality(Index(ORIGIN), index))
+            constraints.append(Inequality(index, Index(LENGTH), strict=atom.symbol.kinds[axis] == WORD))
+        constraints += [Inequality(distance.start, distance.end) for distance in atom.distances.values()]
+        if isinstance(atom.symbol, Item):
+            constraints.append(Inequality(*atom.span))
+    if any(atom.symbol is GOAL.symbol for atom in premises):
+        raise rule_error(rule_class, name, "GOAL cannot be a premise: conclude an item, and GOAL from that")
+    zone = Zone.of(variables, constraints)
+    if zone is None:
+        raise rule_error(
+            rule_class,
+            name,
+            f"no indices meet its conditions: {rule}. Loosen them, and mind that positions lie in 0..n, "
+            "words in 0..n-1, and that no item ends before it starts",
+        )
+    return Step(name, conclusion, tuple(premises), zone, labels)
+
+
+def _pinned(atom: Atom) -> Atom:
+    moved = {*atom.symbol.position_axes, *atom.distances}
+    indices = (
+        index.substituted(PINNED) if axis in moved else index for axis, index in enumerate(atom.indices)
+    )
+    return Atom(atom.symbol, tuple(indices))
+
+
+def _derivable(steps: list[Step]) -> Regions:
+    """Grow a region for each item from the axioms up, to a fixed point."""
+    regions: Regions = {}
+    while True:
+        before = dict(regions)
+        for step in steps:
+            if live := step.within(regions, step.premises):
+                reached = live.zone.project(step.conclusion.positions).widened(WIDEST_BOUND)
+                regions[step.conclusion.symbol] = reached.hull(regions.get(step.conclusion.symbol, reached))
+        if regions == before:
+            return regions
+
+
+def _needed(steps: list[Step], goal: Zone) -> tuple[dict[Symbol, list[Zone]], tuple[Access, ...]]:
+    """The entries of each item, and of the parts, that lead to the goal, as unions of zones.
+
+    One hull would not do: the root's items and the words' span entries that belong to neither.
+    """
+    needed: dict[Symbol, list[Zone]] = {}
+    usable: dict[Access, list[Zone]] = {}
+    agenda = deque([(GOAL.symbol, goal)])
+    while agenda:
+        item, zone = agenda.popleft()
+        if _joins(needed.setdefault(item, []), zone):
+            for step in steps:
+                if step.conclusion.symbol is item and (live := step.within({item: zone}, [step.conclusion])):
+                    for atom in step.premises:
+                        read = live.access_of(atom)
+                        if isinstance(atom.symbol, Item):
+                            agenda.append(
+                                (atom.symbol, live.zone.project(atom.positions).widened(WIDEST_BOUND))
+                            )
+                        else:
+                            _joins(usable.setdefault(read, []), read.zone)
+    return needed, tuple(replace(read, zone=zone) for read, zones in usable.items() for zone in zones)
+
+
+def _joins(union: list[Zone], zone: Zone) -> bool:
+    """Add a zone, unless one that is there covers it."""
+    if any(each.contains(zone) for each in union):
+        return False
+    union[:] = [*(each for each in union if not zone.contains(each)), zone]
+    return True
+
+
+def _confine_to_derivable(rule_class: type, steps: list[Step], derivable: Regions) -> list[Step]:
+    confined = {step: step.within(derivable, step.premises) for step in steps}
+    concluded, faults = {step.conclusion.symbol for step in steps}, []
+    for step in (step for step in steps if confined[step] is None):
+        # One fault starves the rules downstream, so rank them to blame the cause.
+        missing = [
+            a.symbol for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in derivable
+        ]
+        for item in missing:
+            way_out = (
+                "an axiom, or a rule that reads only parts"
+                if item in concluded
+                else "a rule that concludes it"
+            )
+            faults.append(
+                (2 * (item in concluded), step.name, f"the item {item.name} is never derived: add {way_out}")
+            )
+        if not missing:
+            problem = (
+                "the entries that it reads are never derived: "
+                "check its offsets against the rules that conclude them"
+            )
+            faults.append((1, step.name, problem))
+    if faults:
+        raise rule_error(rule_class, *min(faults)[1:])
+    return [step for step in confined.values() if step]
+
+
+def _in_dependency_order(rule_class: type, steps: list[Step]) -> list[Step]:
+    """Sort so that an item follows those that it reads at its own width."""
+    order: TopologicalSorter[Symbol] = TopologicalSorter()
+    culprits = {}
+    for step in steps:
+        item = step.conclusion.symbol
+        order.add(item)
+        for atom in step.premises:
+            if isinstance(atom.symbol, Item) and item is not GOAL.symbol:
+                max_width_difference = step.max_width_difference(atom)
+                if max_width_difference > 0:
+                    raise rule_error(
+                        rule_class,
+                        step.name,
+                        f"{atom.symbol.name} may be wider than the conclusion, but items are filled from "
+                        "narrow to wide: add a side condition that keeps it inside. "
+                        "An item with one position j spans 0..j",
+                    )
+                if max_width_difference == 0:
+                    order.add(item, atom.symbol)
+                    culprits[atom.symbol, item] = step.name
+    try:
+        items = list(order.static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        names = " and ".join(culprits[edge] for edge in pairwise(cycle))
+        path = " → ".join(item.name for item in cycle)
+        way_out = "make a premise narrower with a strict condition, or conclude a new item"
+        raise rule_error(rule_class, names, f"a cycle within one width, {path}: {way_out}") from None
+    return sorted(steps, key=lambda step: items.index(step.conclusion.symbol))
+
+
+def _mark_overlaps(steps: list[Step]) -> Iterator[Step]:
+    """Sentences of several lengths share a batch, so two steps overlap even if never at one length."""
+    for position, step in enumerate(steps):
+        item = step.conclusion.symbol
+        earlier = (each for each in steps[:position] if each.conclusion.symbol is item)
+        written = (each.zone.project(each.conclusion.positions).at_any_length() for each in earlier)
+        yield replace(step, accumulates=any(step.within({item: zone}, [step.conclusion]) for zone in written))

@@ -1,0 +1,1 @@
+"""`Structure` and its queries: input checks, state, tree formats and losses."""

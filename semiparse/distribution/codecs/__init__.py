@@ -1,0 +1,1 @@
+"""Codecs convert between the trees that users see and the part entries that solvers use."""

@@ -1,0 +1,69 @@
+"""The scores of given trees, and the losses against gold ones."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from semiparse.backends.entries import paired, same_trees, total_score
+from semiparse.backends.problem import HammingCost, Problem
+from semiparse.deduction.audit import repeatable_parts
+from semiparse.deduction.reading import parts_of, without_rules
+from semiparse.distribution.codecs.codec import Codec, GivenTrees
+from semiparse.semirings.costs import Charge, Cost, cost_by_part, rates_of
+
+
+def score(codec: Codec, trees: GivenTrees, problem: Problem, dtype: torch.dtype) -> Tensor:
+    """Summed in this dtype."""
+    problem = problem.with_costs_added()
+    if problem.needs_gradient:
+        problem.require(problem.nbytes)
+    scores = total_score(problem.scores, trees.entries, dtype)
+    if not trees.valid.all():
+        scores = scores.where(torch.as_tensor(trees.valid, device=scores.device), -math.inf)
+    return scores.view(trees.shape)
+
+
+def hamming(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> HammingCost:
+    state = codec.state
+    shapes = {name: (*gold.shape, *state.shape(name)) for name in parts_of(codec.structure)}
+    weights, rates = cost_by_part(cost, shapes), rates_of(charge)
+    if rates.in_gold and not without_rules(codec.structure):
+        repeatable = repeatable_parts(codec.structure, state.multiroot, state.batch.sizes)
+        if charged := [
+            name for name in shapes if name in repeatable and torch.as_tensor(weights[name]).any()
+        ]:
+            raise ValueError(
+                f"charge={charge!r} cannot count what a tree misses of {' and '.join(map(repr, charged))}, "
+                f"as a tree may use one entry many times: pass cost={dict.fromkeys(charged, 0)}, "
+                "or charge 'spurious'"
+            )
+    return HammingCost({name: gold.entries[name] for name in shapes}, weights, rates)
+
+
+def margin_loss(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Tensor:
+    state, delta = codec.state, hamming(codec, gold, cost, charge)
+    problem = state.problem()
+    if problem.needs_gradient:
+        problem = problem.reserve(3 * problem.nbytes)
+    solved = state.policy(sums=False).best_trees(problem._replace(costs=(*state.costs, delta)), 1)
+    scores = solved.problem._replace(costs=state.costs).with_costs_added().scores
+    # Both trees are read at once, so that the backward pass fills one gradient and not two.
+    best, pairs = solved.totals[0], paired(solved.results, gold.entries)
+    rival_score, gold_score = total_score(scores, pairs, best.dtype).view(2, len(best))
+    codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
+    loss = state.result(delta.with_constant(best + (rival_score - rival_score.detach()) - gold_score, scores))
+    # Two ways of adding up the gold score round differently, and must not leave a loss.
+    return loss.masked_fill(codec.tensor(same_trees(pairs)), 0).relu()
+
+
+def expected_cost(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Tensor:
+    state, delta = codec.state, hamming(codec, gold, cost, charge)
+    problem = state.problem()
+    problem, log_partition, marginals, _ = state.policy().marginals(problem.reserve(6 * problem.dense_bytes))
+    costs = delta.add_to({name: torch.zeros_like(part) for name, part in marginals.items()})
+    by_part = [(costs[name] * part).flatten(1).sum(dim=1) for name, part in marginals.items()]
+    expected = delta.with_constant(torch.stack(by_part).sum(dim=0), marginals)
+    return state.result(expected.masked_fill(log_partition == -math.inf, 0))

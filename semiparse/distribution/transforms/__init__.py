@@ -1,0 +1,1 @@
+"""Queries under `torch.compile` and `torch.func`, where tensors cannot be read."""

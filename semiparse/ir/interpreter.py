@@ -1,0 +1,188 @@
+"""Running a kernel slowly, and checking every access: the reference that targets are tested against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+
+from semiparse.ir.nodes import I32, DType, Kernel, Node, Op
+from semiparse.ir.verifier import KernelError
+from semiparse.runtime.cpu import Arguments
+
+_ARITHMETIC: dict[Op, Callable[..., Any]] = {
+    Op.ADD: np.add,
+    Op.SUBTRACT: np.subtract,
+    Op.MULTIPLY: np.multiply,
+    Op.DIVIDE: np.divide,
+    Op.QUOTIENT: np.floor_divide,
+    Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.SHIFT_LEFT: np.left_shift,
+    Op.SHIFT_RIGHT: lambda a, b: (a.view(f"u{a.itemsize}") >> b.view(f"u{a.itemsize}")).view(a.dtype),
+    Op.FLOOR: np.floor,
+    Op.SQRT: np.sqrt,
+    Op.LESS: np.less,
+    Op.LESS_EQUAL: np.less_equal,
+    Op.EQUAL: np.equal,
+    Op.SELECT: np.where,
+    Op.REDUCE_SUM: np.sum,
+    Op.REDUCE_MAX: np.max,
+}
+
+
+def interpret(kernel: Kernel, arguments: Arguments, tasks: range, threaded: bool = False) -> None:
+    """Raises `KernelError` for an address out of bounds, a read of unwritten scratch memory, or a race.
+
+    If lanes are `threaded`, as on a GPU, any thread may make any scalar access, so those can race too.
+    """
+    scalar_lanes = count(-1, -1) if threaded else repeat(-1)
+    arrays = {each.node: _Memory(each.name, arguments[each.name]) for each in kernel.parameters_of(Op.ARRAY)}
+    for task in tasks:
+        integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
+        memories = arrays | {
+            each.node: _Memory(each.name, np.zeros(each.entries(arguments), each.node.dtype), defined=False)
+            for each in kernel.parameters_of(Op.SCRATCH)
+        }
+        with np.errstate(all="ignore"):
+            _Task(task, kernel.lanes, scalar_lanes, memories, integers).block(kernel.body)
+        for memory in arrays.values():
+            memory.end_task()
+
+
+class _Memory:
+    """An array by offsets, and who has touched each entry."""
+
+    def __init__(self, name: str, array: Any, defined: bool = True) -> None:
+        self.name, self.array, self.defined = name, array, defined
+        self.strides = [stride // array.itemsize for stride in array.strides]
+        self.indices = {
+            sum(at * stride for at, stride in zip(index, self.strides, strict=True)): index
+            for index in np.ndindex(array.shape)
+        }
+        self.written: set[int] = set()
+        self.by_other_tasks: set[int] = set()
+        self.writers: dict[int, int] = {}  # These two go back to the last barrier.
+        self.readers: dict[int, set[int]] = {}
+
+    def read(self, offset: int, lane: int) -> Any:
+        self._check(offset, lane, {self.writers.get(offset, lane)})
+        if not self.defined and offset not in self.written:
+            raise KernelError(f"{self.name}[{offset}] is read before it is written")
+        self.readers.setdefault(offset, set()).add(lane)
+        return self.array[self.indices[offset]]
+
+    def write(self, offset: int, lane: int, value: Any) -> None:
+        self._check(offset, lane, {self.writers.get(offset, lane), *self.readers.get(offset, ())})
+        self.writers[offset] = lane
+        self.written.add(offset)
+        self.array[self.indices[offset]] = value
+
+    def barrier(self) -> None:
+        self.writers.clear()
+        self.readers.clear()
+
+    def end_task(self) -> None:
+        self.barrier()
+        self.by_other_tasks |= self.written
+
+    def _check(self, offset: int, lane: int, rivals: set[int]) -> None:
+        if offset not in self.indices:
+            raise KernelError(f"{self.name}[{offset}] is out of bounds")
+        if rivals != {lane}:
+            raise KernelError(f"lanes {sorted(rivals | {lane})} race for {self.name}[{offset}]")
+        if offset in self.by_other_tasks:
+            raise KernelError(f"two tasks race for {self.name}[{offset}]")
+
+
+class _Task:
+    def __init__(
+        self,
+        task: int,
+        lanes: int,
+        scalar_lanes: Iterator[int],
+        memories: dict[Node, _Memory],
+        values: dict[Node, Any],
+    ) -> None:
+        self.task, self.lanes, self.memories, self.values = task, lanes, memories, values
+        self.scalar_lanes = scalar_lanes  # Negative numbers: who makes each scalar access.
+
+    def block(self, body: Sequence[Node]) -> None:
+        for node in body:
+            inputs = [self.value(each) for each in node.inputs]
+            self.values[node] = (
+                _ARITHMETIC[node.op](*inputs) if node.op in _ARITHMETIC else self.run(node, inputs)
+            )
+
+    def value(self, node: Node) -> Any:
+        if node.op is Op.CONSTANT:
+            return np.full(self.lanes, node.attribute) if node.vector else node.attribute
+        return self.memories[node] if node in self.memories else self.values[node]
+
+    def run(self, node: Node, inputs: list[Any]) -> Any:
+        match node.op:
+            case Op.TASK:
+                return np.int64(self.task)
+            case Op.LANE:
+                return np.arange(self.lanes, dtype=I32)
+            case Op.STRIDE:
+                return np.int64(inputs[0].strides[node.attribute])
+            case Op.CONVERT:
+                return inputs[0].astype(node.dtype)
+            case Op.BITCAST:
+                return inputs[0].view(node.dtype)
+            case Op.SPLAT:
+                return np.full(self.lanes, inputs[0])
+            case Op.GET:
+                return inputs[0]
+            case Op.SET:
+                self.values[node.inputs[0]] = inputs[1]
+            case Op.LOAD:
+                return self.load(node.dtype, *inputs)
+            case Op.STORE:
+                memory, value, *place = inputs
+                for lane, offset in self.offsets(*place):
+                    memory.write(offset, lane, value if lane < 0 else value[lane])
+            case Op.ACCUMULATE:
+                memory, value, *place = inputs
+                for lane, offset in self.offsets(*place):
+                    amount = value if lane < 0 else value[lane]
+                    memory.write(offset, lane, memory.read(offset, lane) + amount)
+            case Op.CLEAR:
+                memory, start, length = inputs
+                for offset in range(start, start + length):
+                    memory.write(offset, next(self.scalar_lanes), 0)
+            case Op.LOOP:
+                first, last, step = inputs
+                for counter in range(first, last + np.sign(step), step):
+                    self.values[node] = np.int64(counter)
+                    self.block(node.body)
+            case Op.WHILE:
+                while self.value(node.inputs[0]):
+                    self.block(node.body)
+            case Op.IF if inputs[0]:
+                self.block(node.body)
+            case Op.BARRIER:
+                for memory in self.memories.values():
+                    memory.barrier()
+        return None
+
+    def load(self, dtype: DType, memory: _Memory, offset: int, *lanes: int) -> Any:
+        if not lanes:
+            return memory.read(int(offset), next(self.scalar_lanes))
+        vector = np.full(self.lanes, np.nan).astype(dtype)  # What an idle lane holds must never matter.
+        for lane, at in self.offsets(offset, *lanes):
+            vector[lane] = memory.read(at, lane)
+        return vector
+
+    def offsets(self, offset: int, *lanes: int) -> list[tuple[int, int]]:
+        if not lanes:
+            return [(next(self.scalar_lanes), int(offset))]
+        stride, first, last = lanes
+        if not 0 <= first <= last < self.lanes:
+            raise KernelError(f"the lanes at work cannot be {first} to {last}")
+        return [(lane, int(offset + lane * stride)) for lane in range(first, last + 1)]

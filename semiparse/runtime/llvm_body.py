@@ -1,0 +1,359 @@
+"""One task of a kernel, as the instructions of an LLVM function.
+
+One thread runs all the lanes, so a barrier is nothing. Masked accesses are slow on many processors,
+so idle lanes rewrite what they find in scratch memory, which must have a vector to spare at each
+end. In an array they repeat the access of the nearest lane at work, unless a shorter vector will do.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
+
+_LOOP_ALIGNMENT = 32
+_NAMES = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
+_INTEGER = {
+    Op.ADD: "add",
+    Op.SUBTRACT: "sub",
+    Op.MULTIPLY: "mul",
+    Op.QUOTIENT: "udiv",
+    Op.AND: "and",
+    Op.OR: "or",
+    Op.XOR: "xor",
+    Op.SHIFT_LEFT: "shl",
+    Op.SHIFT_RIGHT: "lshr",
+    Op.LESS: "icmp slt",
+    Op.LESS_EQUAL: "icmp sle",
+    Op.EQUAL: "icmp eq",
+}
+_FLOAT = {
+    Op.ADD: "fadd",
+    Op.SUBTRACT: "fsub",
+    Op.MULTIPLY: "fmul",
+    Op.DIVIDE: "fdiv",
+    Op.LESS: "fcmp olt",
+    Op.LESS_EQUAL: "fcmp ole",
+    Op.EQUAL: "fcmp oeq",
+}
+_INTRINSICS = {Op.MULTIPLY_ADD: "fmuladd", Op.FLOOR: "floor", Op.SQRT: "sqrt"}
+
+
+class Body:
+    """An array called `%x` has the strides `%x.0`, `%x.1`, ... `%words` points to the stop flag."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.lanes, self.numbers = kernel.lanes, count()
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.names = {each.node: f"%p{number}" for number, each in enumerate(kernel.parameters)}
+        self.slots = {
+            node: self.let(f"alloca {self.type(node)}")
+            for node in all_nodes(kernel.body)
+            if node.op in (Op.VARIABLE, Op.LOOP)
+        }
+        self.block(kernel.body)
+        self.add("br label %end", "end:", "ret void")
+
+    def block(self, body: Sequence[Node]) -> None:
+        for node in body:
+            if name := self.statement(node):
+                self.names[node] = name
+
+    def statement(self, node: Node) -> str | None:
+        inputs = node.inputs
+        match node.op:
+            case Op.LOOP:
+                self.loop(node)
+            case Op.WHILE:
+                self.repeat(
+                    lambda: self.let(f"load i1, ptr {self.slots[inputs[0]]}"), lambda: self.block(node.body)
+                )
+            case Op.IF:
+                then, after = self.label(), self.label()
+                self.add(f"br {self.typed(inputs[0])}, label %{then}, label %{after}", f"{then}:")
+                self.block(node.body)
+                self.add(f"br label %{after}", f"{after}:")
+            case Op.POLL_INTERRUPT:
+                stop, after = self.let("load volatile i64, ptr %words"), self.label()
+                going = self.let(f"icmp eq i64 {stop}, 0")
+                self.add(f"br i1 {going}, label %{after}, label %end", f"{after}:")
+            case Op.SET:
+                self.add(f"store {self.typed(inputs[1])}, ptr {self.slots[inputs[0]]}")
+            case Op.STORE:
+                self.store(*inputs)
+            case Op.ACCUMULATE:
+                self.accumulate(*inputs)
+            case Op.CLEAR:
+                memory, offset, length = inputs
+                size = self.let(f"mul {self.typed(length)}, {memory.dtype.itemsize}")
+                start = self.address(memory, offset)
+                self.call("void", "memset.p0.i64", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
+            case Op.COMMENT:
+                self.add(f"; {node.attribute}")
+            case Op.VARIABLE | Op.BARRIER:
+                pass
+            case _:
+                return self.expression(node)
+        return None
+
+    def expression(self, node: Node) -> str:
+        kind, inputs = self.type(node), node.inputs
+        match node.op:
+            case Op.TASK:
+                return "%task"
+            case Op.LANE:
+                return self.lane_numbers()
+            case Op.STRIDE:
+                return self.let(
+                    f"sdiv exact i64 {self.name(inputs[0])}.{node.attribute}, {inputs[0].dtype.itemsize}"
+                )
+            case Op.GET:
+                return self.let(f"load {kind}, ptr {self.slots[inputs[0]]}")
+            case Op.LOAD:
+                return self.load(node)
+            case Op.SELECT:
+                return self.select(*map(self.typed, inputs))
+            case Op.CONVERT:
+                return self.let(
+                    f"{_conversion(inputs[0].dtype, node.dtype)} {self.typed(inputs[0])} to {kind}"
+                )
+            case Op.BITCAST:
+                return self.let(f"bitcast {self.typed(inputs[0])} to {kind}")
+            case Op.SPLAT:
+                return self.splat(_NAMES[node.dtype], self.name(inputs[0]))
+            case Op.REDUCE_SUM | Op.REDUCE_MAX:
+                return self.reduce_lanes(node.op, inputs[0])
+            case op if op in _INTRINSICS:
+                return self.call(kind, f"{_INTRINSICS[op]}.{self.suffix(node)}", *map(self.typed, inputs))
+        instruction = (_FLOAT if inputs[0].dtype.kind == "f" else _INTEGER)[node.op]
+        return self.let(f"{instruction} {self.typed(inputs[0])}, {self.name(inputs[1])}")
+
+    def reduce_lanes(self, op: Op, vector: Node) -> str:
+        """Fold the upper half onto the lower, until one lane is left."""
+        value, element, count = self.name(vector), _NAMES[vector.dtype], self.lanes
+        while count > 1:
+            whole, count = f"<{count} x {element}>", count // 2
+            kind, picks = f"<{count} x {element}>", (_numbers(range(at, at + count)) for at in (0, count))
+            low, high = (
+                self.let(f"shufflevector {whole} {value}, {whole} poison, <{count} x i32> {at}")
+                for at in picks
+            )
+            if op is Op.REDUCE_SUM:
+                value = self.let(f"fadd {kind} {low}, {high}")
+            else:
+                above = self.let(f"fcmp ogt {kind} {low}, {high}")
+                value = self.select(f"<{count} x i1> {above}", f"{kind} {low}", f"{kind} {high}")
+        return self.let(f"extractelement <1 x {element}> {value}, i64 0")
+
+    # Control
+
+    def loop(self, node: Node) -> None:
+        (first, last, step), slot = node.inputs, self.slots[node]
+
+        def test() -> str:
+            self.names[node] = self.let(f"load i64, ptr {slot}")
+            return self.let(
+                f"icmp {'sle' if step.attribute > 0 else 'sge'} {self.typed(node)}, {self.name(last)}"
+            )
+
+        def turn() -> None:
+            self.block(node.body)
+            self.add(f"store i64 {self.let(f'add nsw {self.typed(node)}, {step.attribute}')}, ptr {slot}")
+
+        self.add(f"store {self.typed(first)}, ptr {slot}")
+        self.repeat(test, turn)
+
+    def repeat(self, test: Callable[[], str], turn: Callable[[], None]) -> None:
+        top, body, after = self.label(), self.label(), self.label()
+        self.add(f"br label %{top}", f"{top}:")
+        self.add(f"br i1 {test()}, label %{body}, label %{after}", f"{body}:")
+        turn()
+        # A short loop runs a tenth slower if it happens to straddle two of the processor's fetches.
+        loop = f"!{next(self.numbers)}"
+        hint = f'!{{!"llvm.loop.align", i32 {_LOOP_ALIGNMENT}}}'
+        self.declarations.add(f"{loop} = distinct !{{{loop}, {hint}}}")
+        self.add(f"br label %{top}, !llvm.loop {loop}", f"{after}:")
+
+    # Memory
+
+    def load(self, node: Node) -> str:
+        memory, offset, *lanes = node.inputs
+        address, kind, element = self.address(memory, offset), self.stored_type(node), _stored(node.dtype)
+        if not lanes or self.is_run(memory, *lanes):
+            value = self.let(f"load {kind}, ptr {address}, align 1")
+        elif leading := _leading(*lanes):
+            short = self.let(f"load <{leading} x {element}>, ptr {address}, align 1")
+            value = self.resized(short, element, leading, self.lanes)
+        else:
+            value = "poison"
+            for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
+                loaded = self.let(f"load {element}, ptr {at}, align 1")
+                value = self.let(f"insertelement {kind} {value}, {element} {loaded}, i64 {lane}")
+        return self.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype == BOOL else value
+
+    def store(self, memory: Node, stored: Node, offset: Node, *lanes: Node) -> None:
+        address, kind, element = self.address(memory, offset), self.stored_type(stored), _stored(stored.dtype)
+        value = (
+            self.let(f"zext {self.typed(stored)} to {kind}") if stored.dtype == BOOL else self.name(stored)
+        )
+        if lanes and not self.is_run(memory, *lanes):
+            if leading := _leading(*lanes):
+                short = self.resized(value, element, self.lanes, leading)
+                self.add(f"store <{leading} x {element}> {short}, ptr {address}, align 1")
+                return
+            # From the top down, the last lane at work overwrites the idle ones that share its address.
+            for lane, at in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
+                source = self.call("i64", "smax.i64", f"i64 {lane}", self.typed(lanes[1]))
+                own = self.let(f"extractelement {kind} {value}, i64 {source}")
+                self.add(f"store {element} {own}, ptr {at}, align 1")
+            return
+        if lanes and not self.all_active(*lanes[1:]):
+            old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
+            value = self.let(
+                f"select <{self.lanes} x i1> {self.mask(*lanes[1:])}, {kind} {value}, {kind} {old}"
+            )
+        self.add(f"store {kind} {value}, ptr {address}, align 1")
+
+    def accumulate(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
+        add = "fadd" if amount.dtype.kind == "f" else "add"
+
+        def increase(kind: str, at: str, by: str) -> None:
+            old = self.let(f"load {kind}, ptr {at}, align 1")
+            self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
+
+        address, kind, value = self.address(memory, offset), self.type(amount), self.name(amount)
+        if lanes:
+            mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
+            value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
+        if not lanes or self.is_run(memory, *lanes):
+            increase(kind, address, value)
+            return
+        element = _stored(amount.dtype)
+        if leading := _leading(*lanes):
+            increase(f"<{leading} x {element}>", address, self.resized(value, element, self.lanes, leading))
+            return
+        for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
+            increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
+
+    def resized(self, vector: str, element: str, old: int, new: int) -> str:
+        """Cut short, or filled up with zeros."""
+        kind, picks = f"<{old} x {element}>", _numbers(min(lane, old) for lane in range(new))
+        return self.let(f"shufflevector {kind} {vector}, {kind} zeroinitializer, <{new} x i32> {picks}")
+
+    def is_run(self, memory: Node, stride: Node, first: Node, last: Node) -> bool:
+        """Whether the lanes are neighbours, and all may be touched, so that they can be accessed as one."""
+        return stride.is_constant(1) and (memory.op is Op.SCRATCH or self.all_active(first, last))
+
+    def all_active(self, first: Node, last: Node) -> bool:
+        return first.is_constant(0) and last.is_constant(self.lanes - 1)
+
+    def address(self, memory: Node, offset: Node) -> str:
+        return self.let(
+            f"getelementptr {_stored(memory.dtype)}, ptr {self.name(memory)}, {self.typed(offset)}"
+        )
+
+    def lane_addresses(self, element: str, address: str, stride: Node, first: Node, last: Node) -> list[str]:
+        """For each lane, the address of the nearest lane at work."""
+        distance, addresses = self.let(f"mul {self.typed(stride)}, {self.name(first)}"), []
+        for lane in range(self.lanes):
+            addresses.append(address := self.let(f"getelementptr {element}, ptr {address}, i64 {distance}"))
+            reached, more = (
+                self.let(f"icmp {test} {self.typed(end)}, {lane}")
+                for test, end in [("sle", first), ("sgt", last)]
+            )
+            distance = self.select(f"i1 {self.let(f'and i1 {reached}, {more}')}", self.typed(stride), "i64 0")
+        return addresses
+
+    def mask(self, first: Node, last: Node) -> str:
+        def compared(test: str, end: Node) -> str:
+            ends = self.splat("i32", self.let(f"trunc {self.typed(end)} to i32"))
+            return self.let(f"icmp {test} <{self.lanes} x i32> {self.lane_numbers()}, {ends}")
+
+        return self.let(f"and <{self.lanes} x i1> {compared('sge', first)}, {compared('sle', last)}")
+
+    # Text
+
+    def add(self, *lines: str) -> None:
+        self.lines += lines
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self.numbers)}"
+        self.add(f"{name} = {instruction}")
+        return name
+
+    def label(self) -> str:
+        return f"block{next(self.numbers)}"
+
+    def call(self, result: str, intrinsic: str, *arguments: str) -> str:
+        kinds = (each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in arguments)
+        self.declarations.add(f"declare {result} @llvm.{intrinsic}({', '.join(kinds)})")
+        instruction = f"call {result} @llvm.{intrinsic}({', '.join(arguments)})"
+        if result != "void":
+            return self.let(instruction)
+        self.add(instruction)
+        return ""
+
+    def select(self, condition: str, chosen: str, otherwise: str) -> str:
+        return self.let(f"select {condition}, {chosen}, {otherwise}, !unpredictable !{{}}")  # So no branch.
+
+    def splat(self, element: str, scalar: str) -> str:
+        kind = f"<{self.lanes} x {element}>"
+        single = self.let(f"insertelement {kind} poison, {element} {scalar}, i64 0")
+        return self.let(f"shufflevector {kind} {single}, {kind} poison, <{self.lanes} x i32> zeroinitializer")
+
+    def lane_numbers(self) -> str:
+        return _numbers(range(self.lanes))
+
+    def name(self, node: Node) -> str:
+        if node.op is not Op.CONSTANT:
+            return self.names[node]
+        exact = (
+            f"0x{struct.pack('>d', node.attribute).hex()}"
+            if node.dtype.kind == "f"
+            else str(int(node.attribute))
+        )
+        return f"<{', '.join([f'{_NAMES[node.dtype]} {exact}'] * self.lanes)}>" if node.vector else exact
+
+    def typed(self, node: Node) -> str:
+        return f"{self.type(node)} {self.name(node)}"
+
+    def type(self, node: Node) -> str:
+        return f"<{self.lanes} x {_NAMES[node.dtype]}>" if node.vector else _NAMES[node.dtype]
+
+    def stored_type(self, node: Node) -> str:
+        return f"<{self.lanes} x {_stored(node.dtype)}>" if node.vector else _stored(node.dtype)
+
+    def suffix(self, node: Node) -> str:
+        return f"{f'v{self.lanes}' * node.vector}{node.dtype.kind}{8 * node.dtype.itemsize}"
+
+
+def _stored(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else _NAMES[dtype]
+
+
+def _leading(stride: Node, first: Node, last: Node) -> int:
+    """How many lanes are at work, if they are known to be the first ones and neighbours. Otherwise 0."""
+    return (
+        int(last.attribute) + 1
+        if stride.is_constant(1) and first.is_constant(0) and last.op is Op.CONSTANT
+        else 0
+    )
+
+
+def _numbers(numbers: Iterable[int]) -> str:
+    return f"<{', '.join(f'i32 {number}' for number in numbers)}>"
+
+
+def _conversion(source: DType, target: DType) -> str:
+    widening = target.itemsize > source.itemsize
+    return {
+        "bi": "zext",
+        "bf": "uitofp",
+        "ii": "sext" if widening else "trunc",
+        "if": "sitofp",
+        "fi": "fptosi",
+        "ff": "fpext" if widening else "fptrunc",
+    }[source.kind + target.kind]

@@ -1,0 +1,1 @@
+"""Small helpers for NumPy arrays and PyTorch tensors, which every layer may use."""
