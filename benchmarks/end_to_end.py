@@ -21,21 +21,21 @@ import torch
 from accelerate import Accelerator
 from threadpoolctl import threadpool_limits
 
-from semiparse_models.network.building import untrained_model
-from semiparse_models.network.model import Model
+from semiparse_models.files.reading import read_lines
+from semiparse_models.files.writing import open_output
+from semiparse_models.network.model import Model, untrained_model
 from semiparse_models.parsing import decoding
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.streaming import parse_stream
 from semiparse_models.recipes.loading import load_recipe
+from semiparse_models.segmenting.decoding import read_raw_text
+from semiparse_models.segmenting.pieces import read_windows
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.segmenting.streaming import read_text
-from semiparse_models.segmenting.windows import read_windows
-from semiparse_models.storage.folder import DEFAULT_MODEL, load_model, load_segmenter
-from semiparse_models.storage.lines import read_lines
-from semiparse_models.storage.output import open_output
-from semiparse_models.training.checkpoint import State
+from semiparse_models.storage.folder import DEFAULT_MODEL
+from semiparse_models.storage.serialization import load_model, load_segmenter
 from semiparse_models.training.examples import make_examples, make_vocabulary
-from semiparse_models.training.trainer import Trainer
+from semiparse_models.training.parser_trainer import ParserTrainer
+from semiparse_models.training.trainer import TrainingState
 from semiparse_models.treebank.conll import read_conll, read_treebank
 from semiparse_models.treebank.tokens import raw_text
 
@@ -69,7 +69,9 @@ def parse_file(model: Model, path: Path) -> None:
 
 
 def parse_text(model: Model, segmenter: Segmenter, path: Path) -> None:
-    write_parses(model, read_text(segmenter, read_windows(read_lines(path)), path.name), Options(tag=True))
+    write_parses(
+        model, read_raw_text(segmenter, read_windows(read_lines(path)), path.name), Options(tag=True)
+    )
 
 
 def forget_words() -> None:
@@ -125,7 +127,7 @@ def time_training(path: Path, folder: Path) -> None:
     for system in SYSTEMS:
         recipe = load_recipe("tiny", [f"system={system}"])
         model = untrained_model(recipe, make_vocabulary(examples))
-        trainer = Trainer(Accelerator(cpu=True), model, examples, [], folder, State(data=""))
+        trainer = ParserTrainer(Accelerator(cpu=True), model, examples, [], folder, TrainingState(data=""))
         warm_up, *updates = trainer.plan(epoch=1)[: TRAINING_UPDATES + 1]  # The same for every system.
         trainer.update(warm_up, 0.01)
         steps[system] = Timed(trainer.update)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import torch
 
-from semiparse_models.network.batching import batches
-from semiparse_models.parsing.labelling import Label, best_labels
-from semiparse_models.storage.folder import load_model
+from semiparse_models.network.model import make_batches
+from semiparse_models.parsing.decoding import ArcPrediction, predict_labels
+from semiparse_models.storage.serialization import load_model
 from semiparse_models.treebank.conll import read_treebank
-from semiparse_models.treebank.heads import descendants, nonprojective_words, read_tree
-from semiparse_models.treebank.projective import lower, lower_by_gains
+from semiparse_models.treebank.pseudo_projective import deprojectivize, deprojectivize_by_scores
+from semiparse_models.treebank.trees import descendants, nonprojective_words, read_tree
 
 FATES = FOUND, OUT_OF_REACH, LEFT, MISPLACED = (
     "found",
@@ -24,18 +24,20 @@ FATES = FOUND, OUT_OF_REACH, LEFT, MISPLACED = (
 )
 
 
-def lowered(heads: list[int], labels: list[Label]) -> dict[str, list[int]]:
+def lowered(heads: list[int], labels: list[ArcPrediction]) -> dict[str, list[int]]:
     marks = {word: label.mark for word, label in enumerate(labels, 1) if label.mark}
     return {
-        "marks": lower(heads, [label.name for label in labels], marks),
-        "pointer": lower_by_gains(heads, {word: label.gains for word, label in enumerate(labels, 1)}),
+        "marks": deprojectivize(heads, [label.name for label in labels], marks),
+        "pointer": deprojectivize_by_scores(
+            heads, {word: label.head_log_odds for word, label in enumerate(labels, 1)}
+        ),
     }
 
 
 def fate(word: int, gold: list[int], projective: list[int], final: list[int]) -> str:
     if final[word] == gold[word]:
         return FOUND
-    if gold[word] not in [projective[word], *descendants(projective, projective[word], avoiding=word)]:
+    if gold[word] not in [projective[word], *descendants(projective, projective[word], excluding=word)]:
         return OUT_OF_REACH
     return LEFT if final[word] == projective[word] else MISPLACED
 
@@ -48,13 +50,13 @@ def main() -> None:
     arguments = parser.parse_args()
     model, sentences = load_model(arguments.model), read_treebank(arguments.gold)
     counts = {"marks": Counter(), "pointer": Counter()}
-    for batch in batches(sentences, model):
+    for batch in make_batches(sentences, model):
         encoding = model.encoder([sentences[index] for index in batch])
         best = model.distribution(model.part_scores(encoding), encoding.lengths).argmax.tolist()
         for b, index in enumerate(batch):
             gold = read_tree(sentences[index])
             heads, words = best[b][: len(gold)], range(1, len(gold))
-            labels = list(best_labels(model, encoding, [(b, heads[word], word) for word in words]))
+            labels = list(predict_labels(model, encoding, [(b, heads[word], word) for word in words]))
             for way, final in lowered(heads, labels).items():
                 counts[way].update(fate(word, gold, heads, final) for word in nonprojective_words(gold))
                 counts[way]["attached"] += sum(final[word] == gold[word] for word in words)

@@ -13,18 +13,18 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from semiparse_models.evaluation.aligned import score_aligned
 from semiparse_models.evaluation.attachment import evaluate
+from semiparse_models.evaluation.conll18 import score_aligned
 from semiparse_models.parsing.options import Options
 from semiparse_models.parsing.streaming import parse_all
-from semiparse_models.recipes.fine_tuning import fine_tuning_recipe
-from semiparse_models.segmenting.streaming import read_text
-from semiparse_models.segmenting.windows import read_windows
-from semiparse_models.storage.folder import load_networks
-from semiparse_models.storage.layout import CONFIG, DEFAULT_MODEL, read_config
+from semiparse_models.recipes.loading import fine_tuning_recipe
+from semiparse_models.segmenting.decoding import read_raw_text
+from semiparse_models.segmenting.pieces import read_windows
+from semiparse_models.storage.folder import CONFIG, DEFAULT_MODEL, read_config
+from semiparse_models.storage.serialization import load_networks
+from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.run import train
-from semiparse_models.training.source import Source
-from semiparse_models.treebank.confidence import least_sure
+from semiparse_models.treebank.confidence import least_confident
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.tokens import raw_text
 
@@ -37,7 +37,7 @@ def fine_tuned(sentences, dev, seed: int):
         files = [Path(folder, "train.conllu"), Path(folder, "dev.conllu")]
         for file, its in zip(files, (sentences, dev), strict=True):
             file.write_text("".join(map(str, its)), "utf-8")
-        source = Source("built-in", DEFAULT_MODEL)
+        source = SourceModel("built-in", DEFAULT_MODEL)
         train(recipe, files[:1], files[1:] if dev else [], Path(folder, "model"), source=source)
         return load_networks(Path(folder, "model"), "cpu")
 
@@ -47,7 +47,7 @@ def parsed(networks, sentences, **options):
 
 
 def scores(networks, gold) -> dict[str, float]:
-    found = read_text(networks.segmenter, read_windows(raw_text(gold).split("\n")), "text")
+    found = read_raw_text(networks.segmenter, read_windows(raw_text(gold).split("\n")), "text")
     raw = score_aligned(gold, parsed(networks, found, tag=True))
     return {
         "LAS on gold words": evaluate(gold, parsed(networks, gold)).percent("las"),
@@ -74,7 +74,9 @@ def main() -> None:
         shuffled = [sentences[index] for index in orders[seed]]
         pool, dev = shuffled[:POOL], shuffled[POOL : POOL + min(size, DEV)] if way == "with --dev" else []
         chosen = (
-            least_sure(parsed(built_in, pool, confidence=True), size) if way == "by select" else range(size)
+            least_confident(parsed(built_in, pool, confidence=True), size)
+            if way == "by select"
+            else range(size)
         )
         after = scores(fine_tuned([pool[index] for index in chosen], dev, seed), tests[seed])
         return {key: after[key] - before[seed][key] for key in after}

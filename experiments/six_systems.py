@@ -12,9 +12,9 @@ from pathlib import Path
 
 from semiparse_models.evaluation.attachment import evaluate
 from semiparse_models.parsing.annotation import annotate
+from semiparse_models.recipes import SYSTEMS
 from semiparse_models.recipes.loading import load_recipe
-from semiparse_models.storage.folder import load_model
-from semiparse_models.systems import SYSTEMS
+from semiparse_models.storage.serialization import load_model
 from semiparse_models.training.run import train
 from semiparse_models.treebank.conll import read_treebank
 

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# On first use, as most of the command line does without PyTorch.
+# Imported on first use, because most commands do not need PyTorch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-"""`python -m semiparse_models`, the form that `torchrun` and `accelerate launch` take."""
+"""Runs the command as `python -m semiparse_models`, which `torchrun` and `accelerate launch` need."""
 
 from semiparse_models.cli import main
 

@@ -1,4 +1,4 @@
-"""Messages and progress bars, on standard error."""
+"""Prints messages and progress bars to standard error."""
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -8,7 +8,7 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def progress_bar(unit: str, show: bool = True) -> Progress:
-    """A bar that is drawn only on a terminal, and disappears when done."""
+    """A progress bar that is shown only on a terminal, and is erased when it finishes."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

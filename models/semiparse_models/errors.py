@@ -1,4 +1,7 @@
-"""Faults that the user can mend."""
+"""The exception for bad user input, and helpers that report errors and warnings."""
+
+import logging
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
@@ -11,11 +14,16 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def one_line(error: BaseException) -> str:
-    """A library's whole message. The reason is often past its first line."""
+    """The whole message on one line. Libraries often give the cause after the first line."""
     return " ".join(str(error).split())
 
 
-def describe_fault(error: InputError | OSError) -> str:
-    return (
-        f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-    )
+def describe_error(error: InputError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def log_warnings(messages: Iterable[str]) -> None:
+    for message in messages:
+        logging.getLogger("semiparse_models").warning("%s", message)

@@ -1,21 +1,21 @@
-"""Sizes past which input is refused. `docs/parser/command-line.md` lists them."""
+"""Size limits on input. `docs/parser/command-line.md` lists them."""
 
 CHARACTERS = 30_000_000
-"""In a line, or in a sentence."""
+"""The most characters in a line or a sentence."""
 LINES = 1_000_000
-"""In a sentence. In the `tokens` format, its words."""
+"""The most lines in a sentence, or words in the `tokens` format."""
 ALIGNED_PAIRS = 10_000_000
-"""Gold words times predicted words, in one stretch of overlapping multiword tokens."""
-SENT_CHARACTERS = 40_000_000
-"""In a part that is sent to a worker."""
+"""The most gold words times predicted words in one span of overlapping multiword tokens."""
+SHARD_CHARACTERS = 40_000_000
+"""The most characters in a shard that is sent to a Dask worker."""
 KBEST = 100_000
 WORKERS = 1_024
 DRAWN_WORDS = 5_000
 WEIGHTS = 1_000_000_000
-"""In a network that is to be trained, apart from a transformer's."""
+"""The most parameters in a network to be trained, not counting a pretrained transformer."""
 
 PARSED_WORDS = 500
 """The default of `--max-words`. A longer sentence is passed through, not refused."""
-RUN_ON_TOKENS = 10_000
+SENTENCE_TOKENS = 10_000
 TOKEN_CHARACTERS = 3_000
-"""In raw text, a sentence or a token that has not ended by then is cut there, not refused."""
+"""In raw text, a longer sentence or token is split at the limit, not refused."""

@@ -4,9 +4,8 @@ import json
 import os
 import random
 import re
-import socket
-import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,8 +13,16 @@ import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from semiparse_models.network.building import untrained_model
+from semiparse_models.cli import main
+from semiparse_models.network.edit_scripts import EditScript
+from semiparse_models.network.model import untrained_model
 from semiparse_models.recipes.loading import load_recipe
+from semiparse_models.recipes.schema import SegmenterSettings
+from semiparse_models.segmenting.decoding import read_raw_text
+from semiparse_models.segmenting.pieces import read_windows
+from semiparse_models.segmenting.segmenter import Conventions, Segmenter
+from semiparse_models.storage.folder import DEFAULT_MODEL
+from semiparse_models.storage.serialization import load_segmenter
 from semiparse_models.training.examples import make_examples, make_vocabulary
 from semiparse_models.treebank.conll import read_conll
 
@@ -37,6 +44,12 @@ SMALL_NETWORK = [
     "training.learning_rate=0.01",
 ]
 SMALL = [*SMALL_NETWORK, "hashed.buckets=1024", "hashed.size=12"]
+
+# For a test that only needs the model to learn an easy task, in as few updates as possible.
+QUICK = ["network.lstm_layers=1", "network.dropout=0", "hashed.dropout=0", "training.learning_rate=0.03"]
+
+
+built_in_segmenter = cache(lambda: load_segmenter(DEFAULT_MODEL))
 
 
 def conll(*rows):
@@ -97,18 +110,10 @@ def random_model(*changes, recipe="tiny", base=SMALL):
     return model.eval(), examples
 
 
-def train_arguments(treebank, output, *changes, recipe="tiny", base=SMALL):
-    files = ["--train", treebank, "--dev", treebank, "--output", output]
+def train_arguments(treebank, output, *changes, dev=None, recipe="tiny", base=SMALL):
+    files = ["--train", treebank, "--dev", dev or treebank, "--output", output]
     options = [part for change in [*base, *changes] for part in ("--set", change)]
     return [str(argument) for argument in ["train", "--recipe", recipe, *files, *options]]
-
-
-def in_two_processes(arguments):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "semiparse_models"]
-    subprocess.run([*launcher, *arguments], check=True, timeout=300)
 
 
 def metrics(folder):
@@ -127,9 +132,9 @@ def without_places(text):
 
 def sample_inputs():
     """The same sentences in each format. A few have over 12 words."""
-    texts = [" ".join(sentence.words).capitalize() for sentence in read(toy_treebank(30))]
+    texts = [" ".join(sentence.words).capitalize() for sentence in read(toy_treebank(16))]
     return {
-        "conllu": "\n# A remark\n\n\n" + toy_treebank(30).replace("\tdet\t_", "\tdet\t1:dep"),
+        "conllu": "\n# A remark\n\n\n" + toy_treebank(16).replace("\tdet\t_", "\tdet\t1:dep"),
         "tokens": "\n \n".join(texts),
         "lines": "\n \n".join(texts),
         "text": "\n\n".join(
@@ -164,3 +169,26 @@ def trees(draw, max_words=9):
     for count, word in enumerate(order[1:], 1):
         heads[word] = order[draw(st.integers(0, count - 1))]
     return heads
+
+
+def run_command(*arguments):
+    """Run the command in this process, and return its exit status. A traceback fails the test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["semiparse", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+    return stop.value.code
+
+
+@cache
+def untrained_segmenter(bias=(0, 0, 0)):
+    """It cuts anywhere, inside words too, and joins across spaces."""
+    torch.manual_seed(0)
+    settings = SegmenterSettings(buckets=64, size=4, lstm_layers=1, lstm_size=4)
+    segmenter = Segmenter(settings, Conventions(spaced_words=True, expansions=[EditScript()]))
+    segmenter.emission.bias.data = torch.tensor(bias * 2, dtype=torch.float32)
+    return segmenter.eval()
+
+
+def segment(lines, segmenter=None):
+    return read_raw_text(segmenter or built_in_segmenter(), read_windows(lines), "test")

@@ -23,14 +23,14 @@ SMALL_PIPELINE = [
 
 
 def treebank(size, seed=0, nouns=NOUNS):
-    chance = random.Random(seed)
-    return "".join(_written(_sentence(chance, nouns)) for _ in range(size))
+    rng = random.Random(seed)
+    return "".join(_written(_sentence(rng, nouns)) for _ in range(size))
 
 
 def without_spaces(size, seed=0):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     words = ["山", "河水", "大风", "雨", "白云天", "火光"]
-    sentences = ([*chance.choices(words, k=chance.randint(2, 5)), "。"] for _ in range(size))
+    sentences = ([*rng.choices(words, k=rng.randint(2, 5)), "。"] for _ in range(size))
     return "".join(
         f"# text = {''.join(forms)}\n"
         + "".join(f"{n}\t{form}\t_\t_\t_\t_\t{n - 1}\tdep\t_\t_\n" for n, form in enumerate(forms, 1))
@@ -39,15 +39,15 @@ def without_spaces(size, seed=0):
     )
 
 
-def _sentence(chance, nouns):
+def _sentence(rng, nouns):
     """Tokens, each a form and its words: (form, lemma, UPOS, XPOS, FEATS, head, label)."""
 
     def noun(head, label):
-        lemma, plural = chance.choice(nouns), chance.random() < 0.5
+        lemma, plural = rng.choice(nouns), rng.random() < 0.5
         features = f"Gender=Neut|Number={'Plur' if plural else 'Sing'}"
         return lemma + "s" * plural, lemma, "NOUN", "N" + "S" * plural, features, head, label
 
-    lemma, past = chance.choice(VERBS), chance.random() < 0.5
+    lemma, past = rng.choice(VERBS), rng.random() < 0.5
     verb = (
         f"ge{lemma}t" if past else lemma,
         lemma,
@@ -59,7 +59,7 @@ def _sentence(chance, nouns):
     )
     form, *subject = noun(2, "nsubj")
     tokens = [(word[0], [word]) for word in [(form.capitalize(), *subject), verb, noun(2, "obj")]]
-    if (kind := chance.randrange(3)) == 1:
+    if (kind := rng.randrange(3)) == 1:
         second = noun(3, "conj")
         tokens.append((second[0] + "ke", [second, ("ke", "ke", "CCONJ", "C", "_", 4, "cc")]))
     elif kind == 2:

@@ -4,6 +4,9 @@ Copy this package into a checkout of release 0.2.0 (329aef2), and there run
 `PYTHONPATH=models python -m tests.released.write_pipeline`.
 """
 
+# The imports name modules of that release, which the import sorter cannot find here.
+# ruff: noqa: I001
+
 from pathlib import Path
 from unittest.mock import patch
 

@@ -1,4 +1,4 @@
-"""The `semiparse` command."""
+"""The entry point of the `semiparse` command."""
 
 import signal
 import sys
@@ -6,7 +6,7 @@ import sys
 
 def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
-        # By default these end the process at once, and its unfinished files stay behind.
+        # Exit by an exception, so that unfinished files are removed.
         if hasattr(signal, name) and signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:

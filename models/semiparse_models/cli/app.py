@@ -1,4 +1,4 @@
-"""The commands put together, and how their failures are shown."""
+"""Assembles the subcommands, and turns errors into messages and exit statuses."""
 
 import logging
 import sys
@@ -16,11 +16,19 @@ from semiparse_models.cli.select import select
 from semiparse_models.cli.show import show
 from semiparse_models.cli.train import train
 from semiparse_models.console import console
-from semiparse_models.errors import InputError, describe_fault, is_out_of_memory
+from semiparse_models.errors import InputError, describe_error, is_out_of_memory
+
+app = typer.Typer(
+    help="Train, run and score dependency parsers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 class _Command(TyperCommand):
-    """It refuses a repeated option that takes one value. Click would keep the last."""
+    """Rejects a single-valued option that is given twice. Click would silently keep the last value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         *_, given = self.make_parser(ctx).parse_args(list(args))
@@ -30,13 +38,6 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-app = typer.Typer(
-    help="Train, run and score dependency parsers.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
 for command in (train, parse, evaluate, show, select):
     app.command(cls=_Command)(command)
 
@@ -70,7 +71,7 @@ def run() -> None:
     try:
         app(prog_name="semiparse")
     except (InputError, OSError) as error:
-        logger.error("%s", describe_fault(error))
+        logger.error("%s", describe_error(error))
         sys.exit(1)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

@@ -1,4 +1,4 @@
-"""`semiparse evaluate`."""
+"""`semiparse evaluate`: scores a parsed file against a gold one."""
 
 import json
 from collections.abc import Iterable
@@ -10,15 +10,15 @@ import typer
 from semiparse.drawing.text import aligned, visible
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation import attachment
-from semiparse_models.evaluation.aligned import score_aligned
 from semiparse_models.evaluation.breakdown import By, breakdown, confusions
-from semiparse_models.storage.lines import STANDARD_STREAM
-from semiparse_models.storage.output import open_output
+from semiparse_models.evaluation.conll18 import score_aligned
+from semiparse_models.files.reading import STANDARD_STREAM
+from semiparse_models.files.writing import open_output
 from semiparse_models.treebank.conll import read_treebank, require_treebank
 
 
 def evaluate(
-    gold: Annotated[Path, typer.Argument(metavar="GOLD", help="The right trees.")],
+    gold: Annotated[Path, typer.Argument(metavar="GOLD", help="The gold trees.")],
     predicted: Annotated[
         Path,
         typer.Argument(metavar="PREDICTED", help="The same words, or with --align the same text, parsed."),
@@ -31,7 +31,7 @@ def evaluate(
     ] = False,
     by: Annotated[
         list[By] | None,
-        typer.Option(help="Break the scores down, and list the commonest confusions. May be repeated."),
+        typer.Option(help="Break the scores down, and list frequent label confusions. May be repeated."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     against: Annotated[
@@ -48,17 +48,17 @@ def evaluate(
         raise InputError(
             "--align scores one file as the official scorer does: drop --against, --by and --convention"
         )
-    truth = require_treebank(gold, encoding)
+    gold_sentences = require_treebank(gold, encoding)
     if align:
-        scored = score_aligned(truth, require_treebank(predicted))
+        scored = score_aligned(gold_sentences, require_treebank(predicted))
         measures = {name: score.summary() for name, score in scored.items()}
         _print(json.dumps(measures) if as_json else _tabulate("", measures.items()))
         return
-    scores = attachment.evaluate(truth, read_treebank(predicted), convention)
-    attachment.check_convention(truth, convention)
+    scores = attachment.evaluate(gold_sentences, read_treebank(predicted), convention)
+    attachment.check_convention(gold_sentences, convention)
     report: dict[str, Any] = scores.summary()
     if against:
-        other = attachment.evaluate(truth, read_treebank(against), convention)
+        other = attachment.evaluate(gold_sentences, read_treebank(against), convention)
         report["against"] = {
             metric: {"other": other.percent(metric), **attachment.paired_bootstrap(scores, other, metric)}
             for metric in ("uas", "las")
@@ -71,7 +71,7 @@ def evaluate(
         )
         _print(json.dumps(report))
         return
-    sections = [_describe(report), *(_tabulate(kind, rows.items()) for kind, rows in tables.items())]
+    sections = [_summarize(report), *(_tabulate(kind, rows.items()) for kind, rows in tables.items())]
     if confused:
         sections.append(
             _tabulate(
@@ -88,17 +88,16 @@ def _print(text: str) -> None:
 
 
 def _tabulate(title: str, rows: Iterable[tuple[str, dict[str, float]]]) -> str:
-    names, figures = zip(*rows, strict=True)
-    heading = [key.upper() if key in ("f1", "uas", "las") else key.replace("_", " ") for key in figures[0]]
+    names, values = zip(*rows, strict=True)
+    heading = [key.upper() if key in ("f1", "uas", "las") else key.replace("_", " ") for key in values[0]]
     cells = [
-        [str(value) if isinstance(value, int) else f"{value:.2f}" for value in row.values()]
-        for row in figures
+        [str(value) if isinstance(value, int) else f"{value:.2f}" for value in row.values()] for row in values
     ]
     lines = aligned([heading, *cells], right=True).split("\n")
     return aligned(list(zip([title, *map(visible, names)], lines, strict=True)))
 
 
-def _describe(report: dict[str, Any]) -> str:
+def _summarize(report: dict[str, Any]) -> str:
     convention = report["convention"]
     subtypes = attachment.CONVENTIONS[convention].subtypes
     main, other = ("with", "without") if subtypes else ("without", "with")

@@ -10,5 +10,5 @@ Encoding = Annotated[
 ]
 Device = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="cpu, cuda, cuda:1 and so on. By default cuda, if there is a card."),
+    typer.Option(metavar="NAME", help="cpu, cuda, cuda:1 and so on. By default cuda, if there is a GPU."),
 ]

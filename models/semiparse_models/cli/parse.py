@@ -1,4 +1,4 @@
-"""`semiparse parse`."""
+"""`semiparse parse`: parses text, files or folders."""
 
 import io
 import os
@@ -12,14 +12,13 @@ import typer
 from semiparse_models import limits
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.console import progress_bar
-from semiparse_models.corpus.job import Format, Job, Part
+from semiparse_models.corpus.job import Format, Job, Shard
 from semiparse_models.corpus.launcher import Launcher
-from semiparse_models.corpus.parts import names_of, parts_of, parts_of_file
-from semiparse_models.corpus.writing import Writer
+from semiparse_models.corpus.shards import ShardWriter, read_shards, relative_names, split_shards
 from semiparse_models.errors import InputError
+from semiparse_models.files.reading import STANDARD_STREAM, decode_lines
+from semiparse_models.files.writing import is_stream, open_output
 from semiparse_models.parsing.options import Options
-from semiparse_models.storage.lines import STANDARD_STREAM, decode_lines
-from semiparse_models.storage.output import is_stream, open_output
 
 SOME_FILES_FAILED, SOME_SENTENCES_SKIPPED = 1, 3
 
@@ -95,7 +94,7 @@ def parse(
         str | None, typer.Option(metavar="ADDRESS", help="Parse on a running Dask cluster.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Parse every file of a folder anew, whatever is in its place.")
+        bool, typer.Option("--overwrite", help="Parse every file of a folder again, and replace its output.")
     ] = False,
     encoding: Encoding = None,
     device: Device = None,
@@ -120,7 +119,7 @@ def parse(
     if folders or (len(inputs) > 1 and output != STANDARD_STREAM and output.is_dir()):
         if is_stream(output):
             raise InputError(f"{folders[0]} is a folder: give --output a folder to write its files to")
-        from semiparse_models.corpus.folders import FolderRun  # Its lock is slow to import.
+        from semiparse_models.corpus.folders import FolderRun  # `filelock` is slow to import.
 
         run = FolderRun(inputs, include or [], output, job, overwrite)
         run.run(launcher)
@@ -128,42 +127,43 @@ def parse(
             raise typer.Exit(SOME_FILES_FAILED)
         skipped = run.skipped_sentences
     elif text:
-        skipped = _write({None: _parts_of_text(text, job)}, output, launcher)
+        skipped = _write({None: _shards_of_text(text, job)}, output, launcher)
     else:
-        skipped = _write(_parts_by_name(inputs, output, job), output, launcher)
+        skipped = _write(_shards_by_name(inputs, output, job), output, launcher)
     if skipped:
         raise typer.Exit(SOME_SENTENCES_SKIPPED)
 
 
-def _write(files: dict[str | None, Iterator[Part]], output: Path, launcher: Launcher) -> int:
-    """All into one output. It gives the number of sentences left unparsed."""
+def _write(files: dict[str | None, Iterator[Shard]], output: Path, launcher: Launcher) -> int:
+    """Parse all the files into one output, and return the number of sentences that were skipped."""
     with (
-        launcher.start() as converter,
+        launcher.start() as executor,
         open_output(output) as stream,
         progress_bar("sentences", show=not stream.isatty()) as bar,
     ):
-        writer = Writer(
+        writer = ShardWriter(
             stream, launcher.job.format, partial(bar.advance, bar.add_task("parsing", total=None))
         )
-        for name, parts in zip(files, converter.convert(files.values()), strict=True):
-            writer.write(parts, name)
+        for name, shards in zip(files, executor.run(files.values()), strict=True):
+            writer.write(shards, name)
     return writer.skipped
 
 
-def _parts_of_text(texts: list[str], job: Job) -> Iterator[Part]:
+def _shards_of_text(texts: list[str], job: Job) -> Iterator[Shard]:
     joined = ("\n" if job.format == Format.lines else "\n\n").join(texts)
     lines = decode_lines(
         io.BytesIO(os.fsencode(joined)), "--text", job.encoding or "UTF-8", job.format.has_offsets
     )
-    return parts_of(Part(lines, "--text"), job.format)
+    return split_shards(Shard(lines, "--text"), job.format)
 
 
-def _parts_by_name(inputs: Sequence[Path], output: Path, job: Job) -> dict[str | None, Iterator[Part]]:
+def _shards_by_name(inputs: Sequence[Path], output: Path, job: Job) -> dict[str | None, Iterator[Shard]]:
     if len(inputs) == 1:
-        return {None: parts_of_file(inputs[0], job)}
-    states = [path.stat() for path in inputs]  # A missing file is named before any is parsed.
-    if output.is_file() and any(os.path.samestat(output.stat(), state) for state in states):
-        raise InputError(f"{output} is one of the inputs, and would get them all: choose another --output")
+        return {None: read_shards(inputs[0], job)}
+    stats = [path.stat() for path in inputs]  # A missing file is named before any is parsed.
+    if output.is_file() and any(os.path.samestat(output.stat(), stat) for stat in stats):
+        raise InputError(f"{output} is one of the inputs, and would be overwritten: choose another --output")
     return {
-        name: parts_of_file(path, job, name) for name, path in zip(names_of(inputs)[1], inputs, strict=True)
+        name: read_shards(path, job, name)
+        for name, path in zip(relative_names(inputs)[1], inputs, strict=True)
     }

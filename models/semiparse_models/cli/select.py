@@ -1,4 +1,4 @@
-"""`semiparse select`."""
+"""`semiparse select`: picks the least confident parses for manual correction."""
 
 import logging
 import os
@@ -11,9 +11,9 @@ import typer
 
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.storage.lines import STANDARD_STREAM, display_name
-from semiparse_models.storage.output import is_stream, open_output
-from semiparse_models.treebank.confidence import least_sure, without_unsure_arcs
+from semiparse_models.files.reading import STANDARD_STREAM, display_name
+from semiparse_models.files.writing import is_stream, open_output
+from semiparse_models.treebank.confidence import blank_uncertain_arcs, least_confident
 from semiparse_models.treebank.conll import read_conll_file, write_conll
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def select(
         ),
     ] = 0,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an --output or a --rest that is there.")
+        bool, typer.Option("--overwrite", help="Replace an existing --output or --rest file.")
     ] = False,
     encoding: Encoding = None,
 ) -> None:
@@ -45,21 +45,19 @@ def select(
     sentences = list(read_conll_file(file, encoding))
     for path in filter(None, [output, rest]):
         if not overwrite and _has_content(path) and not (path is rest and _is_input(path, file)):
-            raise InputError(
-                f"{path} is there already, and may hold corrections: move it, or give --overwrite"
-            )
-    chosen = least_sure(sentences, count)
+            raise InputError(f"{path} already exists, and may hold corrections: move it, or give --overwrite")
+    chosen = least_confident(sentences, count)
     if not chosen:
         raise InputError(
             f"{display_name(file)} has no sentence with confidences: make it with parse --confidence"
         )
-    with ExitStack() as stack:  # The rest takes its place last, as it may replace the input.
+    with ExitStack() as stack:  # `--rest` is renamed last, because it may replace the input.
         if rest:
             taken = set(chosen)
             others = (sentence for index, sentence in enumerate(sentences) if index not in taken)
             write_conll(others, stack.enter_context(open_output(rest)))
         with open_output(output) as stream:
-            write_conll((without_unsure_arcs(sentences[index], blank_below) for index in chosen), stream)
+            write_conll((blank_uncertain_arcs(sentences[index], blank_below) for index in chosen), stream)
     logger.info("chose %d of %d sentences", len(chosen), sum(map(bool, sentences)))
 
 

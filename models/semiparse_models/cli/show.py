@@ -1,4 +1,4 @@
-"""`semiparse show`."""
+"""`semiparse show`: draws trees in the terminal, or as SVG or HTML."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,14 +10,13 @@ from semiparse import UNKNOWN, drawing
 from semiparse_models import limits
 from semiparse_models.cli.options import Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.evaluation.attachment import paired
-from semiparse_models.storage.lines import STANDARD_STREAM
-from semiparse_models.storage.output import is_stream, open_output
-from semiparse_models.treebank.columns import BLANK
-from semiparse_models.treebank.confidence import probabilities
+from semiparse_models.evaluation.attachment import pair_sentences
+from semiparse_models.files.reading import STANDARD_STREAM
+from semiparse_models.files.writing import is_stream, open_output
+from semiparse_models.treebank.confidence import word_probabilities
 from semiparse_models.treebank.conll import read_conll_file
-from semiparse_models.treebank.heads import read_tree
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import BLANK, Sentence
+from semiparse_models.treebank.trees import read_tree
 
 
 def show(
@@ -41,7 +40,10 @@ def show(
     elif against == file == STANDARD_STREAM:
         raise InputError("only one of FILE and GOLD can be standard input")
     else:
-        pictures = (_draw(guess, gold) for gold, guess in paired(_read(against, encoding), _read(file, None)))
+        pictures = (
+            _draw(predicted, gold)
+            for gold, predicted in pair_sentences(_read(against, encoding), _read(file, None))
+        )
     if output:
         with open_output(output) as stream:
             picture = drawing.Picture.stack(pictures)
@@ -63,17 +65,17 @@ def _draw(sentence: Sentence, gold: Sentence | None = None) -> "drawing.Picture"
         )
     heads = read_tree(sentence, partial=True, multiroot=True)
     labels = ["" if label == BLANK else label for label in sentence.labels]
-    notes = ["/".join(f"{value:.2f}" for value in each.values()) for each in probabilities(sentence)]
+    notes = ["/".join(f"{value:.2f}" for value in word.values()) for word in word_probabilities(sentence)]
     corrections = list(_corrections(heads, sentence.labels, gold)) if gold else None
     return drawing.draw_tree(heads, sentence.words, labels, notes=notes, corrections=corrections)
 
 
 def _corrections(heads: Sequence[int], labels: Sequence[str], gold: Sentence) -> Iterator[str]:
-    """The gold head and label of each word where either differs. What gold leaves blank cannot differ."""
-    true_heads = read_tree(gold, partial=True, multiroot=True)
-    for word, (label, true_label) in enumerate(zip(labels, gold.labels, strict=True), 1):
-        head = true_heads[word]
-        if head in (heads[word], UNKNOWN) and true_label in (label, BLANK):
+    """For each word, the gold head and label if either differs, or else "". A gold `_` matches anything."""
+    gold_heads = read_tree(gold, partial=True, multiroot=True)
+    for word, (label, gold_label) in enumerate(zip(labels, gold.labels, strict=True), 1):
+        head = gold_heads[word]
+        if head in (heads[word], UNKNOWN) and gold_label in (label, BLANK):
             yield ""
         else:
-            yield f"{BLANK if head == UNKNOWN else head} {true_label}"
+            yield f"{BLANK if head == UNKNOWN else head} {gold_label}"

@@ -1,4 +1,4 @@
-"""`semiparse train`."""
+"""`semiparse train`: trains or fine-tunes a model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,10 +7,15 @@ import typer
 
 from semiparse_models.cli.options import Device, Encoding
 from semiparse_models.errors import InputError
-from semiparse_models.recipes import BUILT_IN
-from semiparse_models.storage.hub import BUILT_IN_MODEL, find_model
-from semiparse_models.storage.layout import CONFIG, WEIGHTS, read_config, require_files
-from semiparse_models.systems import SYSTEMS
+from semiparse_models.recipes import BUILT_IN, SYSTEMS
+from semiparse_models.storage.folder import (
+    BUILT_IN_MODEL,
+    CONFIG,
+    WEIGHTS,
+    find_model,
+    read_config,
+    require_files,
+)
 
 
 def train(
@@ -41,7 +46,7 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated."),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoint.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Resume from the folder's checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in the folder.")] = False,
     encoding: Encoding = None,
     device: Device = None,
@@ -54,31 +59,32 @@ def train(
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
     shortcuts = {"system": system, "epochs": epochs, "seed": seed, "loss": loss}
-    changes = [
+    overrides = [
         *(settings or []),
         *(f"{key}={value}" for key, value in shortcuts.items() if value is not None),
     ]
-    # Imported late, so that neither the other commands nor the refusal of a recipe wait for PyTorch.
-    from semiparse_models.recipes.fine_tuning import fine_tuning_recipe
-    from semiparse_models.recipes.loading import load_recipe
+    # Imported late, so that other commands, and errors in a recipe, do not wait for pydantic or PyTorch.
+    from semiparse_models.recipes.loading import fine_tuning_recipe, load_recipe
 
     folder = None if source is None else find_model(source)
     if folder:
         require_files(folder, CONFIG, WEIGHTS)
-        begun = read_config(output / CONFIG).get("recipe") if resume and (output / CONFIG).is_file() else None
-        chosen = fine_tuning_recipe(read_config(folder / CONFIG).get("recipe", {}), recipe, changes, begun)
+        is_resumed = resume and (output / CONFIG).is_file()
+        resumed = read_config(output / CONFIG).get("recipe") if is_resumed else None
+        stored = read_config(folder / CONFIG).get("recipe", {})
+        chosen = fine_tuning_recipe(stored, recipe, overrides, resumed)
     else:
-        chosen = load_recipe(str(recipe), changes)
+        chosen = load_recipe(str(recipe), overrides)
 
     from semiparse_models.training import run
-    from semiparse_models.training.source import Source
+    from semiparse_models.training.fine_tuning import SourceModel
 
     run.train(
         chosen,
         train,
         dev or [],
         output,
-        source=Source(str(source), folder) if folder else None,
+        source=SourceModel(str(source), folder) if folder else None,
         resume=resume,
         overwrite=overwrite,
         encoding=encoding,

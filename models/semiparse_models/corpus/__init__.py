@@ -1,1 +1,1 @@
-"""From files to parsed files: one or a folder of them, in this process or on a cluster."""
+"""Parses files and folders, in this process or on a Dask cluster."""

@@ -1,4 +1,4 @@
-"""What is asked of a run, and what it gives back. Both travel between a client and its workers."""
+"""The values that pass between the command and whatever does the parsing: jobs, shards and their outputs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from semiparse_models import limits
 from semiparse_models.parsing.options import Options
-from semiparse_models.treebank.columns import USUAL_COLUMNS, Columns
+from semiparse_models.treebank.sentence import STANDARD_COLUMNS, Columns
 
 
 class Format(StrEnum):
@@ -19,18 +19,18 @@ class Format(StrEnum):
 
     @property
     def is_raw(self) -> bool:
-        """Whether a segmenter finds the words."""
+        """Whether the input is raw text, which needs a segmenter."""
         return self in (Format.text, Format.lines, Format.jsonl)
 
     @property
     def has_offsets(self) -> bool:
-        """Whether the output gives each word's place in the file."""
+        """Whether the output has each word's character offsets in the file."""
         return self in (Format.text, Format.lines)
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that decides the output, besides the input and the model. Stored ledgers have its digest."""
+    """Every setting that affects the output. The field names are part of the digests in stored ledgers."""
 
     format: Format
     options: Options
@@ -41,31 +41,34 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A stretch of a file that is parsed by itself, with what it takes to know of the lines before it."""
+class Shard:
+    """Consecutive lines of a file that can be parsed independently, with their position in the file."""
 
     lines: Iterable[str]
     source: str
     prefix: str = ""
-    """Of the sentence IDs that are made for it."""
+    """The prefix of generated sentence IDs."""
     first_line: int = 1
     first_character: int = 0
     first_sentence: int = 1
-    """Raw text counts from 1 in each part, as only the segmenter can tell what came before."""
-    columns: Columns = USUAL_COLUMNS
-    may_pause: bool = False
+    """For raw text it is always 1, because the number of earlier sentences is not yet known."""
+    columns: Columns = STANDARD_COLUMNS
+    is_stream: bool = False
+    """Whether the lines come from a pipe or a terminal, which may go idle."""
 
 
-class Output(NamedTuple):
+class ShardOutput(NamedTuple):
     text: str
     sentences: int
     skipped: list[str]
-    """A warning for each sentence that went unparsed."""
+    """A warning for each sentence that was not parsed."""
 
 
-class Converter(Protocol):
+class Executor(Protocol):
+    """Parses shards, in this process or on a cluster."""
+
     def warnings(self) -> list[str]:
-        """About the model and the job together. It raises `InputError` if they do not go together at all."""
+        """Warnings about using this model for this job. Raises `InputError` if they are incompatible."""
 
-    def convert(self, files: Iterable[Iterable[Part]]) -> Iterator[Iterator[Iterable[Output]]]:
-        """For each file and each of its parts, in order. A fault is raised where its part would come."""
+    def run(self, files: Iterable[Iterable[Shard]]) -> Iterator[Iterator[Iterable[ShardOutput]]]:
+        """The outputs of each shard of each file, in order. An error is raised at its own shard."""

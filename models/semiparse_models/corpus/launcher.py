@@ -1,6 +1,5 @@
-"""Choosing where a job runs, and loading only what that takes: PyTorch here, or Dask."""
+"""Chooses the executor for a job, and imports only what that needs: PyTorch, or Dask for a cluster."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,13 +8,10 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from semiparse_models.corpus.job import Converter, Job
-from semiparse_models.corpus.worker import Order
-from semiparse_models.errors import InputError
-from semiparse_models.storage import layout
-from semiparse_models.storage.hub import find_lender, find_model
-
-logger = logging.getLogger(__name__)
+from semiparse_models.corpus.job import Executor, Job
+from semiparse_models.corpus.worker import RemoteJob
+from semiparse_models.errors import InputError, log_warnings
+from semiparse_models.storage.folder import find_model, find_segmenter, fingerprint
 
 
 @dataclass(frozen=True)
@@ -38,41 +34,41 @@ class Launcher:
 
     @cached_property
     def fingerprint(self) -> str:
-        return layout.fingerprint(self._folder, self._lender)
+        return fingerprint(self._folder, self._segmenter_folder)
 
     @contextmanager
-    def start(self) -> Iterator[Converter]:
-        # oneDNN keeps an LSTM kernel for each shape of batch. Its usual 1,024 would creep up to 200 MB.
+    def start(self) -> Iterator[Executor]:
+        # oneDNN caches an LSTM kernel for each batch shape. Its default of 1,024 kernels takes 200 MB.
         os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-        with self._on_a_cluster() if self.workers or self.scheduler else self._here() as converter:
-            for warning in converter.warnings():
-                logger.warning("%s", warning)
-            yield converter
+        on_cluster = self.workers or self.scheduler
+        with self._cluster_executor() if on_cluster else self._local_executor() as executor:
+            log_warnings(executor.warnings())
+            yield executor
 
     @cached_property
     def _folder(self) -> Path:
         return find_model(self.model)
 
     @cached_property
-    def _lender(self) -> Path | None:
-        return find_lender(self.segmenter)
+    def _segmenter_folder(self) -> Path | None:
+        return find_segmenter(self.segmenter)
 
-    def _here(self) -> AbstractContextManager[Converter]:
-        from semiparse_models.corpus.conversion import LocalConverter
-        from semiparse_models.storage.folder import load_networks
+    def _local_executor(self) -> AbstractContextManager[Executor]:
+        # Resolved first, so that a bad name is reported without waiting for PyTorch.
+        folder, segmenter_folder = self._folder, self._segmenter_folder
+        from semiparse_models.corpus.local import LocalExecutor
+        from semiparse_models.storage.serialization import load_networks
 
-        return nullcontext(LocalConverter(load_networks(self._folder, self.device, self._lender), self.job))
+        return nullcontext(LocalExecutor(load_networks(folder, self.device, segmenter_folder), self.job))
 
-    def _on_a_cluster(self) -> AbstractContextManager[Converter]:
-        from semiparse_models.corpus.cluster import on_a_cluster
+    def _cluster_executor(self) -> AbstractContextManager[Executor]:
+        from semiparse_models.corpus.cluster import cluster_executor
 
-        model, segmenter = (
-            self._name_there(self.model, self._folder),
-            self._name_there(self.segmenter, self._lender),
-        )
-        order = Order(self.job, model, segmenter, self.fingerprint, self.device)
-        return on_a_cluster(order, self.workers, self.scheduler, self.host)
+        model = self._remote_name(self.model, self._folder)
+        segmenter = self._remote_name(self.segmenter, self._segmenter_folder)
+        job = RemoteJob(self.job, model, segmenter, self.fingerprint, self.device)
+        return cluster_executor(job, self.workers, self.scheduler, self.host)
 
-    def _name_there(self, name: str | None, folder: Path | None) -> str | None:
-        """Another machine has its own working folder, its own built-in model and its own downloads."""
+    def _remote_name(self, name: str | None, folder: Path | None) -> str | None:
+        """How a worker finds a model: by absolute path, or by name if it is built in or on the Hub."""
         return str(folder.absolute()) if name and folder and (self.workers or os.path.exists(name)) else name

@@ -1,1 +1,1 @@
-"""Scores of a parsed file against a gold one. Nothing here needs PyTorch."""
+"""Scores a parsed file against a gold one. Nothing here imports PyTorch."""

@@ -1,4 +1,4 @@
-"""Pairing the words of two files that split one text differently, by the CoNLL 2018 shared task's method."""
+"""Aligns the words of two tokenizations of one text, as the CoNLL 2018 shared task's scorer does."""
 
 import re
 import unicodedata
@@ -15,23 +15,23 @@ from semiparse_models.treebank.tokens import tokens_of
 Span = tuple[int, int]
 
 _SPACES = re.compile("[ \xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")  # Unicode's category Zs.
-_UNSEEN = re.compile(rf"[\s{INVISIBLE}{ZERO_WIDTH_SPACE}]")
+_SPACES_AND_INVISIBLE = re.compile(rf"[\s{INVISIBLE}{ZERO_WIDTH_SPACE}]")
 
 
 class Word(NamedTuple):
     start: int
     end: int
-    """Of its token."""
+    """The character span of the word's token."""
     in_multiword: bool
     key: str
     sentence: Sentence
     number: int
 
 
-class Layout:
-    """Where a file's sentences, tokens and words lie in its text, with all the spaces taken out."""
+class Segmentation:
+    """The character spans of a file's sentences, tokens and words, in its text without spaces."""
 
-    def __init__(self, sentences: Sequence[Sentence], squeezed: Callable[[str], str]) -> None:
+    def __init__(self, sentences: Sequence[Sentence], normalize: Callable[[str], str]) -> None:
         self.sentences: list[Span] = []
         self.tokens: list[Span] = []
         self.words: list[Word] = []
@@ -39,7 +39,7 @@ class Layout:
         for sentence in sentences:
             sentence_start, before = end, len(self.words)
             for token in tokens_of(sentence):
-                forms.append(form := squeezed(token.form))
+                forms.append(form := normalize(token.form))
                 start, end = end, end + len(form)
                 self.tokens.append((start, end))
                 for word in token.words or [form]:
@@ -53,41 +53,43 @@ class Layout:
         word = next((word for word in self.words if word.end > offset), None)
         if word is None:
             return "ends"
-        return f"has {self.text[word.start : offset + 20][-40:]!r} ({word.sentence.place(word.number)})"
+        return f"has {self.text[word.start : offset + 20][-40:]!r} ({word.sentence.location(word.number)})"
 
 
-def lay_out(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> tuple[Layout, Layout]:
-    """As the official scorer does, or where it would refuse, without what reading raw text may change."""
-    for squeezed in (
+def segmentations(
+    gold: Sequence[Sentence], predicted: Sequence[Sentence]
+) -> tuple[Segmentation, Segmentation]:
+    """Segment both files. If their texts differ, retry without invisible characters and in NFD."""
+    for normalize in (
         lambda form: _SPACES.sub("", form),
-        lambda form: unicodedata.normalize("NFD", _UNSEEN.sub("", form)),
+        lambda form: unicodedata.normalize("NFD", _SPACES_AND_INVISIBLE.sub("", form)),
     ):
-        truth, guess = Layout(gold, squeezed), Layout(predicted, squeezed)
-        if truth.text == guess.text:
-            return truth, guess
-    offset = len(commonprefix([truth.text, guess.text]))  # noqa: RUF071 (no paths)
+        gold_side, predicted_side = Segmentation(gold, normalize), Segmentation(predicted, normalize)
+        if gold_side.text == predicted_side.text:
+            return gold_side, predicted_side
+    offset = len(commonprefix([gold_side.text, predicted_side.text]))  # noqa: RUF071 (no paths)
     raise InputError(
-        f"the texts differ, and not only in their spaces: the gold one {truth.describe(offset)}, "
-        f"where the predicted one {guess.describe(offset)}"
+        f"the texts differ, and not only in their spaces: the gold one {gold_side.describe(offset)}, "
+        f"where the predicted one {predicted_side.describe(offset)}"
     )
 
 
-def align(gold: Layout, predicted: Layout) -> dict[int, int]:
-    """For each predicted word that has one, the index of its gold word.
+def align_words(gold_words: Sequence[Word], predicted_words: Sequence[Word]) -> dict[int, int]:
+    """Map the index of each aligned predicted word to that of its gold word.
 
-    Two words pair if they cover the same characters. Where multiword tokens are involved, the words of the
-    least stretch that holds those whole pair by their longest common subsequence.
+    Two words align if they cover the same characters. Within the smallest span that contains overlapping
+    multiword tokens, words align by their longest common subsequence.
     """
-    truth, guess = _Cursor(gold.words), _Cursor(predicted.words)
-    partners: dict[int, int] = {}
-    while truth.word and guess.word:
-        if truth.word.in_multiword or guess.word.in_multiword:
-            partners |= dict(_pair_stretch(truth, guess))
-        elif truth.word[:2] == guess.word[:2]:
-            partners[guess.advance()] = truth.advance()
+    gold, predicted = _Cursor(gold_words), _Cursor(predicted_words)
+    alignment: dict[int, int] = {}
+    while gold.word and predicted.word:
+        if gold.word.in_multiword or predicted.word.in_multiword:
+            alignment |= dict(_align_multiword_span(gold, predicted))
+        elif gold.word[:2] == predicted.word[:2]:
+            alignment[predicted.advance()] = gold.advance()
         else:
-            (truth if truth.word.start <= guess.word.start else guess).advance()
-    return partners
+            (gold if gold.word.start <= predicted.word.start else predicted).advance()
+    return alignment
 
 
 class _Cursor:
@@ -99,42 +101,44 @@ class _Cursor:
         return self.words[self.index] if self.index < len(self.words) else None
 
     def advance(self) -> int:
-        """Returns the index that it leaves."""
+        """Move to the next word, and return the previous index."""
         self.index += 1
         return self.index - 1
 
     def is_before(self, end: int) -> bool:
-        """A multiword token need only begin before the end, as it then moves the end."""
+        """Whether the word is in a span that ends at `end`. A multiword token need only start in it."""
         word = self.word
         return word is not None and (word.start < end if word.in_multiword else word.end <= end)
 
 
-def _pair_stretch(truth: _Cursor, guess: _Cursor) -> Iterator[tuple[int, int]]:
-    """Moves both cursors past the stretch that starts at them."""
-    assert truth.word
-    leader, other = (truth, guess) if truth.word.in_multiword else (guess, truth)
+def _align_multiword_span(gold: _Cursor, predicted: _Cursor) -> Iterator[tuple[int, int]]:
+    """Align the words of the multiword span at the cursors, and move both cursors past it."""
+    assert gold.word
+    leader, other = (gold, predicted) if gold.word.in_multiword else (predicted, gold)
     opening, facing = leader.words[leader.index], other.words[other.index]
     if not facing.in_multiword and facing.start < opening.start:
         other.advance()
-    first_true, first_guessed, end = truth.index, guess.index, opening.end
-    while truth.is_before(end) or guess.is_before(end):
+    gold_start, pred_start, end = gold.index, predicted.index, opening.end
+    while gold.is_before(end) or predicted.is_before(end):
         side = min(
-            (each for each in (truth, guess) if each.word), key=lambda each: each.words[each.index].start
+            (cursor for cursor in (gold, predicted) if cursor.word),
+            key=lambda cursor: cursor.words[cursor.index].start,
         )
         if (word := side.words[side.advance()]).in_multiword:
             end = max(end, word.end)
     if leader.word is opening:  # Its token has no characters.
         leader.advance()
-    true, guessed = truth.words[first_true : truth.index], guess.words[first_guessed : guess.index]
-    if len(true) * len(guessed) > limits.ALIGNED_PAIRS:
-        message = f"multiword tokens overlap in {len(true):,} × {len(guessed):,} words from here"
+    gold_words = gold.words[gold_start : gold.index]
+    pred_words = predicted.words[pred_start : predicted.index]
+    if len(gold_words) * len(pred_words) > limits.ALIGNED_PAIRS:
+        message = f"multiword tokens overlap in {len(gold_words):,} × {len(pred_words):,} words from here"
         raise opening.sentence.error(f"{message}, over the limit of {limits.ALIGNED_PAIRS:,}", opening.number)
-    for i, j in _common_subsequence([word.key for word in true], [word.key for word in guessed]):
-        yield first_guessed + j, first_true + i
+    for i, j in _common_subsequence([word.key for word in gold_words], [word.key for word in pred_words]):
+        yield pred_start + j, gold_start + i
 
 
 def _common_subsequence(first: Sequence[str], second: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """On a tie it passes over a word of the first, as the official scorer does."""
+    """The index pairs of a longest common subsequence. Ties are broken as in the official scorer."""
     rest = [[0] * (len(second) + 1) for _ in range(len(first) + 1)]  # The length for first[i:], second[j:].
     for i, a in reversed(list(enumerate(first))):
         for j, b in reversed(list(enumerate(second))):

@@ -1,4 +1,4 @@
-"""Attachment scores under the field's conventions, and a significance test."""
+"""Attachment scores (UAS and LAS) under the usual conventions, and a paired bootstrap test."""
 
 import logging
 import unicodedata
@@ -11,30 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semiparse_models.errors import InputError
-from semiparse_models.treebank.characters import composed
-from semiparse_models.treebank.columns import BLANK, HEAD, UPOS, XPOS
-from semiparse_models.treebank.heads import nonprojective_words, read_heads, read_tree
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.characters import nfc
+from semiparse_models.treebank.sentence import BLANK, HEAD, UPOS, XPOS, Sentence
+from semiparse_models.treebank.trees import nonprojective_words, read_heads, read_tree
 
 logger = logging.getLogger(__name__)
 
 BOOTSTRAP_SAMPLES = 10_000
-_NAMED_FAULTS = 5
+_MAX_WARNINGS = 5
 
 
 @dataclass(frozen=True)
 class Convention:
     subtypes: bool
-    """Whether its LAS tells `nmod:poss` from `nmod`."""
-    leaves_out: Callable[[str, set[str]], bool] | None = None
-    """Whether a word with this form and these gold tags goes unscored."""
+    """Whether LAS distinguishes `nmod:poss` from `nmod`."""
+    excludes: Callable[[str, set[str]], bool] | None = None
+    """Whether a word with this form and these gold tags is left out of the scores."""
 
     def scored_words(self, gold: Sentence) -> list[int]:
         columns = zip(gold.words, gold.column(UPOS), gold.column(XPOS), gold.column(HEAD), strict=True)
         return [
             word
             for word, (form, coarse, fine, head) in enumerate(columns, 1)
-            if head != BLANK and not (self.leaves_out and self.leaves_out(form, {coarse, fine}))
+            if head != BLANK and not (self.excludes and self.excludes(form, {coarse, fine}))
         ]
 
 
@@ -51,27 +50,29 @@ CONVENTIONS = {
 
 
 @dataclass
-class Crossing:
-    """The scored words whose arc crosses in each file, and how many of them have the right head."""
+class CrossingCounts:
+    """Counts the non-projective arcs in each file, and how many of them have the correct head."""
 
     gold: int = 0
-    gold_right: int = 0
+    gold_correct: int = 0
     predicted: int = 0
-    predicted_right: int = 0
+    predicted_correct: int = 0
 
-    def add(self, tree: Sequence[int], guess: Sequence[int], scored: Sequence[int]) -> None:
-        gold, predicted = ({*nonprojective_words(heads)} & {*scored} for heads in (tree, guess))
+    def add(self, gold_heads: Sequence[int], predicted_heads: Sequence[int], scored: Sequence[int]) -> None:
+        gold, predicted = (
+            {*nonprojective_words(heads)} & {*scored} for heads in (gold_heads, predicted_heads)
+        )
         self.gold += len(gold)
-        self.gold_right += sum(tree[word] == guess[word] for word in gold)
+        self.gold_correct += sum(gold_heads[word] == predicted_heads[word] for word in gold)
         self.predicted += len(predicted)
-        self.predicted_right += sum(tree[word] == guess[word] for word in predicted)
+        self.predicted_correct += sum(gold_heads[word] == predicted_heads[word] for word in predicted)
 
     def summary(self) -> dict[str, float | None]:
         return {
             "gold": self.gold,
             "predicted": self.predicted,
-            "precision": 100 * self.predicted_right / self.predicted if self.predicted else None,
-            "recall": 100 * self.gold_right / self.gold if self.gold else None,
+            "precision": 100 * self.predicted_correct / self.predicted if self.predicted else None,
+            "recall": 100 * self.gold_correct / self.gold if self.gold else None,
         }
 
 
@@ -87,10 +88,10 @@ class Evaluation:
     words: NDArray[np.int64]
     """For each sentence, the number of words scored."""
     correct: dict[str, NDArray[np.int64]]
-    """For each metric and sentence, the number of words that are right."""
-    crossing: Crossing = field(default_factory=Crossing)
+    """For each metric and sentence, the number of correct words."""
+    crossing: CrossingCounts = field(default_factory=CrossingCounts)
     lengths: Sequence[int] = ()
-    """Of the sentences, with the words that are not scored."""
+    """The length of each sentence, including words that are not scored."""
     arcs: Sequence[tuple[Arc, Arc | None]] = ()
     """For each scored word, its gold arc and any predicted one, with the labels that LAS compares."""
 
@@ -108,12 +109,12 @@ class Evaluation:
 
 
 def check_convention(gold: Sequence[Sentence], convention: str) -> None:
-    """Refuse one that leaves these sentences no word to score, and warn of one that has no effect."""
+    """Raise `InputError` if the convention excludes every word, and warn if it excludes none."""
     rules = CONVENTIONS[convention]
     words = sum(len(rules.scored_words(sentence)) for sentence in gold)
     if not words:
         raise InputError(f"the {convention} convention leaves no words to score")
-    if rules.leaves_out and words == sum(map(len, gold)):
+    if rules.excludes and words == sum(map(len, gold)):
         logger.warning("the %s convention left no word out: is it the right one for this file?", convention)
 
 
@@ -124,22 +125,24 @@ def evaluate(
     partial: bool = False,
 ) -> Evaluation:
     """Score `predicted`. With `partial`, words without a gold head are left out instead of refused."""
-    trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
-    predicted = [guess for _, guess in paired(gold, predicted)]
+    gold_trees = [read_tree(sentence, partial=partial, multiroot=True) for sentence in gold]
+    predicted = [sentence for _, sentence in pair_sentences(gold, predicted)]
     rules = CONVENTIONS[convention]
-    guesses = predicted_heads(predicted, [tree.count(0) > 1 for tree in trees])
-    counts, crossing = np.zeros((len(gold), 4), dtype=np.int64), Crossing()
+    predicted_trees = predicted_heads(predicted, [gold_heads.count(0) > 1 for gold_heads in gold_trees])
+    counts, crossing = np.zeros((len(gold), 4), dtype=np.int64), CrossingCounts()
     arcs = []
-    for row, truth, tree, guess, guessed_tree in zip(counts, gold, trees, predicted, guesses, strict=True):
-        crossing.add(tree, guessed_tree, scored := rules.scored_words(truth))
+    for row, gold_sentence, gold_heads, sentence, heads in zip(
+        counts, gold, gold_trees, predicted, predicted_trees, strict=True
+    ):
+        crossing.add(gold_heads, heads, scored := rules.scored_words(gold_sentence))
         for word in scored:
-            label, guessed_label = truth.labels[word - 1], guess.labels[word - 1]
-            attached = tree[word] == guessed_tree[word]
-            types = label.split(":")[0], guessed_label.split(":")[0]
-            row += (1, attached, attached and label == guessed_label, attached and types[0] == types[1])
-            names = (label, guessed_label) if rules.subtypes else types
-            guessed = Arc(word, guessed_tree[word], names[1]) if guessed_tree[word] >= 0 else None
-            arcs.append((Arc(word, tree[word], names[0]), guessed))
+            gold_label, label = gold_sentence.labels[word - 1], sentence.labels[word - 1]
+            attached = gold_heads[word] == heads[word]
+            types = gold_label.split(":")[0], label.split(":")[0]
+            row += (1, attached, attached and gold_label == label, attached and types[0] == types[1])
+            names = (gold_label, label) if rules.subtypes else types
+            predicted_arc = Arc(word, heads[word], names[1]) if heads[word] >= 0 else None
+            arcs.append((Arc(word, gold_heads[word], names[0]), predicted_arc))
     words, attached_words, with_subtypes, without_subtypes = counts.T
     correct = {
         "uas": attached_words,
@@ -151,10 +154,10 @@ def evaluate(
 
 
 def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict[str, float]:
-    """The difference in points, its 95% interval and its two-sided p-value, by resampling sentences.
+    """The difference in points, its 95% interval and a two-sided p-value, by resampling sentences.
 
-    The p-value is the share of samples whose difference lies at least as far from the observed one as
-    that lies from zero. The samples are seeded, so the answer is the same on each run.
+    With d the observed difference and d* that of a sample, p estimates P(|d* - d| ≥ |d|). The samples are
+    seeded, so every run gives the same result.
     """
     gains, words = first.correct[metric] - second.correct[metric], first.words
     generator = np.random.default_rng(0)
@@ -168,43 +171,47 @@ def paired_bootstrap(first: Evaluation, second: Evaluation, metric: str) -> dict
 
 
 def predicted_heads(predicted: Sequence[Sentence], multiroot: Sequence[bool]) -> list[list[int]]:
-    """The heads as they stand, with a warning for those that form no tree."""
-    found, broken, unparsed = [], 0, 0
-    for sentence, several in zip(predicted, multiroot, strict=True):
-        heads, fault = read_heads(sentence, partial=True, multiroot=several)
-        found.append(heads)
+    """Read the predicted heads even where they do not form a tree, and warn about those sentences."""
+    trees, broken, unparsed = [], 0, 0
+    for sentence, allows_multiroot in zip(predicted, multiroot, strict=True):
+        heads, defect = read_heads(sentence, partial=True, multiroot=allows_multiroot)
+        trees.append(heads)
         unparsed += BLANK in sentence.labels + sentence.column(HEAD)
-        broken += fault is not None
-        if fault and broken <= _NAMED_FAULTS:
-            logger.warning("%s: %s; it is scored as it stands", sentence.place(fault.word), fault.message)
-    if broken > _NAMED_FAULTS:
-        logger.warning("%d more predicted sentences are not trees", broken - _NAMED_FAULTS)
+        broken += defect is not None
+        if defect and broken <= _MAX_WARNINGS:
+            logger.warning(
+                "%s: %s; it is scored as it stands", sentence.location(defect.word), defect.message
+            )
+    if broken > _MAX_WARNINGS:
+        logger.warning("%d more predicted sentences are not trees", broken - _MAX_WARNINGS)
     if unparsed:
         logger.warning(
             "%d predicted sentences have words with no head or label, which count as errors", unparsed
         )
-    return found
+    return trees
 
 
-def paired(gold: Iterable[Sentence], predicted: Iterable[Sentence]) -> Iterator[tuple[Sentence, Sentence]]:
-    """The sentences side by side, which must have the same words."""
+def pair_sentences(
+    gold: Iterable[Sentence], predicted: Iterable[Sentence]
+) -> Iterator[tuple[Sentence, Sentence]]:
+    """Zip the two files, and raise `InputError` at the first difference in their words."""
     pairs = zip_longest(gold, predicted)
-    for done, (truth, guess) in enumerate(pairs):
-        if truth is None or guess is None:
+    for done, (gold_sentence, sentence) in enumerate(pairs):
+        if gold_sentence is None or sentence is None:
             longer = done + 1 + sum(1 for _ in pairs)
-            counts = (done, longer) if truth is None else (longer, done)
+            counts = (done, longer) if gold_sentence is None else (longer, done)
             message = "the other file ends before this sentence ({} gold sentences, {} predicted)"
-            raise (guess if truth is None else truth).error(message.format(*counts))
-        for word, pair in enumerate(zip_longest(truth.words, guess.words), 1):
-            if None in pair or composed(pair[0]) != composed(pair[1]):
-                places = f"{_word_at(truth, word)}, but {_word_at(guess, word)}"
+            raise (sentence if gold_sentence is None else gold_sentence).error(message.format(*counts))
+        for word, pair in enumerate(zip_longest(gold_sentence.words, sentence.words), 1):
+            if None in pair or nfc(pair[0]) != nfc(pair[1]):
+                locations = f"{_word_at(gold_sentence, word)}, but {_word_at(sentence, word)}"
                 raise InputError(
-                    f"the words differ: {places}; for what was parsed from raw text, use evaluate --align"
+                    f"the words differ: {locations}; to score a parse of raw text, use evaluate --align"
                 )
-        yield truth, guess
+        yield gold_sentence, sentence
 
 
 def _word_at(sentence: Sentence, word: int) -> str:
     if word > len(sentence):
-        return f"{sentence.place(len(sentence))} ends the sentence"
-    return f"{sentence.place(word)} has {sentence.words[word - 1][:40]!r}"
+        return f"{sentence.location(len(sentence))} ends the sentence"
+    return f"{sentence.location(word)} has {sentence.words[word - 1][:40]!r}"

@@ -1,1 +1,1 @@
-"""The neural network of the paper's section 2.1: embeddings, a BiLSTM, and a scorer for each part."""
+"""The parser's neural network (section 2.1 of the paper): embeddings, a BiLSTM, scorers and a tagger."""

@@ -1,4 +1,4 @@
-"""From sentences to the contextual states that the scorers read."""
+"""The sentence encoder: word and tag embeddings under a BiLSTM."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,22 +6,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from semiparse_models.network.embedder import Embedder
+from semiparse_models.network.embedders import Embedder
 from semiparse_models.network.layers import BiLSTMLayer, SharedDropout
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.treebank.sentence import Sentence
 
 
-class Encoding(NamedTuple):
+class EncoderOutput(NamedTuple):
     words: Tensor
     """B, N, size: the paper's c. Position 0, the start marker, stands for the root."""
     boundaries: Tensor
     """B, N, size: the paper's h. Boundary k lies between words k and k + 1."""
     first_layer: Tensor
-    """B, N, size: the lowest BiLSTM layer, which the tagging loss reads."""
+    """B, N, size: the states of the first BiLSTM layer, for tagging."""
     vectors: Tensor
-    """words, input size: what the BiLSTM read, sentence after sentence."""
+    """words, input size: the BiLSTM's inputs, with the sentences concatenated."""
     lengths: Tensor
 
 
@@ -39,7 +39,7 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(BiLSTMLayer(size, settings.lstm_size) for size in sizes)
         self.dropout = SharedDropout(settings.dropout)
 
-    def forward(self, sentences: Sequence[Sentence]) -> Encoding:
+    def forward(self, sentences: Sequence[Sentence]) -> EncoderOutput:
         lengths = torch.tensor([len(sentence) for sentence in sentences], device=self.markers.device)
         vectors = self._embed(sentences)
         states = self._between_markers(vectors, lengths)
@@ -50,7 +50,7 @@ class Encoder(nn.Module):
         states = self.dropout(states)
         rightward, leftward = states.chunk(2, dim=-1)
         boundaries = torch.cat([rightward[:, :-1], leftward[:, 1:]], dim=-1)
-        return Encoding(states[:, :-1].contiguous(), boundaries, outputs[0][:, :-1], vectors, lengths)
+        return EncoderOutput(states[:, :-1].contiguous(), boundaries, outputs[0][:, :-1], vectors, lengths)
 
     def _embed(self, sentences: Sequence[Sentence]) -> Tensor:
         vectors = self.embedder([sentence.words for sentence in sentences]).float()
@@ -61,7 +61,7 @@ class Encoder(nn.Module):
         return torch.cat([vectors, self.tags(torch.tensor(tags, device=vectors.device))], dim=-1)
 
     def _between_markers(self, vectors: Tensor, lengths: Tensor) -> Tensor:
-        """From (words, size) to (B, N + 1, size). The end marker also serves as padding."""
+        """Pad (words, size) to (B, N + 1, size), with start and end markers. The end marker also pads."""
         positions = torch.arange(int(lengths.max()) + 2, device=lengths.device)
         is_word = (positions > 0) & (positions <= lengths[:, None])
         rows = torch.where(is_word, is_word.flatten().cumsum(0).view_as(is_word) + 1, positions.clamp(max=1))

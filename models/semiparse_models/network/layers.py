@@ -1,7 +1,10 @@
-"""Building blocks. All take tensors of shape (B, positions, features)."""
+"""Generic layers and tensor helpers. Layers take tensors of shape (B, positions, features)."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 
 class SharedDropout(nn.Dropout):
@@ -19,18 +22,23 @@ def activate(features: Tensor) -> Tensor:
 
 
 def append_one(features: Tensor) -> Tensor:
-    """A constant feature, which turns a bilinear function into a biaffine one."""
+    """Append a constant feature, which turns a bilinear function into a biaffine one."""
     return nn.functional.pad(features, (0, 1), value=1.0)
 
 
-def pretend_unseen(rows: Tensor, share: float, buckets: int) -> None:
-    """A feature that training never saw lands on others' rows of a hashed table. Rehearse that, in place."""
-    unseen = torch.rand(len(rows), 1, device=rows.device) < share
+def hash_dropout(rows: Tensor, probability: float, buckets: int) -> None:
+    """Replace rows of bucket indices by random ones, in place, to simulate features unseen in training."""
+    unseen = torch.rand(len(rows), 1, device=rows.device) < probability
     rows.copy_(torch.randint_like(rows, buckets).where(unseen, rows))
 
 
+def pad(rows: Sequence[Sequence[int]], device: torch.device | None = None) -> Tensor:
+    """Stack lists of integers, such as heads, into a tensor (B, N) padded with -1."""
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)
+
+
 class MLP(nn.Module):
-    """The "deep" in deep biaffine: one layer that keeps what matters for one role."""
+    """One hidden layer with dropout, as in the deep biaffine parser (Dozat and Manning, 2017)."""
 
     def __init__(self, input_size: int, size: int, dropout: float) -> None:
         super().__init__()
@@ -44,10 +52,10 @@ class MLP(nn.Module):
 
 
 class BiLSTMLayer(nn.Module):
-    """A bidirectional layer that padding cannot reach.
+    """A bidirectional LSTM layer whose outputs do not depend on padding.
 
-    The backward LSTM reads each sentence reversed in place, so its padding comes last too. Packed
-    sequences would do the same, but they miss the fused CPU kernel.
+    The backward LSTM reads each sentence reversed within its own length, so padding still comes last. Packed
+    sequences give the same result, but do not use the fused CPU kernel.
     """
 
     def __init__(self, input_size: int, size: int) -> None:

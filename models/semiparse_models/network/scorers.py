@@ -1,7 +1,7 @@
-"""The scoring functions of the paper's section 2.1.
+"""Biaffine and triaffine scorers for arcs, siblings, spans and labels (section 2.1 of the paper).
 
-A part's scorer returns its scores unevaluated, as factors with dropout already applied. The margin loss
-decodes with all of them, without gradients, then asks for the few entries that need a gradient.
+A part's scorer returns its scores in factored form, with dropout already applied. The margin loss decodes
+with the dense scores and no gradient, and then evaluates only the few entries that need a gradient.
 """
 
 from collections.abc import Callable
@@ -12,20 +12,20 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from semiparse_models.network.encoder import Encoding
+from semiparse_models.network.encoder import EncoderOutput
 from semiparse_models.network.layers import MLP, activate, append_one
 from semiparse_models.recipes.schema import Recipe
 
-_LENGTH_LIMITS = (1, 2, 3, 4, 5, 7, 10, 15, 25)
-_DISTANCES = 1 + 2 * (len(_LENGTH_LIMITS) + 1)
+_DISTANCE_BUCKETS = (1, 2, 3, 4, 5, 7, 10, 15, 25)
+_DISTANCES = 1 + 2 * (len(_DISTANCE_BUCKETS) + 1)
 
 
 class PartScores(Protocol):
     def dense(self) -> Tensor:
-        """Every entry, in the library's layout."""
+        """All the scores, in the layout that `semiparse` expects."""
 
     def at(self, entries: Tensor) -> Tensor:
-        """The entries named by rows `[b, *index]`."""
+        """The scores at the indices given as rows `[b, *index]`."""
 
 
 @dataclass
@@ -71,15 +71,16 @@ class SiblingScores:
 
 @dataclass
 class SpanScores:
-    """A linear layer commutes with a difference, so n boundaries are projected in place of n² spans."""
+    """Scores of headed spans. As W(a - b) = Wa - Wb, n boundaries are projected instead of n² spans."""
 
     starts: Tensor  # B, N, size: the boundary before word l
     ends: Tensor  # B, N, size: the boundary after word r
     heads: Tensor  # B, N, size + 1
 
     def dense(self) -> Tensor:
-        spans = append_one(activate(self.ends[:, None] - self.starts[:, :, None]))
-        return (spans.flatten(1, 2) @ self.heads.mT).unflatten(1, spans.shape[1:3])
+        spans = rearrange(self.ends, "b r k -> b 1 r k") - rearrange(self.starts, "b l k -> b l 1 k")
+        features = rearrange(append_one(activate(spans)), "b l r k -> b (l r) k")
+        return rearrange(features @ self.heads.mT, "b (l r) h -> b l r h", l=spans.shape[1])
 
     def at(self, entries: Tensor) -> Tensor:
         b, l, r, h = entries.unbind(1)
@@ -87,7 +88,7 @@ class SpanScores:
 
 
 class Scorer(nn.Module):
-    """MLPs for the head and for what it is paired with, and a weight that every score is linear in."""
+    """An MLP for the head, an MLP for the word or span that it is paired with, and a multilinear weight."""
 
     def __init__(self, input_size: int, size: int, dropout: float, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -97,82 +98,83 @@ class Scorer(nn.Module):
 
 
 class Biaffine(Scorer):
-    """Scores a head with the word or the boundary that `pick` takes from the encoding."""
+    """Scores a head against the words or boundaries that `select` takes from the encoder's output."""
 
     def __init__(
-        self, input_size: int, size: int, dropout: float, pick: Callable[[Encoding], Tensor]
+        self, input_size: int, size: int, dropout: float, select: Callable[[EncoderOutput], Tensor]
     ) -> None:
         super().__init__(input_size, size, dropout, (size + 1, size + 1))
-        self.pick = pick
+        self.select = select
 
-    def forward(self, encoding: Encoding) -> PairScores:
-        heads = append_one(self.head(encoding.words)) @ self.weight
-        return PairScores(heads, append_one(self.other(self.pick(encoding))))
+    def forward(self, encoded: EncoderOutput) -> PairScores:
+        heads = append_one(self.head(encoded.words)) @ self.weight
+        return PairScores(heads, append_one(self.other(self.select(encoded))))
 
 
 class DistanceBiaffine(Scorer):
-    """Scores an arc, with each end's liking for its direction and length.
+    """A biaffine arc scorer, plus terms in which each end scores the arc's direction and length.
 
-    A projective tree favours short arcs by its shape. Where any word may head any other, that must be learnt.
+    Projective decoding favours short arcs by itself. Without that constraint, the preference has to be
+    learnt.
     """
 
     def __init__(self, input_size: int, size: int, dropout: float) -> None:
         self._rows = [size + 1, _DISTANCES, _DISTANCES]
         super().__init__(input_size, size, dropout, (sum(self._rows), size + 1))
 
-    def forward(self, encoding: Encoding) -> MatrixScores:
-        heads, dependents = append_one(self.head(encoding.words)), append_one(self.other(encoding.words))
-        of_pairs, of_dependents, of_heads = self.weight.split(self._rows)
-        distances = _distances(heads.shape[1], heads.device).expand(len(heads), -1, -1)
+    def forward(self, encoded: EncoderOutput) -> MatrixScores:
+        heads, dependents = append_one(self.head(encoded.words)), append_one(self.other(encoded.words))
+        pair_weight, dependent_weight, head_weight = self.weight.split(self._rows)
+        distances = _distance_classes(heads.shape[1], heads.device).expand(len(heads), -1, -1)
         return MatrixScores(
-            heads @ of_pairs @ dependents.mT
-            + (of_dependents @ dependents.mT).gather(1, distances)
-            + (heads @ of_heads.T).gather(2, distances)
+            heads @ pair_weight @ dependents.mT
+            + (dependent_weight @ dependents.mT).gather(1, distances)
+            + (heads @ head_weight.T).gather(2, distances)
         )
 
 
-def _distances(size: int, device: torch.device) -> Tensor:
-    """N, N: the class of each arc [h, d]. Class 0 is for those from the root."""
+def _distance_classes(size: int, device: torch.device) -> Tensor:
+    """N, N: the direction and length class of each arc [h, d]. Arcs from the root have class 0."""
     heads = torch.arange(size, device=device)[:, None]
-    by_length = torch.bucketize((heads - heads.T).abs(), torch.tensor(_LENGTH_LIMITS, device=device))
-    return (1 + by_length + (len(_LENGTH_LIMITS) + 1) * (heads > heads.T)) * (heads > 0)
+    by_length = torch.bucketize((heads - heads.T).abs(), torch.tensor(_DISTANCE_BUCKETS, device=device))
+    return (1 + by_length + (len(_DISTANCE_BUCKETS) + 1) * (heads > heads.T)) * (heads > 0)
 
 
 class SpanBiaffine(Scorer):
     def __init__(self, input_size: int, size: int, dropout: float) -> None:
         super().__init__(input_size, size, dropout, (size + 1, size + 1))
 
-    def forward(self, encoding: Encoding) -> SpanScores:
+    def forward(self, encoded: EncoderOutput) -> SpanScores:
         linear = self.other.linear
         # The activation commutes with a dropout mask too, since the mask is not negative.
-        projected = nn.functional.linear(encoding.boundaries, linear.weight)
+        projected = nn.functional.linear(encoded.boundaries, linear.weight)
         mask = self.other.dropout.mask(projected)
-        heads = append_one(self.head(encoding.words)) @ self.weight
+        heads = append_one(self.head(encoded.words)) @ self.weight
         return SpanScores(projected.roll(1, dims=1) * mask, (projected + linear.bias) * mask, heads)
 
 
 class Triaffine(Scorer):
-    """Zhang et al. (2020), scaled so that its size³ weights move a score no faster than a biaffine's."""
+    """The sibling scorer of Zhang et al. (2020), scaled by 1/√size to learn as fast as a biaffine one."""
 
     def __init__(self, input_size: int, size: int, dropout: float) -> None:
         super().__init__(input_size, size, dropout, (size + 1, size + 1, size))
         self.sibling = MLP(input_size, size, dropout)
         self.scale = size**-0.5
 
-    def forward(self, encoding: Encoding) -> SiblingScores:
-        heads, siblings = append_one(self.head(encoding.words)), append_one(self.sibling(encoding.words))
-        return SiblingScores(heads, siblings, self.other(encoding.words) * self.scale, self.weight)
+    def forward(self, encoded: EncoderOutput) -> SiblingScores:
+        heads, siblings = append_one(self.head(encoded.words)), append_one(self.sibling(encoded.words))
+        return SiblingScores(heads, siblings, self.other(encoded.words) * self.scale, self.weight)
 
 
 class LabelBiaffine(Scorer):
     def __init__(self, input_size: int, size: int, dropout: float, classes: int) -> None:
         super().__init__(input_size, size, dropout, (size + 1, classes, size + 1))
 
-    def forward(self, encoding: Encoding, arcs: Tensor) -> Tensor:
+    def forward(self, encoded: EncoderOutput, arcs: Tensor) -> Tensor:
         """Scores (arcs, classes) for the chosen arcs only, given as rows `[b, h, d]`."""
         b, h, d = arcs.unbind(1)
-        heads = append_one(self.head(encoding.words))[b, h]
-        dependents = append_one(self.other(encoding.words))[b, d]
+        heads = append_one(self.head(encoded.words))[b, h]
+        dependents = append_one(self.other(encoded.words))[b, d]
         return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
 
 
@@ -194,13 +196,13 @@ def part_scorer(part: str, input_size: int, recipe: Recipe) -> Scorer:
     raise ValueError(f"no scorer for the part {part!r}")
 
 
-def _words(encoding: Encoding) -> Tensor:
-    return encoding.words
+def _words(encoded: EncoderOutput) -> Tensor:
+    return encoded.words
 
 
-def _boundaries_before(encoding: Encoding) -> Tensor:
-    return encoding.boundaries.roll(1, dims=1)
+def _boundaries_before(encoded: EncoderOutput) -> Tensor:
+    return encoded.boundaries.roll(1, dims=1)
 
 
-def _boundaries_after(encoding: Encoding) -> Tensor:
-    return encoding.boundaries
+def _boundaries_after(encoded: EncoderOutput) -> Tensor:
+    return encoded.boundaries

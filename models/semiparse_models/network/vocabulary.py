@@ -1,44 +1,46 @@
-"""The tags and labels that a model knows."""
+"""The labels, tags and edit scripts that a model knows, and checks that an input's tags match them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from semiparse_models.network.edits import StoredEdit
-from semiparse_models.recipes.schema import Table
-from semiparse_models.treebank.casing import Casing
-from semiparse_models.treebank.columns import BLANK, LEMMA, XPOS
-from semiparse_models.treebank.sentence import Sentence
-
-UNIVERSAL_TAGS = frozenset(
-    "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
-)
+from semiparse_models.errors import InputError
+from semiparse_models.network.edit_scripts import StoredEditScript
+from semiparse_models.recipes.schema import StrictModel
+from semiparse_models.treebank.characters import Casing
+from semiparse_models.treebank.sentence import BLANK, GLOBAL_COLUMNS, LEMMA, UPOS, XPOS, Sentence
+from semiparse_models.treebank.universal import UNIVERSAL_TAGS
 
 Entry = TypeVar("Entry", bound=Hashable)
 
 
-def joined(known: Iterable[Entry], found: Iterable[Entry]) -> list[Entry]:
-    """What is known keeps its place, and so its weights."""
-    return list(dict.fromkeys([*known, *found]))
+_MANY_UNKNOWN_TAGS = 5
+_ADVICE = "use a model trained with --set tags=false"
 
 
-class Vocabulary(Table):
+def extend_unique(known: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
+    """Append the new entries. Known ones keep their indices, and so their weights."""
+    return list(dict.fromkeys([*known, *new]))
+
+
+class Vocabulary(StrictModel):
     root_label: str
-    """The commonest label of a root word."""
+    """The most frequent label of a root word."""
     other_root_labels: list[str] = Field(default_factory=list)
     labels: list[str]
-    """The labels of all other words. One label may be of both kinds."""
+    """The labels of non-root words. A label may be a root label too."""
     marks: list[str]
-    """The labels that lifted words' true heads had. Class 0 is "not lifted", so these count from 1."""
+    """The pseudo-projective marks. Class 0 means "not lifted", so these count from 1."""
     lowering: Literal["marks", "pointer"] = "marks"
-    """What finds a lifted word's true head: its mark alone, or a scorer of its own."""
+    """How a lifted word's original head is found: by its mark, or by the pointer network."""
     tags: list[str]
     """Class 0 is an unseen tag, so these count from 1."""
     values: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     """The classes of each column that the tagger fills."""
-    lemma_edits: list[StoredEdit] = Field(default_factory=list)
+    lemma_edits: list[StoredEditScript] = Field(default_factory=list)
     curly_lemmas: bool = False
     """Whether a lemma keeps its word's curly quotes and apostrophes."""
     dotless_i: bool = False
@@ -50,7 +52,7 @@ class Vocabulary(Table):
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those that the tagger fills."""
+        """The columns that the tagger predicts."""
         return [LEMMA] * bool(self.lemma_edits) + list(self.values)
 
     @cached_property
@@ -59,12 +61,12 @@ class Vocabulary(Table):
 
     @cached_property
     def classes(self) -> list[str]:
-        """The label of each of the label scores."""
+        """The label of each output class of the label scorer."""
         return self.labels + self.root_labels
 
     @cached_property
     def class_ids(self) -> dict[tuple[str, bool], int]:
-        """By the label, and whether its word is the root."""
+        """Map (label, whether the word is the root) to its class."""
         return {(label, number >= len(self.labels)): number for number, label in enumerate(self.classes)}
 
     @cached_property
@@ -76,20 +78,80 @@ class Vocabulary(Table):
         return {tag: number for number, tag in enumerate(self.tags, 1)}
 
     def tags_of(self, sentence: Sentence) -> list[str]:
-        """The sentence's usual tags, or its fine ones if more of those are in the model's tag set."""
+        """The sentence's UPOS or XPOS tags, whichever has more in the model's tag set."""
         return max(
             sentence.tags, sentence.column(XPOS), key=lambda tags: sum(map(self._tag_set.__contains__, tags))
         )
 
-    def foreign_tags(self, tags: Iterable[str]) -> list[str]:
+    def unknown_tags(self, tags: Iterable[str]) -> list[str]:
         return [tag for tag in tags if tag not in self._tag_set and tag != BLANK]
 
     @cached_property
     def has_universal_tags(self) -> bool:
-        """Whether its tags are UPOS, but for a slip or two."""
+        """Whether at least 90% of the model's tags are UPOS tags."""
         return len(UNIVERSAL_TAGS.intersection(self.tags)) >= 0.9 * len(self.tags)
 
     @cached_property
     def _tag_set(self) -> frozenset[str]:
-        """A small treebank lacks some universal tags. They are unseen, but of the model's own kind."""
+        """The model's tags, plus any UPOS tags that a small UD treebank happened to lack."""
         return UNIVERSAL_TAGS.union(self.tags) if self.has_universal_tags else frozenset(self.tags)
+
+
+def require_tagger(vocabulary: Vocabulary) -> None:
+    if not vocabulary.columns:
+        raise InputError(
+            "this model predicts no tags or lemmas: train --recipe pipeline on a treebank that has them"
+        )
+
+
+def require_tag_columns(sentence: Sentence, vocabulary: Vocabulary) -> None:
+    if set(vocabulary.columns).isdisjoint(sentence.columns.names):
+        names = " or ".join(vocabulary.columns)
+        raise sentence.error(f"{GLOBAL_COLUMNS} names no {names} column for --tag to write to: add one")
+
+
+def require_tags(sentences: Sequence[Sentence]) -> None:
+    for sentence in sentences:
+        if set(sentence.tags) == {BLANK}:
+            raise sentence.error(
+                "the model needs part-of-speech tags, and this sentence has none: "
+                f"fill in the UPOS column, or {_ADVICE}"
+            )
+
+
+def require_known_tagset(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> None:
+    """Raise `InputError` if the sentences use a different tag set from the model's.
+
+    Unknown tags may just be rare tags of the same set, so a majority of them is not enough evidence by
+    itself.
+    """
+    require_tags(sentences)
+    by_sentence = [vocabulary.tags_of(sentence) for sentence in sentences]
+    overall = _majority_unknown_tags(list(chain(*by_sentence)), vocabulary)
+    throughout = len(overall) >= _MANY_UNKNOWN_TAGS or _is_other_tagset(overall, vocabulary)
+    for sentence, tags in zip(sentences, by_sentence, strict=True):
+        if not (unknown := _majority_unknown_tags(tags, vocabulary)):
+            continue
+        lacks_column = vocabulary.has_universal_tags and sentence.is_blank(UPOS)
+        if throughout or lacks_column or _is_other_tagset(unknown, vocabulary):
+            raise sentence.error(
+                f"the tags are not the model's: the input has {_preview(vocabulary.unknown_tags(tags))}, "
+                f"and it was trained on {_preview(vocabulary.tags)}; "
+                f"put such tags in the UPOS column, or {_ADVICE}"
+            )
+
+
+def _majority_unknown_tags(tags: Sequence[str], vocabulary: Vocabulary) -> set[str]:
+    """The tags that the model does not know, if most words have one. Otherwise the empty set."""
+    unknown = vocabulary.unknown_tags(tags)
+    return set(unknown) if 2 * len(unknown) > len(tags) - tags.count(BLANK) else set()
+
+
+def _is_other_tagset(unknown: set[str], vocabulary: Vocabulary) -> bool:
+    """Whether exactly one side uses UPOS. That set is closed, so two unknown tags are enough to tell."""
+    return len(unknown) > 1 and (vocabulary.has_universal_tags or unknown <= UNIVERSAL_TAGS)
+
+
+def _preview(tags: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(tags))
+    return ", ".join([*(repr(tag[:20]) for tag in distinct[:5]), *["..."] * (len(distinct) > 5)])

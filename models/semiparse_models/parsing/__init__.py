@@ -1,1 +1,1 @@
-"""From a model and sentences to parsed sentences."""
+"""Inference: from a model and tokenized sentences to parsed sentences."""

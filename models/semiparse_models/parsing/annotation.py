@@ -1,61 +1,78 @@
-"""Writing trees, what is known about them, and tags, into sentences."""
+"""Runs the model on a list of sentences, and writes the trees, tags and probabilities into their columns."""
 
 from collections.abc import Sequence
 
 import torch
 
-from semiparse_models.network.batching import batches
-from semiparse_models.network.model import Model
+from semiparse_models.network.model import Model, make_batches
+from semiparse_models.network.vocabulary import require_known_tagset
 from semiparse_models.parsing.decoding import Tree, decode
 from semiparse_models.parsing.options import Options
-from semiparse_models.parsing.tags import require_own_tags
-from semiparse_models.treebank import leftovers
-from semiparse_models.treebank.columns import DECLARATION
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.confidence import (
+    HEAD_PROBABILITY,
+    LABEL_PROBABILITY,
+    RANK,
+    SCORE,
+    TREE_PROBABILITY,
+    without_scores,
+)
+from semiparse_models.treebank.sentence import BLANK, DEPREL, DEPS, GLOBAL_COLUMNS, HEAD, MISC, Sentence
 from semiparse_models.treebank.tokens import NEW_DOCUMENT, NEW_PARAGRAPH
 
 _BEST_TREE = Options()
-_SAID_ONCE = (DECLARATION, NEW_DOCUMENT, NEW_PARAGRAPH)
+_FIRST_TREE_ONLY = (GLOBAL_COLUMNS, NEW_DOCUMENT, NEW_PARAGRAPH)
 
 
 @torch.inference_mode()
 def annotate(
     model: Model, sentences: Sequence[Sentence], options: Options = _BEST_TREE, names: Sequence[str] = ()
 ) -> list[list[Sentence]]:
-    """The parses of each sentence, best first. `names` stand in for missing IDs in k-best lists."""
+    """The parses of each sentence, best first. In k-best lists, `names` replace missing sentence IDs."""
     if model.recipe.tags:
-        require_own_tags(sentences, model.vocabulary)
+        require_known_tagset(sentences, model.vocabulary)
     names = names or [str(number) for number in range(1, len(sentences) + 1)]
     parses: list[list[Sentence]] = [[] for _ in sentences]
-    for batch in batches(sentences, model):
-        chosen = [sentences[index] for index in batch]
-        encoding = model.encoder(chosen)
-        tags = model.tagger.predict(encoding, chosen) if options.tag and model.tagger else [{}] * len(batch)
-        for index, trees, columns in zip(batch, decode(model, encoding, chosen, options), tags, strict=True):
-            sentence = leftovers.without_old_scores(sentences[index])
-            # A CoNLL-U Plus file may have no place for some of them.
+    for indices in make_batches(sentences, model):
+        batch = [sentences[index] for index in indices]
+        encoded = model.encoder(batch)
+        tags = model.tagger.predict(encoded, batch) if options.tag and model.tagger else [{}] * len(indices)
+        for index, trees, columns in zip(indices, decode(model, encoded, batch, options), tags, strict=True):
+            sentence = without_scores(sentences[index])
+            # A CoNLL-U Plus file may lack some of the tagger's columns.
             columns = {name: values for name, values in columns.items() if name in sentence.columns.names}
             for rank, tree in enumerate(trees, 1):
                 parse = _with_tree(sentence, tree, columns)
-                parses[index].append(_ranked(parse, tree, rank, names[index]) if options.kbest else parse)
+                parses[index].append(_with_rank(parse, tree, rank, names[index]) if options.kbest else parse)
     return parses
 
 
 def _with_tree(sentence: Sentence, tree: Tree, tags: dict[str, list[str]]) -> Sentence:
     heads = list(map(str, tree.heads[1:]))
-    sentence = sentence.with_columns(tags | leftovers.tree_columns(sentence, heads, tree.labels))
+    sentence = sentence.with_columns(tags | columns_for_tree(sentence, heads, tree.labels))
     if tree.head_probabilities is None:
         return sentence
-    probabilities = {
-        leftovers.HEAD_PROBABILITY: tree.head_probabilities,
-        leftovers.LABEL_PROBABILITY: tree.label_probabilities,
-    }
+    probabilities = {HEAD_PROBABILITY: tree.head_probabilities, LABEL_PROBABILITY: tree.label_probabilities}
     misc = {key: [f"{value:.4f}" for value in values] for key, values in probabilities.items()}
-    return sentence.with_misc(misc).with_comment(leftovers.TREE_PROBABILITY, f"{tree.probability:.4g}")
+    return sentence.with_misc(misc).with_comment(TREE_PROBABILITY, f"{tree.probability:.4g}")
 
 
-def _ranked(sentence: Sentence, tree: Tree, rank: int, name: str) -> Sentence:
+def _with_rank(sentence: Sentence, tree: Tree, rank: int, name: str) -> Sentence:
     if rank > 1:
-        sentence = sentence.without_comments(lambda key: key.startswith(_SAID_ONCE))
+        sentence = sentence.without_comments(lambda key: key.startswith(_FIRST_TREE_ONLY))
     sentence = sentence.with_comment("sent_id", f"{sentence.comment('sent_id') or name}-{rank}")
-    return sentence.with_comment(leftovers.RANK, str(rank)).with_comment(leftovers.SCORE, f"{tree.score:.4f}")
+    return sentence.with_comment(RANK, str(rank)).with_comment(SCORE, f"{tree.score:.4f}")
+
+
+def columns_for_tree(sentence: Sentence, heads: list[str], labels: list[str]) -> dict[str, list[str]]:
+    """The column values for a new tree. If the tree changed, a non-empty DEPS becomes a copy of it."""
+    columns, deps = {HEAD: heads, DEPREL: labels}, sentence.column(DEPS)
+    if set(deps) != {BLANK} and (heads != sentence.column(HEAD) or labels != sentence.labels):
+        if all(field.isdecimal() or field == BLANK for field in deps):  # CoNLL-X's PHEAD and PDEPREL.
+            columns[DEPS] = heads
+            if sentence.column(MISC) == sentence.labels and MISC in sentence.columns.names:
+                columns[MISC] = labels
+        else:
+            columns[DEPS] = [
+                BLANK if BLANK in arc else ":".join(arc) for arc in zip(heads, labels, strict=True)
+            ]
+    return columns

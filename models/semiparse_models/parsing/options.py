@@ -1,4 +1,4 @@
-"""What to find for each sentence."""
+"""The decoding options. This module does not import PyTorch, so a Dask client can use it."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from semiparse_models.errors import InputError
 
 @dataclass(frozen=True)
 class Options:
+    """What to predict for each sentence. The field names are part of the digests in stored ledgers."""
+
     confidence: bool = False
     keep_heads: bool = False
     kbest: int | None = None

@@ -1,4 +1,4 @@
-"""Every recipe key, with its type and range. `docs/parser/training.md` says what each means."""
+"""The type and range of every recipe key. `docs/parser/training.md` says what each means."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,32 +13,32 @@ from pydantic import (
     model_validator,
 )
 
-from semiparse_models.systems import PROJECTIVE_SYSTEMS, SYSTEMS
+from semiparse_models.recipes import PROJECTIVE_SYSTEMS, SYSTEMS
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
 Size = Annotated[int, Field(gt=0, le=100_000)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,3}$")]
 
 
-class Table(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-class HashedSettings(Table):
+class HashedSettings(StrictModel):
     buckets: Annotated[int, Field(gt=0, le=2**32)]
     size: Size
-    dropout: Share
+    dropout: Fraction
 
 
-class TransformerSettings(Table):
+class TransformerSettings(StrictModel):
     name: str
     learning_rate: PositiveFloat
     freeze: list[str]
 
 
-class NetworkSettings(Table):
+class NetworkSettings(StrictModel):
     tag_size: Size
     lstm_layers: Annotated[int, Field(gt=0, le=100)]
     lstm_size: Size
@@ -47,16 +47,16 @@ class NetworkSettings(Table):
     boundary_size: Size
     sibling_size: Size
     label_size: Size
-    dropout: Share
+    dropout: Fraction
 
 
-class TrainingSettings(Table):
+class TrainingSettings(StrictModel):
     learning_rate: PositiveFloat
-    betas: Annotated[list[Share], Field(min_length=2, max_length=2)]
+    betas: Annotated[list[Fraction], Field(min_length=2, max_length=2)]
     epsilon: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat
     anchor: NonNegativeFloat = 0.0
-    warmup: Share
+    warmup: Fraction
     clip: PositiveFloat
     update_words: Count
     cost: NonNegativeFloat
@@ -72,33 +72,33 @@ class TrainingSettings(Table):
     checkpoint_minutes: NonNegativeFloat = 10
 
 
-class TaggerSettings(Table):
+class TaggerSettings(StrictModel):
     columns: list[Literal["LEMMA", "UPOS", "XPOS", "FEATS"]]
     size: Size = 192
     weight: PositiveFloat = 0.5
 
 
-class SegmenterSettings(Table):
+class SegmenterSettings(StrictModel):
     buckets: Annotated[int, Field(gt=0, le=2**32)] = 65_536
     size: Size = 32
     lstm_layers: Annotated[int, Field(gt=0, le=100)] = 2
     lstm_size: Size = 80
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
     learning_rate: PositiveFloat = 4e-3
     passes: Annotated[int, Field(gt=0, le=100)] = 2
     update_words: Count = 1000
 
 
-class VariantSettings(Table):
-    capitals: Share = 0.06
+class VariantSettings(StrictModel):
+    capitals: Fraction = 0.06
     for_parser: bool = True
-    text: Share = 0.3
+    text: Fraction = 0.3
     abbreviations: list[Word] = Field(default_factory=list)
     before_names: list[Word] = Field(default_factory=list)
     before_numbers: list[Word] = Field(default_factory=list)
 
 
-class Recipe(Table):
+class Recipe(StrictModel):
     version: Literal[1] = 1
     system: str
     loss: Literal["margin", "crf"]
@@ -134,7 +134,7 @@ class Recipe(Table):
         return self
 
     @model_validator(mode="after")
-    def _reads_no_answers(self) -> Self:
+    def _does_not_read_predicted_tags(self) -> Self:
         if self.tags and self.tagger and not {"UPOS", "XPOS"}.isdisjoint(self.tagger.columns):
             raise ValueError("a model cannot both read tags and predict UPOS or XPOS: set tags = false")
         if self.tags and self.segmenter:
@@ -142,14 +142,14 @@ class Recipe(Table):
         return self
 
 
-def describe(error: ValidationError) -> str:
-    """Each fault with its dotted key, unknown keys first: a misspelt key is also a missing one."""
+def describe_validation_error(error: ValidationError) -> str:
+    """List the problems by dotted key. Unknown keys come first, as a typo also causes a missing key."""
     wording = {"extra_forbidden": "unknown key", "missing": "missing key"}
-    faults = []
-    for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden"):
-        key = ".".join(map(str, fault["loc"]))
-        message = wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-        if fault["type"] == "less_than_equal":
-            message = f"over the limit of {fault['ctx']['le']:,}"
-        faults.append(f"{key}: {message}" if key else message)
-    return "; ".join(faults)
+    problems = []
+    for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
+        key = ".".join(map(str, problem["loc"]))
+        message = wording.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        if problem["type"] == "less_than_equal":
+            message = f"over the limit of {problem['ctx']['le']:,}"
+        problems.append(f"{key}: {message}" if key else message)
+    return "; ".join(problems)

@@ -1,1 +1,1 @@
-"""From raw text to sentences and words."""
+"""Splits raw text into paragraphs, sentences, tokens and words."""

@@ -1,1 +1,1 @@
-"""The parser as a spaCy component. Only spaCy imports this package, through an entry point."""
+"""The parser as a spaCy pipeline component. spaCy imports this package through an entry point."""

@@ -1,4 +1,4 @@
-"""The entry point. spaCy imports it for every pipeline, so the parser is loaded only if it is asked for."""
+"""Registers the component. spaCy imports this for every pipeline, so the parser is imported only on use."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from spacy.language import Language
 
 from semiparse_models import limits
 
-_WITH_OTHER_LABELS = ("de", "en")  # spaCy's other languages find noun chunks by the universal labels.
+_NON_UD_LANGUAGES = ("de", "en")  # spaCy's noun chunk rules for other languages already use UD labels.
 
 
 @Language.factory(
@@ -31,6 +31,6 @@ def make_component(
     from semiparse_models.spacy.component import Component
     from semiparse_models.spacy.noun_chunks import NounChunks
 
-    if nlp.lang in _WITH_OTHER_LABELS or nlp.vocab.get_noun_chunks is None:
+    if nlp.lang in _NON_UD_LANGUAGES or nlp.vocab.get_noun_chunks is None:
         nlp.vocab.get_noun_chunks = NounChunks(nlp.vocab.get_noun_chunks)
     return Component(name, nlp.lang, model, segmenter, device, max_words)

@@ -1,1 +1,1 @@
-"""What is kept on disk: text files, tensor files and the model folder."""
+"""The model folder, whose format `docs/parser/model-format.md` describes."""

@@ -1,149 +1,103 @@
-"""The model folder. `docs/parser/model-format.md` describes it."""
+"""Finds a model folder by path or Hub name, and inspects its files. It does not import PyTorch."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+import os
+import re
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any
 
-import torch
-from pydantic import ValidationError, model_validator
-from torch import nn
+from semiparse_models.errors import InputError, one_line
 
-from semiparse_models.errors import InputError
-from semiparse_models.network.building import saved_model
-from semiparse_models.network.devices import usable_device
-from semiparse_models.network.model import Model
-from semiparse_models.network.spelling import Spelling
-from semiparse_models.network.vocabulary import Vocabulary
-from semiparse_models.recipes.schema import Language, Recipe, Table, describe
-from semiparse_models.segmenting.segmenter import Conventions, Segmenter
-from semiparse_models.storage.hub import BUILT_IN_MODEL
-from semiparse_models.storage.layout import (
-    CONFIG,
-    DEFAULT_MODEL,
-    ENCODER,
-    SEGMENTER,
-    WEIGHTS,
-    read_config,
-    require_files,
-)
-from semiparse_models.storage.output import replacing
-from semiparse_models.storage.tensor_files import load_tensors, save_tensors
+FORMAT_VERSION = 4
+CONFIG, WEIGHTS, SEGMENTER, ENCODER = "config.json", "model.safetensors", "segmenter.safetensors", "encoder"
+CARD, METRICS, CHECKPOINT = "README.md", "metrics.jsonl", "checkpoint.safetensors"
+DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
+PARSING_FILES = (CONFIG, WEIGHTS, SEGMENTER, f"{ENCODER}/*")
 
 
-class Config(Table):
-    format_version: Literal[4]
-    recipe: Recipe
-    language: Language | None = None
-    spelling: Spelling
-    vocabulary: Vocabulary
-    conventions: Conventions | None = None
-
-    @model_validator(mode="after")
-    def _describes_its_segmenter(self) -> Self:
-        if (self.recipe.segmenter is None) != (self.conventions is None):
-            raise ValueError("recipe.segmenter and conventions go together")
-        return self
+BUILT_IN_MODEL = "built-in"
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
 
-class Networks(NamedTuple):
-    model: Model
-    segmenter: Segmenter | None
-
-    def require_segmenter(self, option: str) -> Segmenter:
-        """`option` is how the caller's user names one to borrow."""
-        if self.segmenter is None:
-            raise InputError(
-                f"this model has no segmenter, so it cannot split raw text: borrow one with {option}, where "
-                f"MODEL is of the same language (for English, {BUILT_IN_MODEL}), or give it words"
-            )
-        return self.segmenter
+def require_files(folder: Path, *names: str) -> None:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a model folder: there is no such folder")
+    for name in names:
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} is not a complete model folder: it has no {name}")
 
 
-def save_description(
-    model: Model, folder: Path, segmenter: Segmenter | None = None, language: str | None = None
-) -> None:
-    """Everything but the weights. It does not change in training, so one file is all a save replaces."""
-    folder.mkdir(parents=True, exist_ok=True)
-    config = Config(
-        format_version=4,
-        recipe=model.recipe,
-        language=language,
-        spelling=model.encoder.embedder.spelling,
-        vocabulary=model.vocabulary,
-        conventions=segmenter.conventions if segmenter else None,
-    )
-    with replacing(folder / CONFIG) as partial:
-        partial.write_text(config.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
-    model.encoder.embedder.save_assets(folder / ENCODER)
-
-
-def save_weights(network: nn.Module, recipe: Recipe, path: Path, note: Mapping[str, Any]) -> None:
-    dtype = getattr(torch, recipe.save_as)
-    weights = {
-        name: tensor.to(dtype) if tensor.is_floating_point() else tensor
-        for name, tensor in network.state_dict().items()
-    }
-    save_tensors(path, weights, note)
-
-
-def load_weights(network: nn.Module, path: Path) -> dict[str, Any]:
-    """Fill the network from the file, and return the note that was saved with the weights."""
-    weights, note = load_tensors(path)
+def read_config(path: Path) -> dict[str, Any]:
+    """Read `config.json` without migrating it, and check that this release supports its version."""
     try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        detail = str(error).splitlines()[1].strip()[:200]
-        raise InputError(f"{path.parent} is damaged: {path.name} does not fit {CONFIG} ({detail})") from None
-    return note
+        stored = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is damaged, or was not written by semiparse: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path.parent} has format version {version}, newer than the version {FORMAT_VERSION} "
+            "that this semiparse reads: upgrade semiparse"
+        )
+    return stored
 
 
-def load_config(folder: Path) -> Config:
-    path = folder / CONFIG
-    try:
-        return Config.model_validate(_migrated(read_config(path)))
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {describe(error)}") from None
+def files_of(folder: Path, *patterns: str) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
 
 
-def load_model(folder: Path) -> Model:
+def fingerprint(folder: Path, segmenter_folder: Path | None = None) -> str:
+    """A digest of every file that affects parsing, including those of a borrowed segmenter."""
     require_files(folder, CONFIG, WEIGHTS)
-    config = load_config(folder)
-    # The initial weights must not use up the caller's random numbers.
-    with torch.random.fork_rng(devices=[]):
-        model = saved_model(config.recipe, config.vocabulary, config.spelling, folder / ENCODER)
-    note = load_weights(model, folder / WEIGHTS)
-    model.temperatures = {key: note[key] for key in ("tree_temperature", "label_temperature") if key in note}
-    return model.eval()
+    files = files_of(folder, *PARSING_FILES)
+    # In stored ledgers, a model that borrows the built-in segmenter has the digest of its own files.
+    if segmenter_folder and (segmenter_folder != DEFAULT_MODEL or folder / SEGMENTER in files):
+        require_files(segmenter_folder, CONFIG)
+        files += files_of(segmenter_folder, CONFIG, SEGMENTER)
+    return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
 
 
-def load_segmenter(folder: Path) -> Segmenter | None:
-    require_files(folder, CONFIG)
-    config = load_config(folder)
-    if config.recipe.segmenter is None or config.conventions is None:
-        return None
-    require_files(folder, SEGMENTER)
-    with torch.random.fork_rng(devices=[]):
-        segmenter = Segmenter(config.recipe.segmenter, config.conventions)
-    load_weights(segmenter, folder / SEGMENTER)
-    return segmenter.eval()
+def file_digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def load_networks(folder: Path, device: str | torch.device | None, lender: Path | None = None) -> Networks:
-    """With the segmenter of the model in `lender`, if that is given."""
-    chosen = usable_device(device)
-    model, segmenter = load_model(folder).to(chosen), load_segmenter(lender or folder)
-    if lender and segmenter is None:
-        raise InputError(f"{lender} has no segmenter to borrow")
-    return Networks(model, segmenter and segmenter.to(chosen))
+def find_model(name: str | os.PathLike[str] | None) -> Path:
+    """The folder for a path, `built-in` or a Hub name. An existing path wins; a `Path` is always local."""
+    if name is None or (name == BUILT_IN_MODEL and not os.path.lexists(name)):
+        return DEFAULT_MODEL
+    if not isinstance(name, str) or not (match := hub_name(name)):
+        return Path(name)
+    # A mistyped local path such as `runs/frist` must not fetch a stranger's model from the Hub.
+    if os.path.isdir(match["owner"]) and not match["revision"]:
+        raise InputError(
+            f"{name} is not a model folder: there is no such folder (for a Hub model, write {name}@main)"
+        )
+    return _download(name, match["repository"], match["revision"])
 
 
-def language_of(folder: Path) -> str | None:
-    # The built-in model's files are part of stored ledgers' digests, so its language is not written there.
-    return "en" if folder == DEFAULT_MODEL else load_config(folder).language
+def find_segmenter(name: str | os.PathLike[str] | None) -> Path | None:
+    """The folder of the model that `--segmenter` names, if any."""
+    return None if name is None else find_model(name)
 
 
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had one way to spell. All other keys that a version lacks have defaults that do as it did."""
-    if stored["format_version"] == 1:
-        stored = stored | {"spelling": {"undoes_backslashes": False, "subwords_in_context": False}}
-    return stored | {"format_version": 4} if stored["format_version"] in (1, 2, 3) else stored
+def hub_name(name: str) -> re.Match[str] | None:
+    return None if os.path.lexists(name) else _HUB_NAME.fullmatch(name)
+
+
+def _download(name: str, repository: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download, snapshot_download  # Slow to import.
+
+    try:
+        # The configuration goes first, so that no weights are fetched for a model of another kind.
+        config = Path(hf_hub_download(repository, CONFIG, revision=revision))
+        read_config(config)
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=[*PARSING_FILES, CARD]))
+    except Exception as error:  # Hub, HTTP and cache errors have no common base class.
+        raise InputError(
+            f"{name} is not a model folder: there is no such folder, "
+            f"and fetching it from the Hugging Face Hub failed: {one_line(error)}"
+        ) from None

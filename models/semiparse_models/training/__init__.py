@@ -1,1 +1,1 @@
-"""Training: examples, the loss, checkpoints and the loop."""
+"""Trains and fine-tunes the segmenter and the parser. Start reading at `run.py`."""

@@ -1,4 +1,4 @@
-"""From a treebank to the parser's training examples, and their vocabulary."""
+"""Turns a treebank into the parser's training examples, and builds their vocabulary."""
 
 import logging
 from collections import Counter
@@ -7,31 +7,29 @@ from dataclasses import dataclass, replace
 
 from semiparse import UNKNOWN
 from semiparse_models.errors import InputError
-from semiparse_models.network.edits import distinct_edits
-from semiparse_models.network.vocabulary import Vocabulary, joined
+from semiparse_models.network.edit_scripts import distinct_edits
+from semiparse_models.network.vocabulary import Vocabulary, extend_unique
 from semiparse_models.recipes.schema import Recipe
-from semiparse_models.treebank.casing import Casing, has_dotless_i
-from semiparse_models.treebank.characters import straightened, visible
-from semiparse_models.treebank.columns import BLANK, DEPREL, FEATS, HEAD, LEMMA
-from semiparse_models.treebank.heads import descendants, read_tree, roots_of
-from semiparse_models.treebank.projective import lift, projective_subset
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.characters import Casing, has_dotless_i, straighten_quotes, strip_invisible
+from semiparse_models.treebank.pseudo_projective import projective_subset, projectivize
+from semiparse_models.treebank.sentence import BLANK, DEPREL, FEATS, HEAD, LEMMA, Sentence
+from semiparse_models.treebank.trees import descendants, read_tree, roots_of
 
 logger = logging.getLogger(__name__)
 
 _COUNTED = ("sentences", "words", "lifted_arcs", "dropped_arcs", "long_sentences", "multi_root_sentences")
-_MANY_CROSSING = 0.02
+_NONPROJECTIVE_WARNING_RATE = 0.02
 
 
 @dataclass(frozen=True)
 class Example:
     sentence: Sentence
     heads: list[int]
-    """Projective if the system is, and perhaps partly `UNKNOWN`."""
+    """The training target: projectivized if the system is projective. Some heads may be `UNKNOWN`."""
     marks: dict[int, str]
-    true_heads: list[int]
+    original_heads: list[int]
     annotated: frozenset[str] = frozenset()
-    """The tagger's columns that the sentence's file fills."""
+    """The tagger columns that are annotated in the sentence's file."""
 
     def __len__(self) -> int:
         return len(self.sentence)
@@ -45,11 +43,11 @@ def make_example(sentence: Sentence, projective: bool = True) -> Example:
         return Example(sentence, heads, {}, heads)
     if UNKNOWN in heads:
         return Example(sentence, projective_subset(heads), {}, heads)
-    return Example(sentence, *lift(heads, sentence.labels), heads)
+    return Example(sentence, *projectivize(heads, sentence.labels), heads)
 
 
 def _with_one_root(sentence: Sentence, heads: Sequence[int]) -> Sentence:
-    """The other roots hang from the one with most words below it, unlabelled if they had its label."""
+    """Attach the other roots to the one with the largest subtree. Blank their label if it is the root's."""
     main = max(roots_of(heads), key=lambda root: len(descendants(heads, root)))
     column, labels = sentence.column(HEAD), list(sentence.labels)
     for root in set(roots_of(heads)) - {main}:
@@ -60,7 +58,7 @@ def _with_one_root(sentence: Sentence, heads: Sequence[int]) -> Sentence:
 
 
 def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[Example], dict[str, int]]:
-    """The examples, and counts of what was changed or left out to make them."""
+    """The examples, and counts of the sentences and arcs that were changed or dropped."""
     examples = []
     counts, annotated = dict.fromkeys(_COUNTED, 0), _annotated_columns(sentences, recipe)
     for sentence in sentences:
@@ -68,8 +66,8 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         if UNKNOWN in heads and recipe.loss != "crf":
             message = "the word has no head; only --loss crf trains on partial trees"
             raise sentence.error(message, heads.index(UNKNOWN))
-        if key := _broken_limit(sentence, recipe):
-            logger.warning("%s: left out, as it is longer than training.%s", sentence.place(), key)
+        if key := _exceeded_limit(sentence, recipe):
+            logger.warning("%s: left out, because it is longer than training.%s", sentence.location(), key)
             counts["long_sentences"] += 1
             continue
         example = make_example(sentence, recipe.is_projective)
@@ -81,30 +79,32 @@ def make_examples(sentences: Sequence[Sentence], recipe: Recipe) -> tuple[list[E
         counts["dropped_arcs"] += example.heads.count(UNKNOWN) - heads.count(UNKNOWN)
     if not any(head >= 0 for example in examples for head in example.heads):
         raise InputError(f"{sentences[0].source}: there are no heads to learn from")
-    _log(counts, recipe)
+    _log_counts(counts, recipe)
     return examples, counts
 
 
-def _broken_limit(sentence: Sentence, recipe: Recipe) -> str | None:
+def _exceeded_limit(sentence: Sentence, recipe: Recipe) -> str | None:
     keys = ("max_words", "max_train_words")
     return next((key for key in keys if 0 < getattr(recipe.training, key) < len(sentence)), None)
 
 
 def _annotated_columns(sentences: Sequence[Sentence], recipe: Recipe) -> dict[str, frozenset[str]]:
-    """By file, of the sentences that are not too long."""
+    """For each file, the tagger columns that some sentence within the length limits fills."""
     wanted = recipe.tagger.columns if recipe.tagger else []
-    found: dict[str, frozenset[str]] = {sentence.source: frozenset() for sentence in sentences}
+    annotated: dict[str, frozenset[str]] = {sentence.source: frozenset() for sentence in sentences}
     for sentence in sentences:
-        if not _broken_limit(sentence, recipe):
-            known = found[sentence.source]
-            found[sentence.source] |= {name for name in wanted if name in known or not sentence.lacks(name)}
-    for source, names in found.items():
+        if not _exceeded_limit(sentence, recipe):
+            known = annotated[sentence.source]
+            annotated[sentence.source] |= {
+                name for name in wanted if name in known or not sentence.is_blank(name)
+            }
+    for source, names in annotated.items():
         if empty := [name for name in wanted if name not in names]:
-            logger.info("%s has nothing to learn in %s", source, ", ".join(empty))
-    return found
+            logger.info("%s has no annotation in %s", source, ", ".join(empty))
+    return annotated
 
 
-def _log(counts: dict[str, int], recipe: Recipe) -> None:
+def _log_counts(counts: dict[str, int], recipe: Recipe) -> None:
     message = "%(sentences)d sentences, %(words)d words"
     if recipe.is_projective:
         message += (
@@ -113,7 +113,7 @@ def _log(counts: dict[str, int], recipe: Recipe) -> None:
         )
     logger.info(message, counts)
     share = (counts["lifted_arcs"] + counts["dropped_arcs"]) / counts["words"]
-    if share >= _MANY_CROSSING:
+    if share >= _NONPROJECTIVE_WARNING_RATE:
         logger.warning(
             "%.1f%% of the words have a crossing arc: --system biaffine-mst is worth trying", 100 * share
         )
@@ -126,7 +126,7 @@ def _log(counts: dict[str, int], recipe: Recipe) -> None:
 
 
 def make_vocabulary(examples: Sequence[Example], known: Vocabulary | None = None) -> Vocabulary:
-    """It goes on from a `known` one, whose entries keep their places."""
+    """The vocabulary of the examples. It extends a `known` one, whose entries keep their indices."""
     root_labels: Counter[str] = Counter()
     labels: set[str] = set()
     for example in examples:
@@ -140,35 +140,39 @@ def make_vocabulary(examples: Sequence[Example], known: Vocabulary | None = None
     tags = {tag for example in examples for tag in tags_of(example.sentence)}
     roots = [label for label, _ in root_labels.most_common()] or (known.root_labels if known else ["root"])
     known = known or Vocabulary(root_label=roots[0], labels=[], marks=[], lowering="pointer", tags=[])
-    columns = joined(known.values, sorted({name for each in examples for name in each.annotated} - {LEMMA}))
+    columns = extend_unique(
+        known.values, sorted({name for example in examples for name in example.annotated} - {LEMMA})
+    )
     lemmas = _lemmas(examples)
     casing = Casing(
-        known.dotless_i or has_dotless_i({word for each in examples for word in each.sentence.words})
+        known.dotless_i or has_dotless_i({word for example in examples for word in example.sentence.words})
     )
     edits = distinct_edits((casing.lower(word), casing.lower(lemma)) for word, lemma in lemmas)
     return Vocabulary(
         root_label=known.root_label,
-        other_root_labels=joined(known.root_labels, roots)[1:],
-        labels=joined(known.labels, sorted(labels - {BLANK})) or ["dep"],
-        marks=joined(known.marks, sorted(marks - {BLANK})),
+        other_root_labels=extend_unique(known.root_labels, roots)[1:],
+        labels=extend_unique(known.labels, sorted(labels - {BLANK})) or ["dep"],
+        marks=extend_unique(known.marks, sorted(marks - {BLANK})),
         lowering=known.lowering,
-        tags=joined(known.tags, sorted(tags - {BLANK})),
-        values={name: joined(known.values.get(name, []), _values(examples, name)) for name in columns},
-        lemma_edits=joined(known.lemma_edits, edits if lemmas else []),
-        curly_lemmas=known.curly_lemmas if known.lemma_edits else _are_curly(lemmas),
+        tags=extend_unique(known.tags, sorted(tags - {BLANK})),
+        values={name: extend_unique(known.values.get(name, []), _values(examples, name)) for name in columns},
+        lemma_edits=extend_unique(known.lemma_edits, edits if lemmas else []),
+        curly_lemmas=known.curly_lemmas if known.lemma_edits else _keeps_curly_quotes(lemmas),
         dotless_i=casing.dotless_i,
     )
 
 
 def _values(examples: Sequence[Example], name: str) -> list[str]:
-    values = {value for each in examples if name in each.annotated for value in each.sentence.column(name)}
-    return sorted(values if name == FEATS else values - {BLANK})  # Only among features is `_` an answer.
+    values = {
+        value for example in examples if name in example.annotated for value in example.sentence.column(name)
+    }
+    return sorted(values if name == FEATS else values - {BLANK})  # `_` is a class only in FEATS.
 
 
 def _lemmas(examples: Sequence[Example]) -> set[tuple[str, str]]:
-    """Each word with its lemma."""
+    """The distinct (word, lemma) pairs."""
     return {
-        (visible(word), visible(lemma))
+        (strip_invisible(word), strip_invisible(lemma))
         for example in examples
         if LEMMA in example.annotated
         for word, lemma in zip(example.sentence.words, example.sentence.column(LEMMA), strict=True)
@@ -176,9 +180,9 @@ def _lemmas(examples: Sequence[Example]) -> set[tuple[str, str]]:
     }
 
 
-def _are_curly(lemmas: Iterable[tuple[str, str]]) -> bool:
-    """Whether more of the curly words' lemmas have curly quotes than straight ones."""
-    found = [lemma for word, lemma in lemmas if straightened(word) != word]
-    return sum(straightened(lemma) != lemma for lemma in found) > sum(
-        "'" in lemma or '"' in lemma for lemma in found
+def _keeps_curly_quotes(lemmas: Iterable[tuple[str, str]]) -> bool:
+    """Whether words with curly quotes more often have curly than straight quotes in their lemmas."""
+    candidates = [lemma for word, lemma in lemmas if straighten_quotes(word) != word]
+    return sum(straighten_quotes(lemma) != lemma for lemma in candidates) > sum(
+        "'" in lemma or '"' in lemma for lemma in candidates
     )

@@ -1,4 +1,4 @@
-"""A training run from start to end: checking the inputs, then training into the output folder."""
+"""A whole training run: checks the inputs and the output folder, then trains the segmenter and the parser."""
 
 import hashlib
 import logging
@@ -12,32 +12,38 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import patch_environment
+from torch import Tensor, nn
 
 from semiparse_models.errors import InputError
 from semiparse_models.evaluation.attachment import check_convention
-from semiparse_models.network.building import untrained_model, untrained_segmenter
+from semiparse_models.files.lock import lock_folder
 from semiparse_models.network.devices import usable_device
-from semiparse_models.parsing.tags import require_own_tags, require_tags
-from semiparse_models.recipes.loading import dotted
+from semiparse_models.network.model import Model, check_size, untrained_model
+from semiparse_models.network.vocabulary import require_known_tagset, require_tags
+from semiparse_models.recipes.loading import flatten
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.storage.folder import Config, load_config, save_description, save_weights
-from semiparse_models.storage.layout import CONFIG, SEGMENTER, WEIGHTS
-from semiparse_models.storage.lock import locked
-from semiparse_models.training import claim
-from semiparse_models.training.card import write_card
-from semiparse_models.training.checkpoint import CHECKPOINT, State, load_checkpoint
-from semiparse_models.training.examples import make_examples, make_vocabulary
-from semiparse_models.training.loop import Loop
-from semiparse_models.training.passages import conventions_of
+from semiparse_models.storage.folder import CHECKPOINT, CONFIG, SEGMENTER, WEIGHTS
+from semiparse_models.storage.serialization import Config, load_config, save_config, save_weights
+from semiparse_models.training.examples import Example, make_examples, make_vocabulary
+from semiparse_models.training.fine_tuning import SourceModel
+from semiparse_models.training.model_card import write_card
+from semiparse_models.training.output_folder import (
+    check_no_foreign_files,
+    has_model_files,
+    preserve_permissions,
+    remove_model_files,
+    remove_partial_model_files,
+    write_manifest,
+)
+from semiparse_models.training.parser_trainer import ParserTrainer
+from semiparse_models.training.segmenter_examples import learn_conventions
 from semiparse_models.training.segmenter_trainer import SegmenterTrainer
-from semiparse_models.training.source import Source
-from semiparse_models.training.trainer import Trainer
-from semiparse_models.treebank.columns import UPOS
+from semiparse_models.training.trainer import Trainer, TrainingState, load_checkpoint
 from semiparse_models.treebank.conll import require_treebank
-from semiparse_models.treebank.heads import read_tree
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import UPOS, Sentence
 from semiparse_models.treebank.tokens import tokens_of
+from semiparse_models.treebank.trees import read_tree
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +56,7 @@ def train(
     dev_paths: Sequence[Path],
     folder: Path,
     *,
-    source: Source | None = None,
+    source: SourceModel | None = None,
     resume: bool = False,
     overwrite: bool = False,
     encoding: str | None = None,
@@ -59,144 +65,190 @@ def train(
     """Train a model into `folder`. Nothing there changes until every input has been checked."""
     accelerator = _start_accelerator(device)
     if source:
-        source.refuse_as_output(folder)
+        source.check_output_folder(folder)
     with ExitStack() as stack:
         if accelerator.is_main_process:
-            stack.enter_context(locked(folder, "training"))
-            stack.enter_context(claim.keeping_access(folder))
+            stack.enter_context(lock_folder(folder, "training"))
+            stack.enter_context(preserve_permissions(folder))
         has_checkpoint, has_weights = (folder / CHECKPOINT).exists(), (folder / WEIGHTS).exists()
-        claim.refuse_foreign_files(folder, keeping_encoder=resume and (has_checkpoint or has_weights))
-        begun = None
+        check_no_foreign_files(folder, keep_encoder=resume and (has_checkpoint or has_weights))
+        resumed = None
         if resume and (folder / CONFIG).exists():
             config = load_config(folder)
             _check_same_recipe(folder, config.recipe, recipe)
             if has_checkpoint:
-                begun = config
+                resumed = config
             elif has_weights:
                 logger.info("the run in %s has already finished", folder)
                 return
-        elif not overwrite and claim.holds_a_run(folder):
-            advice = "" if resume else ", or --resume to go on training it"
+        elif not overwrite and has_model_files(folder):
+            advice = "" if resume else ", or --resume to continue training"
             raise InputError(
                 f"{folder} already holds a model's files: give --overwrite to replace them{advice}"
             )
-        sentences, dev = _read(train_paths, encoding, recipe), _read(dev_paths, encoding, recipe)
-        trainer = _run(accelerator, begun.recipe if begun else recipe, source, sentences, dev, folder, begun)
+        sentences, dev = (_read_treebanks(paths, encoding, recipe) for paths in (train_paths, dev_paths))
+        run = _Run(
+            accelerator, resumed.recipe if resumed else recipe, source, sentences, dev, folder, resumed
+        )
+        trainer = run.train()
         if accelerator.is_main_process:
-            trainer.finish(source.undone_temperatures(trainer.recipe) if source else {})
+            trainer.finish(source.temperatures_to_undo(trainer.recipe) if source else {})
             write_card(folder, trainer.model, trainer.state.metrics, train_paths, source)
             (folder / CHECKPOINT).unlink()
         accelerator.wait_for_everyone()
     accelerator.end_training()
 
 
-def _run(
-    accelerator: Accelerator,
-    recipe: Recipe,
-    source: Source | None,
-    sentences: Sequence[Sentence],
-    dev: Sequence[Sentence],
-    folder: Path,
-    begun: Config | None,
-) -> Trainer:
-    examples, counts = make_examples(sentences, recipe)
-    dev = dev and _usable_dev(dev, recipe)
+class _Run:
+    """The data, networks and state of a run. Constructing it validates the inputs, and writes nothing."""
+
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        recipe: Recipe,
+        source: SourceModel | None,
+        sentences: Sequence[Sentence],
+        dev: Sequence[Sentence],
+        folder: Path,
+        resumed: Config | None,
+    ) -> None:
+        self.accelerator, self.recipe, self.source, self.folder = accelerator, recipe, source, folder
+        self.examples, self.counts = make_examples(sentences, recipe)
+        self.sentences, self.dev = sentences, dev and _usable_dev(dev, recipe)
+        self.model = _initial_model(recipe, source, self.examples, resumed)
+        if recipe.tags:
+            require_known_tagset(self.dev, self.model.vocabulary)
+        self.segmenter, trains_segmenter = _initial_segmenter(recipe, source, sentences, resumed)
+        data = _data_digest([*sentences, *self.dev]) + (source.fingerprint if source else "")
+        fresh = TrainingState(data, "segmenter" if trains_segmenter else "parser")
+        self.checkpoint: dict[str, Tensor] | None
+        self.state, self.checkpoint = load_checkpoint(folder, data) if resumed else (fresh, None)
+        self.source_scores: dict[str, Any] = {}
+
+    def train(self) -> ParserTrainer:
+        """Train the segmenter, if that stage is still to do, and then the parser."""
+        if self.segmenter and self.state.stage == "segmenter":
+            self._train_segmenter(self.segmenter)
+            trainer = self._parser_trainer(self.state.start_parser_stage())
+        else:
+            trainer = self._parser_trainer(self.state)
+            self._start(trainer)
+        vocabulary, known = self.model.vocabulary, self.source.model.vocabulary if self.source else None
+        if known == vocabulary:  # With new classes, the initial model may score differently from its source.
+            trainer.baseline_scores = self.source_scores
+        # The initial weights are no baseline if the tagger has a new column, however good their LAS.
+        trainer.run(with_baseline=bool(self.dev and known and known.columns == vocabulary.columns))
+        return trainer
+
+    def _train_segmenter(self, segmenter: Segmenter) -> None:
+        with torch.random.fork_rng(devices=[]):  # The parser's random numbers must not depend on this stage.
+            trainer = SegmenterTrainer(
+                self.accelerator, segmenter, self.recipe, self.sentences, self.dev, self.folder, self.state
+            )
+            self._start(trainer)
+            trainer.run(with_baseline=bool(self.dev and self.source and self.source.segmenter))
+        self.accelerator.free_memory()
+
+    def _parser_trainer(self, state: TrainingState) -> ParserTrainer:
+        return ParserTrainer(self.accelerator, self.model, self.examples, self.dev, self.folder, state)
+
+    def _start(self, trainer: Trainer[Any]) -> None:
+        """Restore the checkpoint into the first stage's trainer, or else set up the folder for a new run."""
+        if self.checkpoint is not None:
+            trainer.resume(self.checkpoint)
+        self.accelerator.wait_for_everyone()  # Every process has read the folder before one changes it.
+        if not self.accelerator.is_main_process:
+            return
+        folder, recipe = self.folder, self.recipe
+        remove_partial_model_files(folder)
+        if self.checkpoint is not None:
+            return
+        remove_model_files(folder)
+        save_config(self.model, folder, self.segmenter, _language(recipe, self.sentences, self.source))
+        write_manifest(folder)
+        if self.segmenter and self.state.stage == "parser":  # This segmenter is kept without training.
+            save_weights(self.segmenter, recipe, folder / SEGMENTER, {})
+        trainer.record("started", **self.counts, processes=self.accelerator.num_processes)
+        if self.source and self.dev:
+            self.source_scores = self.source.score(self.dev, recipe, self.accelerator.device)
+            trainer.record("source", **self.source_scores)
+        trainer.checkpoint()
+
+
+def _initial_model(
+    recipe: Recipe, source: SourceModel | None, examples: Sequence[Example], resumed: Config | None
+) -> Model:
     torch.manual_seed(recipe.seed)
     known = source.model.vocabulary if source else None
-    vocabulary = begun.vocabulary if begun else make_vocabulary(examples, known)
+    vocabulary = resumed.vocabulary if resumed else make_vocabulary(examples, known)
     if source:
-        model = source.grown_model(recipe, vocabulary)
-    else:
-        model = untrained_model(recipe, vocabulary, begun.spelling if begun else None)
-    if recipe.tags:
-        require_own_tags(dev, model.vocabulary)
-    segmenter, trains_segmenter = _segmenter(recipe, source, sentences, begun)
-    data = _digest([*sentences, *dev]) + (source.fingerprint if source else "")
-    fresh = State(data, "segmenter" if trains_segmenter else "parser")
-    state, tensors = load_checkpoint(folder, data) if begun else (fresh, {})
-
-    def begin(first: Loop[Any]) -> None:
-        if begun:
-            first.resume(tensors)
-        accelerator.wait_for_everyone()  # All have looked at the folder before one changes it.
-        if accelerator.is_main_process:
-            claim.remove_leftovers(folder)
-            if not begun:
-                claim.remove_run(folder)
-                save_description(model, folder, segmenter, _language(recipe, sentences, source))
-                if segmenter and not trains_segmenter:
-                    save_weights(segmenter, recipe, folder / SEGMENTER, {})
-                first.record("started", **counts, processes=accelerator.num_processes)
-                if source and dev:
-                    first.record("source", **source.score(dev, recipe, accelerator.device))
-                first.checkpoint()
-
-    if segmenter and state.stage == "segmenter":
-        with torch.random.fork_rng(devices=[]):  # The parser's random numbers do not depend on it.
-            begin(first := SegmenterTrainer(accelerator, segmenter, recipe, sentences, dev, folder, state))
-            first.run(start_competes=bool(dev and source and source.segmenter))
-        accelerator.free_memory()
-        trainer = Trainer(accelerator, model, examples, dev, folder, state.for_the_parser())
-    else:
-        begin(trainer := Trainer(accelerator, model, examples, dev, folder, state))
-    # A column that the source lacks is not yet learnt, whatever the LAS.
-    trainer.run(start_competes=bool(dev and known and known.columns == vocabulary.columns))
-    return trainer
+        return source.extended_model(recipe, vocabulary)
+    return untrained_model(recipe, vocabulary, resumed.spelling if resumed else None)
 
 
-def _segmenter(
-    recipe: Recipe, source: Source | None, sentences: Sequence[Sentence], begun: Config | None
+def _initial_segmenter(
+    recipe: Recipe, source: SourceModel | None, sentences: Sequence[Sentence], resumed: Config | None
 ) -> tuple[Segmenter | None, bool]:
-    """As training starts from it, and whether it is to be trained."""
+    """The segmenter at the start of training, and whether it is to be trained."""
     if recipe.segmenter is None:
         return None, False
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         if not (source and source.segmenter):
-            return untrained_segmenter(recipe.segmenter, conventions_of(sentences)), True
+            conventions = learn_conventions(sentences)
+            with torch.device("meta"):
+                check_size(nn.ModuleDict({"segmenter": Segmenter(recipe.segmenter, conventions)}))
+            return Segmenter(recipe.segmenter, conventions), True
         if all(token.space for sentence in sentences for token in tokens_of(sentence)):
-            logger.info("the segmenter stays as it is, as these sentences have a space after every token")
-            return source.grown_segmenter(recipe.segmenter, source.segmenter.conventions), False
-        conventions = (begun and begun.conventions) or conventions_of(sentences, source.segmenter.conventions)
-        return source.grown_segmenter(recipe.segmenter, conventions), True
+            logger.info(
+                "the segmenter stays unchanged, because these sentences have a space after every token"
+            )
+            return source.extended_segmenter(recipe.segmenter, source.segmenter.conventions), False
+        conventions = (resumed and resumed.conventions) or learn_conventions(
+            sentences, source.segmenter.conventions
+        )
+        return source.extended_segmenter(recipe.segmenter, conventions), True
 
 
-def _language(recipe: Recipe, sentences: Sequence[Sentence], source: Source | None) -> str | None:
-    """The recipe's; or the one that the files' names give; or else that of the model that is fine-tuned."""
+def _language(recipe: Recipe, sentences: Sequence[Sentence], source: SourceModel | None) -> str | None:
+    """The model's language: from the recipe, or else from UD file names, or else from the source model."""
     names = (_UD_FILE.match(Path(name).name) for name in {sentence.source for sentence in sentences})
-    if recipe.language or not (codes := {found[1] for found in names if found}):
+    if recipe.language or not (codes := {match[1] for match in names if match}):
         return recipe.language or (source.language if source else None)
     return codes.pop() if len(codes) == 1 else None
 
 
 def _start_accelerator(name: str | None) -> Accelerator:
-    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    if several and name and (kind := name.partition(":")[0]) != "cpu":
+    is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if is_distributed and name and (kind := name.partition(":")[0]) != "cpu":
         if kind != name:
             raise InputError(f"several processes each take their own device: give --device {kind}")
         name = f"{kind}:{os.environ.get('LOCAL_RANK', 0)}"  # Trying a device opens a context on it.
     device = usable_device(name)
     on_cpus = device.type == "cpu"
-    choice = {} if on_cpus or several or device.index is None else {"ACCELERATE_TORCH_DEVICE": str(device)}
+    environment = (
+        {} if on_cpus or is_distributed or device.index is None else {"ACCELERATE_TORCH_DEVICE": str(device)}
+    )
     # Some encoders have weights that no word vector depends on.
     options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
-    with patch_environment(**choice):
+    with patch_environment(**environment):
         accelerator = Accelerator(cpu=on_cpus, kwargs_handlers=[options])
     if not accelerator.is_main_process:
         logging.getLogger("semiparse_models").setLevel(logging.ERROR)
     return accelerator
 
 
-def _read(paths: Sequence[Path], encoding: str | None, recipe: Recipe) -> list[Sentence]:
-    joined = [sentence for path in paths for sentence in require_treebank(path, encoding)]
+def _read_treebanks(paths: Sequence[Path], encoding: str | None, recipe: Recipe) -> list[Sentence]:
+    sentences = [sentence for path in paths for sentence in require_treebank(path, encoding)]
     if recipe.tags:
-        require_tags(joined)
-        fine_only = [sentence for sentence in joined if sentence.lacks(UPOS)]
-        if 0 < len(fine_only) < len(joined):
+        require_tags(sentences)
+        fine_only = [sentence for sentence in sentences if sentence.is_blank(UPOS)]
+        if 0 < len(fine_only) < len(sentences):
             logger.warning(
-                "%s: XPOS is read here, as UPOS is empty, but elsewhere UPOS", fine_only[0].place()
+                "%s: XPOS is read here because UPOS is empty, but other sentences use UPOS",
+                fine_only[0].location(),
             )
-    return joined
+    return sentences
 
 
 def _usable_dev(dev: Sequence[Sentence], recipe: Recipe) -> list[Sentence]:
@@ -214,19 +266,21 @@ def _usable_dev(dev: Sequence[Sentence], recipe: Recipe) -> list[Sentence]:
     return usable
 
 
-def _digest(sentences: Sequence[Sentence]) -> str:
-    """Of the lines as they were read. Checkpoints hold it."""
-    return hashlib.sha256("".join("\n".join(each.lines) + "\n\n" for each in sentences).encode()).hexdigest()
+def _data_digest(sentences: Sequence[Sentence]) -> str:
+    """A digest of the sentences' original lines. Checkpoints store it, so it must not change."""
+    return hashlib.sha256(
+        "".join("\n".join(sentence.lines) + "\n\n" for sentence in sentences).encode()
+    ).hexdigest()
 
 
-def _check_same_recipe(folder: Path, begun: Recipe, given: Recipe) -> None:
-    """A key that did not exist when the run began keeps its default, which is what the run had."""
-    stored = dotted(begun.model_dump(exclude_unset=True))
-    before, now = dotted(begun.model_dump()), dotted(given.model_dump())
+def _check_same_recipe(folder: Path, resumed: Recipe, given: Recipe) -> None:
+    """Raise `InputError` if a setting changed. Keys added since the run began keep their defaults."""
+    stored = flatten(resumed.model_dump(exclude_unset=True))
+    before, now = flatten(resumed.model_dump()), flatten(given.model_dump())
     changed = [key for key in before if before[key] != now.get(key, getattr(given, key, None))]
     if refused := [key for key in changed if key in stored]:
         raise InputError(
             f"cannot resume {folder}: the run began with other settings for {', '.join(refused)}"
         )
     for key in changed:
-        logger.warning("%s stays %s, as it was when the run began", key, before[key])
+        logger.warning("%s stays %s, its value when the run began", key, before[key])

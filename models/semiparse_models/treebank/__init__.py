@@ -1,1 +1,1 @@
-"""Sentences, their file formats and their trees. Nothing here knows the network."""
+"""Sentences, dependency trees and the CoNLL formats. Nothing here depends on the network."""

@@ -1,17 +1,35 @@
-"""Reading back the probabilities that a parse wrote, to find what most needs a person's eye."""
+"""Reads, removes and ranks by the probabilities and k-best scores that `parse` writes into sentences."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 
-from semiparse_models.treebank.columns import BLANK, DEPREL, DEPS, HEAD, MISC
-from semiparse_models.treebank.leftovers import WORD_PROBABILITIES, without_old_scores
-from semiparse_models.treebank.sentence import Sentence
+from semiparse_models.treebank.sentence import BLANK, DEPREL, DEPS, HEAD, MISC, Sentence
 
-_PRIOR_WORDS = 5  # Without these, fragments of a word or two would come first.
+WORD_PROBABILITIES = HEAD_PROBABILITY, LABEL_PROBABILITY = "HeadProb", "LabelProb"
+TREE_PROBABILITY, RANK, SCORE = "tree_prob", "rank", "score"
 
 
-def probabilities(sentence: Sentence) -> list[dict[str, float]]:
-    """For each word, those that it has of its head's and its label's, by their keys in MISC."""
+_PRIOR_WORDS = 5  # Added to each length, or very short sentences would rank first.
+
+
+def without_scores(sentence: Sentence) -> Sentence:
+    """A copy without the probabilities, rank and score that an earlier parse wrote."""
+    text = "".join(sentence.lines)
+    if not any(name in text for name in (*WORD_PROBABILITIES, TREE_PROBABILITY, RANK)):
+        return sentence  # Fast path: no line needs splitting.
+    keys = (TREE_PROBABILITY, RANK, SCORE) if _is_ranked(sentence) else (TREE_PROBABILITY,)
+    return sentence.without_misc(WORD_PROBABILITIES).without_comments(lambda key: key in keys)
+
+
+def _is_ranked(sentence: Sentence) -> bool:
+    """Whether the sentence is from a k-best list. Some corpora have their own `rank` and `score` comments."""
+    identifier, rank, score = (sentence.comment(key) or "" for key in ("sent_id", RANK, SCORE))
+    return identifier.endswith(f"-{rank}") and bool(re.fullmatch(r"-?\d+\.\d{4}", score))
+
+
+def word_probabilities(sentence: Sentence) -> list[dict[str, float]]:
+    """For each word, its `HeadProb` and `LabelProb` from MISC, where present."""
     result = []
     for word, misc in enumerate(sentence.column(MISC), 1):
         values = {key.strip(): value for key, _, value in (item.partition("=") for item in misc.split("|"))}
@@ -25,19 +43,19 @@ def probabilities(sentence: Sentence) -> list[dict[str, float]]:
     return result
 
 
-def least_sure(sentences: Sequence[Sentence], count: int) -> list[int]:
-    """The indices of those with most expected errors a word, worst first. The same words are chosen once."""
-    doubts: dict[tuple[str, ...], tuple[float, int]] = {}
+def least_confident(sentences: Sequence[Sentence], count: int) -> list[int]:
+    """The indices of the `count` distinct sentences with the most expected errors per word, worst first."""
+    ranks: dict[tuple[str, ...], tuple[float, int]] = {}
     for index, sentence in enumerate(sentences):
-        if any(its := probabilities(sentence)):
-            errors = sum(1 - prod(each.values()) for each in its)
-            doubts.setdefault(tuple(sentence.words), (-errors / (len(sentence) + _PRIOR_WORDS), index))
-    return [index for _, index in sorted(doubts.values())[:count]]
+        if any(by_word := word_probabilities(sentence)):
+            errors = sum(1 - prod(word.values()) for word in by_word)
+            ranks.setdefault(tuple(sentence.words), (-errors / (len(sentence) + _PRIOR_WORDS), index))
+    return [index for _, index in sorted(ranks.values())[:count]]
 
 
-def without_unsure_arcs(sentence: Sentence, least: float) -> Sentence:
-    """If any arc goes, so do the probabilities, as they describe the whole tree."""
-    is_sure = [prod(each.values()) >= least for each in probabilities(sentence)]
+def blank_uncertain_arcs(sentence: Sentence, threshold: float) -> Sentence:
+    """Blank each arc whose probability is below `threshold`. If there is one, drop all scores too."""
+    is_sure = [prod(word.values()) >= threshold for word in word_probabilities(sentence)]
     if all(is_sure):
         return sentence
     columns = {
@@ -45,7 +63,7 @@ def without_unsure_arcs(sentence: Sentence, least: float) -> Sentence:
         for name in (HEAD, DEPREL, DEPS)
         if name in sentence.columns.names
     }
-    return without_old_scores(sentence).with_columns(columns)
+    return without_scores(sentence).with_columns(columns)
 
 
 def _probability(sentence: Sentence, word: int, key: str, text: str) -> float:

@@ -1,4 +1,4 @@
-"""CoNLL-U, CoNLL-U Plus and CoNLL-X, read without loss: `str(sentence)` gives its lines back."""
+"""Reads and writes CoNLL-U, CoNLL-U Plus and CoNLL-X without loss: `str(sentence)` gives the lines back."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,17 @@ from conllu.parser import parse_id_value
 
 from semiparse_models import limits
 from semiparse_models.errors import InputError
-from semiparse_models.storage.lines import display_name, read_lines
-from semiparse_models.treebank.columns import BLANK, DECLARATION, HEAD, ID, USUAL_COLUMNS, Columns
-from semiparse_models.treebank.sentence import Sentence, split_comment
+from semiparse_models.files.reading import display_name, read_lines
+from semiparse_models.treebank.sentence import (
+    BLANK,
+    GLOBAL_COLUMNS,
+    HEAD,
+    ID,
+    STANDARD_COLUMNS,
+    Columns,
+    Sentence,
+    split_comment,
+)
 
 _SHORT_WIDTH = 8  # CoNLL-X without PHEAD and PDEPREL.
 _MARKUP = re.compile(r"\s*<[/?!]?[A-Za-z\[-]")
@@ -29,16 +37,16 @@ def read_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
 
 
 def require_treebank(path: Path, encoding: str | None = None) -> list[Sentence]:
-    """As `read_treebank`, but a file with no sentences is refused."""
+    """As `read_treebank`, but raise `InputError` if the file has no sentences."""
     if not (sentences := read_treebank(path, encoding)):
         raise InputError(f"{path}: there are no sentences")
     return sentences
 
 
 def read_conll(
-    lines: Iterable[str], source: str, first_line: int = 1, columns: Columns = USUAL_COLUMNS
+    lines: Iterable[str], source: str, first_line: int = 1, columns: Columns = STANDARD_COLUMNS
 ) -> Iterator[Sentence]:
-    """Each block of lines as a sentence. A block of comments alone is a sentence with no words."""
+    """Yield a sentence for each block of lines. A block with only comments has no words."""
     block = _Block(columns)
     for number, line in enumerate(chain(lines, [""]), first_line):
         if line.strip():
@@ -49,24 +57,24 @@ def read_conll(
         elif block.lines:
             start = number - len(block.lines)
             if block.short_rows and block.fills_last_columns:
-                fault = f"{_SHORT_WIDTH} columns where {len(block.columns.names)} are expected"
-                raise InputError(f"{source}, line {start + block.short_rows[0]}: {fault}")
+                message = f"{_SHORT_WIDTH} columns where {len(block.columns.names)} are expected"
+                raise InputError(f"{source}, line {start + block.short_rows[0]}: {message}")
             yield Sentence(block.lines, block.word_lines, source, start, block.columns)
             block = _Block(block.columns)
 
 
 def write_conll(sentences: Iterable[Sentence], stream: TextIO) -> None:
-    """For sentences out of their file's order: columns are declared again wherever they change."""
-    names = USUAL_COLUMNS.names
+    """Write sentences in any order, repeating `# global.columns` wherever the columns change."""
+    names = STANDARD_COLUMNS.names
     for sentence in sentences:
-        if sentence.columns.names != names and sentence.comment(DECLARATION) is None:
-            stream.write(f"# {DECLARATION} = {' '.join(sentence.columns.names)}\n")
+        if sentence.columns.names != names and sentence.comment(GLOBAL_COLUMNS) is None:
+            stream.write(f"# {GLOBAL_COLUMNS} = {' '.join(sentence.columns.names)}\n")
         stream.write(str(sentence))
         names = sentence.columns.names
 
 
 class _Block:
-    """The lines of one sentence, checked as they come."""
+    """Collects and validates the lines of one sentence."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
@@ -85,15 +93,15 @@ class _Block:
             )
         if not self.columns.is_comment(line):
             self._add_row(line)
-        elif not self.word_lines and (comment := split_comment(line))[0] == DECLARATION:
-            self.columns = Columns.declared(comment[1])
+        elif not self.word_lines and (comment := split_comment(line))[0] == GLOBAL_COLUMNS:
+            self.columns = Columns.parse(comment[1])
         self.lines.append(line)
 
     def _add_row(self, line: str) -> None:
         names, fields = self.columns.names, self.columns.split(line)
         if not _has_width(line, len(names)):
             if not self._is_short(line, fields):
-                raise InputError(_width_fault(line, len(names)))
+                raise InputError(_width_error(line, len(names)))
             self.short_rows.append(len(self.lines))
         if _is_word(line, fields[names.index(ID)], expected=len(self.word_lines) + 1):
             self.word_lines.append(len(self.lines))
@@ -107,7 +115,7 @@ class _Block:
 
 
 def _has_width(line: str, width: int) -> bool:
-    """Whether it has that many fields, if some of any tabs at its end are left out."""
+    """Whether the line has `width` fields, ignoring any extra trailing tabs."""
     return line.rstrip().count("\t") < width <= line.count("\t") + 1
 
 
@@ -125,19 +133,19 @@ def _is_word(line: str, identifier: str, expected: int) -> bool:
         raise InputError("word IDs restart without a blank line")
     hint = "; is there a blank line inside the sentence?" if value and expected == 1 else ""
     raise InputError(
-        _markup_fault(line) or f"the ID is {identifier[:20]!r} where {expected} is expected{hint}"
+        _markup_error(line) or f"the ID is {identifier[:20]!r} where {expected} is expected{hint}"
     )
 
 
-def _width_fault(line: str, width: int) -> str:
-    if fault := _markup_fault(line):
-        return fault
+def _width_error(line: str, width: int) -> str:
+    if message := _markup_error(line):
+        return message
     if "\t" in line:
         count, hint = line.count("\t") + 1, ""
         if count > width:
-            hint = f" (name other columns in a first line, `# {DECLARATION} = ID FORM ...`)"
+            hint = f" (name other columns in a first line, `# {GLOBAL_COLUMNS} = ID FORM ...`)"
         elif count == _SHORT_WIDTH:
-            hint = " (the short form of CoNLL-X has a bare number in the seventh)"
+            hint = " (the short form of CoNLL-X needs a number in column 7, HEAD)"
         return f"{count} columns where {width} are expected{hint}"
     pieces = line.split(maxsplit=width)
     if len(pieces) >= min(width, _SHORT_WIDTH) and pieces[0].isdecimal():
@@ -147,7 +155,7 @@ def _width_fault(line: str, width: int) -> str:
     return f"1 column where {width} are expected (to parse plain text, give --format text or tokens)"
 
 
-def _markup_fault(line: str) -> str | None:
+def _markup_error(line: str) -> str | None:
     if not _MARKUP.match(line):
         return None
     return f"{line.strip()[:30]!r} is markup, not CoNLL: remove such lines, or make them comments with #"
