@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests fill the cores, so a thread that spins as it waits would starve the one that it waits for.
 PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadscope
 
-.PHONY: demo test test-oldest test-gpu lint bench docs notebooks
+.PHONY: demo test test-oldest test-gpu lint bench golden docs notebooks
 
 demo: .venv/.base
 	$(BIN)/semiparse parse --text "The cat sat on the mat."
@@ -32,6 +32,9 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/compare.py --device $(DEVICE)
+
+golden: .venv/.dev
+	$(BIN)/python -m tests.codegen.test_golden
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict

@@ -63,7 +63,7 @@ def against_peers(batch: Batch, threads: int, rounds: int) -> None:
         [peer, *(f"({rounded(seconds[q][peer] * 1e3)})" if peer in seconds[q] else "" for q, _ in columns)]
         for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O, SUPAR_SIBLINGS)
     ]
-    header = ["times as fast (ms)", *(f"{backend} `{query}`" for query, backend in columns)]
+    header = ["speed-up (ms)", *(f"{backend} `{query}`" for query, backend in columns)]
     print_table(f"{batch.name}, {threads} thread{'s' * (threads > 1)}", header, rows)
 
 
@@ -96,7 +96,7 @@ def labels() -> None:
         return f"{ratio(seconds[peer], own)}, {peer}"
 
     rows = [[f"`{c.name}`", c.size, *map(against_the_fastest, (c.best, c.sums))] for c in contests()]
-    header = ["times as fast (ms), and as what", "size", "`argmax`", "log Z with backward, or `marginals`"]
+    header = ["speed-up (ms), and the peer", "size", "`argmax`", "log Z with backward, or `marginals`"]
     print_table("Structures with labels, 1 thread", header, rows)
 
 
@@ -108,7 +108,7 @@ def non_projective() -> None:
             timings = [interleaved(calls, rounds=11) for calls in spanning_calls(batch, multiroot)]
             cells = (ratio(seconds[PEER], seconds[OURS]) for seconds in timings)
             rows.append([batch.name, "several" if multiroot else "one", *cells])
-    header = ["times as fast (ms)", "roots", "`argmax`, against ufal", "`marginals`, against torch-struct"]
+    header = ["speed-up (ms)", "roots", "`argmax`, against ufal", "`marginals`, against torch-struct"]
     print_table("`NonProjective`, 1 thread", header, rows)
 
 
@@ -121,7 +121,7 @@ def native_code() -> None:
             rows.append(
                 [batch.name, ratio(seconds[LTP], seconds["ours"]), f"({rounded(seconds[LTP] * 1e3)})"]
             )
-    print_table("`Eisner.argmax` against native code, 1 thread", ["times as fast (ms)", "ours", LTP], rows)
+    print_table("`Eisner.argmax` against native code, 1 thread", ["speed-up (ms)", "ours", LTP], rows)
 
 
 def other_semirings() -> None:
@@ -133,9 +133,9 @@ def other_semirings() -> None:
     entropy = ratio(peer_of(semiparse.Eisner, seconds), seconds[semiparse.Eisner])
     rows = [
         ["`entropy` and its backward pass, against the faster peer", entropy],
-        ["a user's min-plus, against the PyTorch back end", ratio(seconds["torch"], seconds["compiled"])],
+        ["a user's min-plus, against the PyTorch backend", ratio(seconds["torch"], seconds["compiled"])],
     ]
-    print_table("`Eisner` at 32×40, 1 thread", ["", "times as fast (ms)"], rows)
+    print_table("`Eisner` at 32×40, 1 thread", ["", "speed-up (ms)"], rows)
 
 
 def attention() -> None:
@@ -149,7 +149,7 @@ def attention() -> None:
         for name, key in [("eager", semiparse.Eisner), ("under `torch.compile`", TRACED)]
     ]
     title = "Structured attention: `Eisner`'s marginals, a loss and its backward pass, at 32×40, 1 thread"
-    print_table(title, ["", "times as fast as the faster peer (ms)"], rows)
+    print_table(title, ["", "speed-up over the faster peer (ms)"], rows)
 
 
 def margin_and_threads() -> None:

@@ -145,7 +145,7 @@ class Batch:
         return lambda: semiparse.Eisner(self.scores["arc"], lengths, backend=backend).evaluate(MinPlus)
 
     def check_agreement(self, backends: tuple[str, ...] = ("compiled", "torch")) -> None:
-        """Wherever a peer computes what we do, on each back end, the answers must match."""
+        """Wherever a peer computes what we do, on each backend, the answers must match."""
         trees, marginals = (
             {name: call() for name, call in self.peers(query).items()} for query in ("argmax", "marginals")
         )

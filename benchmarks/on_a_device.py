@@ -1,4 +1,4 @@
-"""The headline comparison on a GPU or another device, with each back end that runs there."""
+"""The headline comparison on a GPU or another device, with each backend that runs there."""
 
 from __future__ import annotations
 
@@ -33,6 +33,4 @@ def against_peers_on(device: torch.device, sentences: int, words: int) -> None:
             f"{peer} {rounded(seconds[peer] * 1e3)}" for peer in (SUPAR, TORCH_STRUCT, SUPAR_2O)
         )
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device
-        print_table(
-            f"`{query}` at {batch.name} on {name} (ms: {peers})", ["times as fast (ms)", *backends], rows
-        )
+        print_table(f"`{query}` at {batch.name} on {name} (ms: {peers})", ["speed-up (ms)", *backends], rows)

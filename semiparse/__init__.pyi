@@ -1,11 +1,12 @@
 from . import deduction, drawing, parts, scores, semirings, structures, trees
 from .backends.precision import PrecisionError
+from .distribution.dependency import DependencyStructure, labelled
+from .distribution.structure import Structure
 from .scores import Scores
 from .structures import (
     CKY,
     DMV,
     PCFG,
-    DependencyStructure,
     Eisner,
     Eisner2O,
     EisnerSatta,
@@ -17,8 +18,6 @@ from .structures import (
     LinearChain,
     NonProjective,
     SemiMarkov,
-    Structure,
-    labelled,
 )
 from .trees import UNKNOWN, LabelledTrees
 

@@ -33,17 +33,17 @@ grand_sib = Part("grand_sib", "g h s d", lambda tree: (tree.grandparent, tree.he
 """g is the head of h, and s and d are adjacent dependents on one side of h, s the nearer."""
 
 
-def _goings_on(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
+def _go_entries(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
     return np.where(tree.head > 0, tree.head, -1), (tree.word > tree.head) * 1, (tree.sibling >= 0) * 1
 
 
-def _stops(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
+def _stop_entries(tree: Trees) -> tuple[IntArray, IntArray, IntArray]:
     words, edges = np.hstack([tree.word, tree.word]), np.hstack([tree.left, tree.right])
     return words, np.hstack([0 * tree.word, 0 * tree.word + 1]), (edges != words) * 1
 
 
-go = Part("go", "h side:2 valence:2", _goings_on)
+go = Part("go", "h side:2 valence:2", _go_entries)
 """Word h takes a dependent on its left (side 0) or right (1), having none there (valence 0) or some (1)."""
 
-stop = Part("stop", "h side:2 valence:2", _stops)
+stop = Part("stop", "h side:2 valence:2", _stop_entries)
 """Word h takes no more dependents on that side, having none there (valence 0) or some (1)."""

@@ -6,7 +6,8 @@ from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from torch import Tensor
-from torch.utils import _pytree as pytree
+
+from semiparse.utils.torch_private import pytree
 
 
 class Scores(Mapping[str, Tensor]):

@@ -1,6 +1,7 @@
 """Running the manual's examples."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -17,6 +18,7 @@ def run_examples(page):
         exec(compile(block, f"{page.name}, example {number}", "exec"), namespace)
 
 
+@cache
 def documented_class(name):
     """A class of the page on extending, from the one block that defines it."""
     (block,) = (

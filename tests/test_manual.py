@@ -5,6 +5,8 @@ import sys
 
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 from tests.manual import ROOT, python_blocks, run_examples
@@ -22,18 +24,27 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert picture.read_bytes() == stored.read_bytes(), f"{stored.name} is not what {page.name} draws"
 
 
+@pytest.fixture(scope="class")
+def jupyter(tmp_path_factory):
+    """One Jupyter kernel for all the notebooks, as each new one would import PyTorch again."""
+    manager = AsyncKernelManager()
+    run_sync(manager.start_kernel)(cwd=str(tmp_path_factory.mktemp("notebooks")))
+    yield manager
+    run_sync(manager.shutdown_kernel)()
+
+
 class TestNotebooks:
     @pytest.mark.parametrize("path", sorted(DOCS.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-    def test_it_runs_and_is_stored_with_its_outputs(self, path, tmp_path):
-        def kinds_of_output(notebook):
-            return [
-                {output.output_type for output in cell.get("outputs", [])} - {"stream"}
-                for cell in notebook.cells
-            ]
+    def test_it_runs_and_is_stored_with_its_outputs(self, path, jupyter):
+        def kinds_of_output(cells):
+            return [{output.output_type for output in cell.get("outputs", [])} - {"stream"} for cell in cells]
 
-        stored = nbformat.read(path, as_version=4)
-        fresh = NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute(cwd=str(tmp_path))
-        assert kinds_of_output(fresh) == kinds_of_output(stored)
+        stored, fresh = (nbformat.read(path, as_version=4) for _ in "ab")
+        fresh.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))  # Forget the previous notebook's names.
+        client = NotebookClient(fresh, jupyter, timeout=300)
+        client.execute()
+        client.kc.stop_channels()
+        assert kinds_of_output(fresh.cells[1:]) == kinds_of_output(stored.cells)
 
 
 def test_the_site_builds_in_strict_mode(tmp_path):

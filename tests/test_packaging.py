@@ -1,42 +1,71 @@
-"""The layers import one way, and a built wheel works outside the checkout."""
+"""Imports point one way, private PyTorch is in one file, and a built wheel works outside the checkout."""
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
+
+import pytest
 
 from tests.manual import ROOT
 
+# From the bottom up. A package imports only itself and earlier layers.
 LAYERS = [
-    {"deduction", "kernels", "arrays", "tensors", "tracers"},
-    {"trees", "targets"},
-    {"semirings", "projective", "entries", "scores", "parts"},
-    {"backends"},
-    {"operators"},
+    {"utils", "deduction", "ir"},
+    {"runtime", "scores"},
+    {"trees", "semirings"},
+    {"parts", "codegen"},
+    {"backends", "drawing"},
+    {"torch_ops"},
+    {"distribution"},
     {"structures"},
-    {"drawing", "testing", "interop", "__init__"},
+    {"testing", "interop"},
 ]
-SHOWN_IN_NOTEBOOKS = ["drawing", "overview", "draw_overview"]  # A structure imports it when it is shown.
 
 
-def imported_modules(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imports_of(root, package):
+    """For each module of a package, all that it imports, even in a function or for annotations only."""
+    paths = {path: path.relative_to(root).with_suffix("").parts for path in (root / package).rglob("*.py")}
+    names = {path: ".".join(parts).removesuffix(".__init__") for path, parts in paths.items()}
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                members = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (member if member in names.values() else node.module for member in members)
+
+    return {name: set(imported(path)) for path, name in names.items()}
 
 
-def test_imports_point_one_way():
+def test_packages_import_only_from_lower_layers():
     height = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in (ROOT / "semiparse").rglob("*.py"):
-        own = path.relative_to(ROOT / "semiparse").parts[0].removesuffix(".py")
-        for package, *inside in (module.split(".") for module in imported_modules(path)):
-            assert package != "semiparse_models", path
-            assert own != "deduction" or package not in ("torch", "numpy"), path
-            if package == "semiparse" and inside != SHOWN_IN_NOTEBOOKS:
-                assert inside[0] == own or height[inside[0]] < height[own], (path, inside)
+    for module, imports in imports_of(ROOT, "semiparse").items():
+        own = [*module.split("."), None][1]
+        for package, *inside in (each.split(".") for each in imports):
+            assert package != "semiparse_models", module
+            assert package != "torch" or own not in ("deduction", "ir", "runtime", "codegen"), module
+            if package == "semiparse":
+                assert inside[0] == own or height[inside[0]] < height[own], (module, inside)
+
+
+@pytest.mark.parametrize(("root", "package"), [(ROOT, "semiparse"), (ROOT / "models", "semiparse_models")])
+def test_no_modules_import_each_other(root, package):
+    imports = imports_of(root, package)
+    order = TopologicalSorter(imports).static_order()  # It raises `CycleError`, with the cycle.
+    assert imports.keys() <= set(order)
+
+
+def test_only_one_file_uses_private_names_of_pytorch():
+    private = re.compile(r"torch(\.\w+)*\._[a-zA-Z]|torch[\w.]* import _|forward_ad\._|\._(version|base)\b")
+    users = [
+        path.name for path in (ROOT / "semiparse").rglob("*.py") if private.search(path.read_text("utf-8"))
+    ]
+    assert users == ["torch_private.py"]
 
 
 def test_a_built_wheel_holds_a_working_parser(tmp_path):

@@ -1,1 +1,1 @@
-"""Two ways to solve a program's problems, and `spanning` for trees without rules. None names a structure."""
+"""The solvers that answer queries, and the policies around them. None of them names a structure."""

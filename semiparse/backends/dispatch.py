@@ -1,148 +1,102 @@
-"""Which solver answers a query: the one place where `backend` and the scores' device decide that.
+"""Choose the solver for a query, from `backend` and the scores' device.
 
-On the CPU, "auto" takes the kernels. It never takes Triton's, as those have not passed on a card yet.
-Where the system denies the process executable memory, it takes PyTorch on every device.
-
-On any other device, it either runs PyTorch there, or copies the scores to the host's kernels and the
-results back. PyTorch pays for every operation that it launches, and their number grows with the length
-whatever the batch. The host pays for every byte and every term, and those grow with the batch too.
-So the host wins until a batch is large enough to keep the device busy.
+"auto" and "compiled" run the CPU's kernels, and copy scores that are on another device to the CPU and back.
+"torch" runs PyTorch on the scores' device, and so does "auto" if the process may not execute compiled code.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from semiparse.backends.compiled import AutoSolver, CompiledSolver
-from semiparse.backends.problem import ByPart, Parses, Problem, Solver
-from semiparse.backends.pytorch import TorchSolver
+from semiparse.backends.compiled import CompiledSolver
+from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.pytorch.solver import TorchSolver
+from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.spanning.compiled import CompiledSpanningSolver
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
-from semiparse.backends.targets import HOST
-from semiparse.deduction.program import Program
+from semiparse.deduction.analysis import program_of
+from semiparse.deduction.kinds import Sizes
+from semiparse.deduction.reading import spanning_spec
 from semiparse.runtime.cpu import jit_is_allowed
 from semiparse.semirings import Semiring
 from semiparse.utils.tensors import CPU, to_device
+from semiparse.utils.torch_private import pytree
 
 BACKENDS = ("auto", "compiled", "torch")
 
-# In seconds. These are typical of a card, and were not measured on one.
-_COPIED_BYTE = 1 / 8e9  # Over PCIe, to memory that is not pinned.
-_LAUNCH = 8e-6  # Of one of PyTorch's operations.
-_DEVICE_TERM = 40 / 500e9  # In a pass, PyTorch reads and writes about 40 bytes for each.
-
-
-class Effort(NamedTuple):
-    host_term: float  # Seconds on one thread, from the benchmark, to within a factor of two or so.
-    passes: int  # Of PyTorch over its charts, and of the scores between the devices.
-
-
-BEST, SUMS = Effort(0.3e-9, passes=1), Effort(1.5e-9, passes=2)  # A sum is mostly wanted with its gradient.
-
 
 @cache
-def solver_for(program: Program, backend: str, device: torch.device) -> Solver:
-    kernels = CompiledSolver if backend == "compiled" else AutoSolver
-    return _chosen(backend, device, lambda: kernels(program, HOST), TorchSolver(program))
+def solver_for(rule_class: type, multiroot: bool, sizes: Sizes, backend: str, device: torch.device) -> Solver:
+    is_spanning = spanning_spec(rule_class) is not None
+    if not _uses_kernels(backend, device):
+        if is_spanning:
+            return TorchSpanningSolver(multiroot)
+        return TorchSolver(program_of(rule_class, multiroot, sizes))
+    kernels = (
+        CompiledSpanningSolver(multiroot)
+        if is_spanning
+        else CompiledSolver(rule_class, multiroot, sizes, always_compile=backend == "compiled")
+    )
+    return kernels if device == CPU else HostSolver(kernels)
 
 
-@cache
-def spanning_solver_for(multiroot: bool, backend: str, device: torch.device) -> Solver:
-    return _chosen(backend, device, lambda: CompiledSpanningSolver(multiroot), TorchSpanningSolver(multiroot))
-
-
-def _chosen(
-    backend: str,
-    device: torch.device,
-    kernels: Callable[[], Solver],
-    pytorch: TorchSolver | TorchSpanningSolver,
-) -> Solver:
+def _uses_kernels(backend: str, device: torch.device) -> bool:
     if backend == "torch" or device.type == "meta":  # Meta tensors have no values to copy.
-        return pytorch
-    if jit_is_allowed():
-        return kernels() if device == CPU else HereOrOnTheHost(pytorch, kernels())
-    if backend == "compiled":
+        return False
+    if backend == "compiled" and not jit_is_allowed():
         raise RuntimeError(
-            "backend='compiled' needs executable memory, which the system denies this process, as SELinux or "
+            "backend='compiled' needs executable memory, which this system denies, as SELinux or "
             "systemd's MemoryDenyWriteExecute may: allow it, or use backend='auto', which then runs PyTorch"
         )
-    return pytorch
+    return jit_is_allowed()
 
 
-@dataclass(frozen=True)
-class HereOrOnTheHost:
-    """Results come back to the problem's device, and autograd follows the copies."""
+class HostSolver(Solver):
+    """Runs a CPU solver on scores from another device. Autograd follows the copies."""
 
-    pytorch: TorchSolver | TorchSpanningSolver
-    kernels: Solver
+    def __init__(self, kernels: Solver) -> None:
+        self._kernels, self.has_exact_zero_marginals = kernels, kernels.has_exact_zero_marginals
 
-    def host_is_faster(self, problem: Problem, effort: Effort = SUMS, trees: int = 1) -> bool:
-        return True
-
-    @property
-    def keeps_small_marginals(self) -> bool:
-        return self.kernels.keeps_small_marginals and self.pytorch.keeps_small_marginals
-
-    def chart_entries(self, longest: int, batch_size: int) -> int:
-        return self.kernels.chart_entries(longest, batch_size)
+    def chart_size(self, longest: int, batch_size: int) -> int:
+        return self._kernels.chart_size(longest, batch_size)
 
     def usable(self, problem: Problem) -> ByPart:
-        return self.pytorch.usable(problem)
-
-    def best_scores(self, problem: Problem, k: int) -> Tensor:
-        if not self.host_is_faster(problem, BEST, k):
-            return self.pytorch.best_scores(problem, k)
-        return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
+        return self._kernels.usable(problem)
 
     @torch.no_grad()
-    def best_trees(self, problem: Problem, k: int) -> Parses:
-        solver, there = self._side(problem, BEST, k)
-        scores, entries = solver.best_trees(there, k)
-        return Parses(to_device(scores, problem.like.device), entries)
+    def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
+        return _on_host(self._kernels.best_trees, problem, k)
 
     @torch.no_grad()
-    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses:
-        solver, there = self._side(problem, SUMS, count)
-        scores, entries = solver.sample(there, count, seeds)
-        return Parses(to_device(scores, problem.like.device), entries)
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> ScoredTrees:
+        return _on_host(self._kernels.sample, problem, count, seeds)
 
     def count(self, problem: Problem) -> Tensor:
-        solver, there = self._side(problem)
-        return to_device(solver.count(there), problem.like.device)
+        return _on_host(self._kernels.count, problem)
 
     def log_partition(self, problem: Problem) -> Tensor:
-        solver, there = self._side(problem)
-        return to_device(solver.log_partition(there), problem.like.device)
+        return _on_host(self._kernels.log_partition, problem)
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
-        (solver, there), device = self._side(problem), problem.like.device
-        log_partition, parts = solver.marginals(there)
-        return to_device(log_partition, device), {
-            name: to_device(part, device) for name, part in parts.items()
-        }
+        return _on_host(self._kernels.marginals, problem)
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
-        (solver, there), device = self._side(problem), problem.like.device
-        log_partition, entropy = solver.entropy(there)
-        return to_device(log_partition, device), to_device(entropy, device)
+        return _on_host(self._kernels.entropy, problem)
 
-    # A semiring may hold tensors of the device, so the kernels' solver copies only what has been lifted.
+    # A semiring may hold tensors on the device, so `lift` and `lower` run there, and only values are copied.
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        return (self.kernels if self.host_is_faster(problem) else self.pytorch).evaluate(problem, semiring)
+        return self._kernels.evaluate(problem, semiring)
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        return (self.kernels if self.host_is_faster(problem) else self.pytorch).chart(problem, semiring)
+        return self._kernels.chart(problem, semiring)
 
-    def _side(self, problem: Problem, effort: Effort = SUMS, trees: int = 1) -> tuple[Solver, Problem]:
-        return (
-            (self.kernels, problem.to(CPU))
-            if self.host_is_faster(problem, effort, trees)
-            else (self.pytorch, problem)
-        )
+
+def _on_host(query: Callable[..., Any], problem: Problem, *arguments: Any) -> Any:
+    results = query(problem.to(CPU), *arguments)
+    return pytree.tree_map_only(Tensor, lambda result: to_device(result, problem.like.device), results)

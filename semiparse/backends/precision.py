@@ -1,14 +1,14 @@
-"""The precision policy. Every query reaches its solver through `PrecisionPolicy`, and no solver retries by itself.
+"""The precision policy. Every query that adds up scores reaches its solver through `PrecisionPolicy`.
 
-Rounding error grows with the total score of a sentence, so each query is judged by its totals:
+Rounding error grows with the magnitude of a sentence's total score, so a query is judged by its totals:
 
-1. It runs on the scores as they are. That answer stands if every total is small for its dtype.
+1. It runs on the scores as they are. That result stands if every total is small for its dtype.
 2. Otherwise it runs again in float64, with each word's highest score subtracted from that word's scores.
-   Such a shift changes no probability, and removes exactly any mask that covers a whole word.
-3. A total that is still too large is a `PrecisionError`.
+   This shift changes no probability, and it exactly removes a mask that covers a whole word.
+3. A total that is still too large raises `PrecisionError`.
 
-A solver whose own arithmetic is in doubt returns a total that is not finite. A parse that sees only
-which scores are finite tells that apart from a sentence that has no tree, or has a NaN.
+A solver that cannot compute a total accurately returns one that is not finite. Parsing with every finite
+score set to 0 tells that case apart from a sentence that has no tree, or has a NaN.
 """
 
 from __future__ import annotations
@@ -22,8 +22,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.isolation import Answer, isolated
-from semiparse.backends.problem import ByPart, Problem, Solver
+from semiparse.backends.autograd import Outcome, isolate_nans
+from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.solver import Solver
 from semiparse.ir import F32, F64
 from semiparse.semirings import (
     BooleanSemiring,
@@ -43,20 +44,20 @@ from semiparse.utils.tensors import expand_batch, to_device
 # float64 is shifted long before it would be refused, as its users expect more than three decimals.
 _FIRST_LIMITS = {torch.float32: max_accurate_score(F32), torch.float64: 2.0**24}
 _LAST_LIMIT = max_accurate_score(F64)
-# An unknown semiring may compound the rounding of its total at every word. So this bounds words × total.
+# An unknown semiring may compound its rounding error at every word, so this bounds words × total.
 _SEMIRING_LIMIT = 2.0**16
 
-_LIKE_NAMED_QUERIES = (MaxSemiring, LossAugmentedMaxSemiring, KBestSemiring, LogSemiring)
+_NAMED_QUERY_SEMIRINGS = (MaxSemiring, LossAugmentedMaxSemiring, KBestSemiring, LogSemiring)
 _SHIFT_INVARIANT = (ExpectationSemiring, EntropySemiring)
 
-Compute = Callable[[Problem], Answer]
+Compute = Callable[[Problem], Outcome]
 
 
 class PrecisionError(ValueError):
     """A sentence's scores are too large to add up accurately, even in float64."""
 
 
-class WordPart(NamedTuple):
+class PerWordPart(NamedTuple):
     """A part of which every tree has exactly one entry for each word."""
 
     name: str
@@ -64,20 +65,20 @@ class WordPart(NamedTuple):
 
 
 class Solution(NamedTuple):
-    problem: Problem  # As it was solved: perhaps wider, shifted, and on the host.
+    problem: Problem  # As it was solved: perhaps in float64, shifted, or on the CPU.
     totals: Tensor  # (..., B) of that problem.
     results: dict[str, Any]
     shifts: Tensor | None = None  # (B, words) what was subtracted from the scores of each word.
 
     def unshifted(self, dtype: torch.dtype) -> Tensor:
-        """The totals of the given scores. They must fit the dtype, as -inf would mean "no tree"."""
+        """The totals for the original scores. They must fit the dtype, as -inf would mean "no tree"."""
         if self.shifts is None:
             return self.totals
         totals = self.totals + self.shifts.sum(dim=1)
         _refuse(_rows(self.totals.isfinite() & ~totals.to(dtype).isfinite())[0])
         return totals
 
-    def less(self, other: Solution) -> Tensor:
+    def minus(self, other: Solution) -> Tensor:
         """The difference of two unshifted totals. Equal shifts cancel word by word, and so exactly."""
         if self.shifts is None or other.shifts is None:
             own, others = (each.unshifted(torch.float64) for each in (self, other))
@@ -87,22 +88,25 @@ class Solution(NamedTuple):
 
 class PrecisionPolicy(NamedTuple):
     solver: Solver
-    word_part: Callable[[], WordPart | None] = lambda: None  # It is asked only if a shift is needed.
+    word_part: Callable[[], PerWordPart | None] = lambda: None  # Called only if a shift is needed.
 
     def solve(self, problem: Problem, compute: Compute) -> Solution:
+        """Run `compute`, and run it again in float64 with shifted scores if its totals are inaccurate."""
         totals, results = compute(problem)
         if totals.is_meta or _are_small(totals):
             return Solution(problem, totals, results)
-        solved = Solution(problem, totals, results)
-        if self._doubtful(problem, _rows(totals), _FIRST_LIMITS[totals.dtype]).any():
-            del totals, results, solved
-            wide, shifts = self._shifted(problem.in_float64())
-            solved = Solution(wide, *compute(wide), shifts)
-            # A later rank may pay a mask that the best tree avoids.
-            _refuse(self._doubtful(problem, _rows(solved.totals)[:1], _LAST_LIMIT))
-        undefined = ~(_rows(solved.totals)[0] < math.inf)
-        totals, results = isolated(compute, solved.problem, undefined, solved.totals, solved.results)
-        return solved._replace(totals=totals, results=results)
+        solution = Solution(problem, totals, results)
+        if self._is_inaccurate(problem, _rows(totals), _FIRST_LIMITS[totals.dtype]).any():
+            del totals, results, solution
+            wide, shifts = self._shift_scores(problem.in_float64())
+            solution = Solution(wide, *compute(wide), shifts)
+            # Only the best tree is judged, as a lower rank may include a mask.
+            _refuse(self._is_inaccurate(problem, _rows(solution.totals)[:1], _LAST_LIMIT))
+        undefined = ~(_rows(solution.totals)[0] < math.inf)
+        totals, results = isolate_nans(
+            compute, solution.problem, undefined, solution.totals, solution.results
+        )
+        return solution._replace(totals=totals, results=results)
 
     def best_scores(self, problem: Problem, k: int) -> Solution:
         return self.solve(problem, lambda each: (self.solver.best_scores(each, k), {}))
@@ -111,7 +115,7 @@ class PrecisionPolicy(NamedTuple):
         return self.solve(problem, lambda each: self.solver.best_trees(each, k))
 
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> Solution:
-        def compute(each: Problem) -> Answer:
+        def compute(each: Problem) -> Outcome:
             log_partition, entries = self.solver.sample(each, count, seeds)
             return log_partition[0], entries
 
@@ -124,7 +128,7 @@ class PrecisionPolicy(NamedTuple):
         return self.solve(problem, self.solver.marginals)
 
     def entropy(self, problem: Problem) -> Tensor:
-        """It is a small difference of two large sums, so it starts in float64."""
+        """The entropy is a small difference of two large sums, so it starts in float64."""
 
         def compute(each: Problem) -> tuple[Tensor, ByPart]:
             log_partition, entropy = self.solver.entropy(each)
@@ -133,7 +137,7 @@ class PrecisionPolicy(NamedTuple):
         return self.solve(problem.in_float64(), compute).results["entropy"]
 
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        if type(semiring) in _LIKE_NAMED_QUERIES:  # A subclass may have changed the algebra.
+        if type(semiring) in _NAMED_QUERY_SEMIRINGS:  # A subclass may have changed the algebra.
             return self._as_named_query(problem, semiring)
         return self._in_semiring(
             problem,
@@ -153,8 +157,8 @@ class PrecisionPolicy(NamedTuple):
                 return self.solver.log_partition(each)[None], {}
             return self.solver.best_scores(each, getattr(semiring, "k", 1)), {}
 
-        solved, like = self.solve(problem, compute), problem.like
-        values = solved._replace(totals=semiring.lower(solved.totals)).unshifted(like.dtype)
+        solution, like = self.solve(problem, compute), problem.like
+        values = solution._replace(totals=semiring.lower(solution.totals)).unshifted(like.dtype)
         return (values.T if isinstance(semiring, KBestSemiring) else values[0]).to(like.dtype).to(like.device)
 
     def _in_semiring(
@@ -164,7 +168,7 @@ class PrecisionPolicy(NamedTuple):
         compute: Callable[[Problem], dict[str, Tensor]],
         may_shift: bool = False,
     ) -> dict[str, Tensor]:
-        """Its values need not be totals, so the arithmetic is chosen beforehand, from a bound on them."""
+        """Run `compute` in a dtype that is chosen in advance, as a semiring's values need not be totals."""
         like, wide, dtype = problem.like, problem, None
         if like.is_meta or type(semiring) in (BooleanSemiring, CountingSemiring):
             return compute(problem)
@@ -172,21 +176,23 @@ class PrecisionPolicy(NamedTuple):
         if like.dtype == torch.float32 and bound * problem.longest > _SEMIRING_LIMIT:
             dtype, wide = _result_dtype(problem, semiring), problem.in_float64()
         if bound > _FIRST_LIMITS[torch.float64]:
-            wide = self._shifted(wide)[0] if may_shift else wide
+            wide = self._shift_scores(wide)[0] if may_shift else wide
             best = _rows(self.solver.best_trees(wide, 1).scores)
-            # Vast positive scores are in order where they are costs or weights, as in min-plus.
-            are_log_weights = isinstance(semiring, (*_LIKE_NAMED_QUERIES, ExpectationSemiring))
-            _refuse(self._doubtful(problem, best, _LAST_LIMIT) & (are_log_weights | (best[0] < 0)))
+            # Huge positive scores are legitimate if they are costs or weights, as in min-plus.
+            are_log_weights = isinstance(semiring, (*_NAMED_QUERY_SEMIRINGS, ExpectationSemiring))
+            _refuse(self._is_inaccurate(problem, best, _LAST_LIMIT) & (are_log_weights | (best[0] < 0)))
         results = compute(wide)
         if any(each.requires_grad for each in results.values()):
             has_nan = [_rows(each.isnan().unsqueeze(-1).flatten(1).any(dim=1)) for each in results.values()]
             nothing = wide.like.new_zeros(len(problem.lengths))
             undefined = np.concatenate(has_nan).sum(axis=0) > 0
-            _, results = isolated(lambda each: (nothing, compute(each)), wide, undefined, nothing, results)
+            _, results = isolate_nans(
+                lambda each: (nothing, compute(each)), wide, undefined, nothing, results
+            )
         return {name: each.to(dtype or each.dtype).to(like.device) for name, each in results.items()}
 
-    def _doubtful(self, problem: Problem, totals: np.ndarray, limit: float) -> BoolArray:
-        """(B) from (k, B) totals of a problem, or of a shifted form of it."""
+    def _is_inaccurate(self, problem: Problem, totals: np.ndarray, limit: float) -> BoolArray:
+        """(B) from the (k, B) totals of the problem, or of a shifted form of it."""
         finite = np.isfinite(totals)
         too_large = (finite & (abs(totals) >= limit)).any(axis=0)
         if too_large.any() or finite[0].all():
@@ -194,11 +200,11 @@ class PrecisionPolicy(NamedTuple):
         with torch.no_grad():
             problem = problem.reserve(2 * problem.nbytes)
             zeros = {name: part.masked_fill(part.isfinite(), 0) for name, part in problem.scores.items()}
-            plain = _rows(self.solver.best_trees(problem.with_scores(zeros), 1).scores)[0]
-        return (~finite[0] & np.isfinite(plain)) | ((totals[0] == math.inf) & (plain == -math.inf))
+            on_zeros = _rows(self.solver.best_trees(problem.with_scores(zeros), 1).scores)[0]
+        return (~finite[0] & np.isfinite(on_zeros)) | ((totals[0] == math.inf) & (on_zeros == -math.inf))
 
-    def _shifted(self, problem: Problem) -> tuple[Problem, Tensor]:
-        """Costs are added later, so that no mask rounds them away."""
+    def _shift_scores(self, problem: Problem) -> tuple[Problem, Tensor]:
+        """The shifted problem, and the shifts. Costs are added afterwards, so that no mask absorbs them."""
         batch_size, problem = len(problem.lengths), problem._replace(is_retry=True)
         if (part := self.word_part()) is None:
             return problem, problem.like.new_zeros(batch_size, 1)
@@ -213,7 +219,7 @@ class PrecisionPolicy(NamedTuple):
 
 
 def _are_small(totals: Tensor) -> bool:
-    """By their norm, which no total exceeds. Python takes it several times faster than PyTorch."""
+    """Whether the totals' norm is small. Python computes it several times faster than PyTorch."""
     rows = totals.tolist()
     return math.hypot(*(chain.from_iterable(rows) if totals.ndim > 1 else rows)) < _FIRST_LIMITS[totals.dtype]
 
@@ -224,19 +230,19 @@ def _rows(totals: Tensor) -> np.ndarray:
 
 @torch.no_grad()
 def _largest_score(problem: Problem) -> float:
-    """In magnitude, among the finite ones."""
+    """The largest magnitude among the finite scores."""
     largest = 0.0
     for part in problem.with_costs_added().scores.values():
         if part.numel():
-            ends = _ends(part)
-            if not math.isfinite(sum(ends)):
-                problem.require(part.nbytes)
-                ends = _ends(part.nan_to_num(0, 0, 0))
-            largest = max(largest, *map(abs, ends))
+            extremes = _extremes(part)
+            if not math.isfinite(sum(extremes)):
+                problem.check_memory(part.nbytes)
+                extremes = _extremes(part.nan_to_num(0, 0, 0))
+            largest = max(largest, *map(abs, extremes))
     return largest
 
 
-def _ends(part: Tensor) -> list[float]:
+def _extremes(part: Tensor) -> list[float]:
     return [part.amin().item(), part.amax().item()]  # `aminmax` would copy an expanded tensor.
 
 

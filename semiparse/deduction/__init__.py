@@ -1,4 +1,4 @@
-"""The rule language and its schedule. Nothing here knows a tensor or a semiring."""
+"""The rule language, and the passes that analyse and optimise rules. It knows no tensor or semiring."""
 
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import GOAL, Item, Part, Rule, RuleError, rule

@@ -1,59 +1,69 @@
-"""From rules to a program: where each rule applies, and in what order."""
+"""The analysis pass: from rules to a program, by abstract interpretation over zones.
+
+1. Bottom-up from the axioms, find the entries of each item that are *derivable*.
+2. Top-down from the goal, find those that are *needed*.
+3. Confine each rule to the entries that are both, and sort the rules by their dependencies.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from semiparse.deduction.factoring import factor_sums
 from semiparse.deduction.indices import LENGTH, ORIGIN, Index, Inequality, equal
-from semiparse.deduction.kinds import WORD, Kind, Label, Sizes, count_labels, spelt
+from semiparse.deduction.kinds import WORD, Kind, Label, Sizes, count_labels, format_kind
 from semiparse.deduction.language import GOAL, Atom, Item, Product, Rule, RuleError, Symbol
 from semiparse.deduction.program import Access, Program, Regions, Step
-from semiparse.deduction.reading import kinds_of, parts_of, per_class, rule_error, rules_of, without_rules
-from semiparse.deduction.sizing import sized
-from semiparse.deduction.variables import label_kinds
+from semiparse.deduction.reading import (
+    RuleSet,
+    kinds_of,
+    label_kinds,
+    parts_of,
+    per_class,
+    read_rules,
+    rule_error,
+    spanning_spec,
+)
+from semiparse.deduction.sizing import bind_sizes
 from semiparse.deduction.zones import Zone
 
-# A constant or n among an atom's positions becomes a variable tied to it, so back ends meet only variables.
+# A position that is a constant or n becomes a variable pinned to it, so that backends see only variables.
 PINNED = {ORIGIN: Index("_origin"), LENGTH: Index("_length")}
-WIDEST_BOUND = 2  # Reachability forgets looser bounds. That costs dead work, never correctness.
-TYPICAL_SIZE = 24  # Of a kind of label, where there are no scores to tell.
+TYPICAL_SIZE = 24  # The number of labels of a kind, until `bind_sizes` gives the real one.
 
 
-def program_of(rule_class: type, multiroot: bool, sizes: Sizes = ()) -> Program:
-    """The rules of a class, for one root mode and these numbers of labels, with their sums factored."""
-    return _program(rule_class, multiroot, sizes)
-
-
+@per_class
 def unfactored_program(rule_class: type, multiroot: bool, sizes: Sizes = ()) -> Program:
-    """The same with a step for each rule, whose derivations read as the rules do."""
-    return sized(scheduled(rule_class, multiroot), dict(sizes))
+    """A program with one step for each rule, whose derivations read as the rules do."""
+    return bind_sizes(analyse(read_rules(rule_class, multiroot)), sizes)
 
 
 @per_class
-def may_read_no_part(rule_class: type, multiroot: bool) -> bool:
-    """If not, every derivation of the goal reads some part."""
-    steps = scheduled(rule_class, multiroot).all_steps
-    without_parts = [step for step in steps if all(isinstance(atom.symbol, Item) for atom in step.premises)]
-    return GOAL.symbol in _derivable(without_parts)
-
-
-@per_class
-def _program(rule_class: type, multiroot: bool, sizes: Sizes) -> Program:
+def program_of(rule_class: type, multiroot: bool, sizes: Sizes = ()) -> Program:
+    """The program that the PyTorch backend runs. The compiler's pipeline starts with the same passes."""
     return factor_sums(unfactored_program(rule_class, multiroot, sizes))
 
 
 @per_class
-def scheduled(rule_class: type, multiroot: bool) -> Program:
-    """All that is known before the scores are. It checks the rules, and is not yet fit to run."""
-    parts, rules = parts_of(rule_class), rules_of(rule_class, multiroot)
-    if without_rules(rule_class):
-        return Program(rules, parts, sizes={}, regions={}, usable=(), steps=(), goal_steps=())
+def may_read_no_part(rule_class: type, multiroot: bool) -> bool:
+    """False if every derivation of the goal reads some part."""
+    steps = analyse(read_rules(rule_class, multiroot)).all_steps
+    without_parts = [step for step in steps if all(isinstance(atom.symbol, Item) for atom in step.premises)]
+    return GOAL.symbol in _derivable(without_parts)
+
+
+@cache
+def analyse(rule_set: RuleSet) -> Program:
+    """Find the range of every variable and an order of the steps, or raise `RuleError`."""
+    rule_class, multiroot, rules = rule_set.rule_class, rule_set.multiroot, rule_set.rules
+    parts = parts_of(rule_class)
+    if spanning_spec(rule_class):
+        return Program(rules, parts, sizes={}, regions={}, usable=(), steps=(), epilogue=())
     if not any(rule.conclusion == GOAL for rule in rules.values()):
         raise RuleError(
             f"{rule_class.__name__} has no rule that concludes GOAL with multiroot={multiroot}: "
@@ -76,19 +86,21 @@ def scheduled(rule_class: type, multiroot: bool) -> Program:
         regions,
         usable,
         steps=tuple(step for step in steps if step.conclusion.symbol is not GOAL.symbol),
-        goal_steps=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
+        epilogue=tuple(step for step in steps if step.conclusion.symbol is GOAL.symbol),
     )
 
 
 def _without_concluded_distances(rules: dict[str, Rule]) -> dict[str, Rule]:
-    """A distance in a conclusion becomes a label, and an identity matrix among the premises ties the two."""
+    """Replace a distance in a conclusion by a label, tied to it by an identity matrix among the premises."""
     identities, rewritten = dict[Kind, Item](), {}
     for name, rule in rules.items():
         item, indices, ties = rule.conclusion.symbol, list(rule.conclusion.indices), []
         for axis, distance in rule.conclusion.distances.items():
             kind, indices[axis] = item.kinds[axis], Index(f"_distance{axis}")
             if kind not in identities:
-                same = identities[kind] = Item(f"_same_{'_'.join(kind)}", f"x:{spelt(kind)} y:{spelt(kind)}")
+                same = identities[kind] = Item(
+                    f"_same_{'_'.join(kind)}", f"x:{format_kind(kind)} y:{format_kind(kind)}"
+                )
                 rewritten[same.name] = Rule(same[Index("x"), Index("x")])
             ties.append(identities[kind][distance, indices[axis]])
         rewritten[name] = Rule(Atom(item, tuple(indices)), Product((*rule.premises, *ties)), rule.condition)
@@ -99,7 +111,7 @@ def _step(rule_class: type, name: str, rule: Rule, sizes: dict[str, int]) -> Ste
     conclusion, *premises = atoms = [_pinned(atom) for atom in (rule.conclusion, *rule.premises)]
     labels = {name: Label(kind, count_labels(kind, sizes)) for name, kind in label_kinds(rule).items()}
     variables = dict.fromkeys(name for atom in atoms for name in atom.variables if name not in labels)
-    constraints = list(rule.condition.links)
+    constraints = list(rule.condition.inequalities)
     for end, variable in PINNED.items():
         if variable.name in variables:
             constraints += equal(Index(end), variable)
@@ -131,45 +143,53 @@ def _pinned(atom: Atom) -> Atom:
     return Atom(atom.symbol, tuple(indices))
 
 
+def _widening_thresholds(steps: list[Step]) -> set[float]:
+    """The bounds that widening keeps: 1, 2, and any that a rule puts on an item, such as a maximum width."""
+    atoms = ((step, atom) for step in steps for atom in (step.conclusion, *step.premises))
+    zones = (step.zone.project(atom.positions) for step, atom in atoms if isinstance(atom.symbol, Item))
+    return {1, 2, *(bound for zone in zones for bound in zone.bounds.values())}
+
+
 def _derivable(steps: list[Step]) -> Regions:
-    """Grow a region for each item from the axioms up, to a fixed point."""
+    """The derivable region of each item, as a least fixed point."""
     regions: Regions = {}
+    thresholds = _widening_thresholds(steps)
     while True:
         before = dict(regions)
         for step in steps:
             if live := step.within(regions, step.premises):
-                reached = live.zone.project(step.conclusion.positions).widened(WIDEST_BOUND)
+                reached = live.zone.project(step.conclusion.positions).widened(thresholds)
                 regions[step.conclusion.symbol] = reached.hull(regions.get(step.conclusion.symbol, reached))
         if regions == before:
             return regions
 
 
 def _needed(steps: list[Step], goal: Zone) -> tuple[dict[Symbol, list[Zone]], tuple[Access, ...]]:
-    """The entries of each item, and of the parts, that lead to the goal, as unions of zones.
+    """The entries of the items and of the parts that lead to the goal, as unions of zones.
 
-    One hull would not do: the root's items and the words' span entries that belong to neither.
+    A single hull would be too coarse: that of the root's entries and the words' has entries of neither.
     """
     needed: dict[Symbol, list[Zone]] = {}
     usable: dict[Access, list[Zone]] = {}
-    agenda = deque([(GOAL.symbol, goal)])
+    agenda, thresholds = deque([(GOAL.symbol, goal)]), _widening_thresholds(steps)
     while agenda:
         item, zone = agenda.popleft()
-        if _joins(needed.setdefault(item, []), zone):
+        if _add_to_union(needed.setdefault(item, []), zone):
             for step in steps:
                 if step.conclusion.symbol is item and (live := step.within({item: zone}, [step.conclusion])):
                     for atom in step.premises:
                         read = live.access_of(atom)
                         if isinstance(atom.symbol, Item):
                             agenda.append(
-                                (atom.symbol, live.zone.project(atom.positions).widened(WIDEST_BOUND))
+                                (atom.symbol, live.zone.project(atom.positions).widened(thresholds))
                             )
                         else:
-                            _joins(usable.setdefault(read, []), read.zone)
+                            _add_to_union(usable.setdefault(read, []), read.zone)
     return needed, tuple(replace(read, zone=zone) for read, zones in usable.items() for zone in zones)
 
 
-def _joins(union: list[Zone], zone: Zone) -> bool:
-    """Add a zone, unless one that is there covers it."""
+def _add_to_union(union: list[Zone], zone: Zone) -> bool:
+    """Add a zone unless the union has one that contains it, and return whether it was added."""
     if any(each.contains(zone) for each in union):
         return False
     union[:] = [*(each for each in union if not zone.contains(each)), zone]
@@ -180,18 +200,18 @@ def _confine_to_derivable(rule_class: type, steps: list[Step], derivable: Region
     confined = {step: step.within(derivable, step.premises) for step in steps}
     concluded, faults = {step.conclusion.symbol for step in steps}, []
     for step in (step for step in steps if confined[step] is None):
-        # One fault starves the rules downstream, so rank them to blame the cause.
+        # One mistake leaves every rule downstream without premises, so rank the faults to report the cause.
         missing = [
             a.symbol for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in derivable
         ]
         for item in missing:
-            way_out = (
+            remedy = (
                 "an axiom, or a rule that reads only parts"
                 if item in concluded
                 else "a rule that concludes it"
             )
             faults.append(
-                (2 * (item in concluded), step.name, f"the item {item.name} is never derived: add {way_out}")
+                (2 * (item in concluded), step.name, f"the item {item.name} is never derived: add {remedy}")
             )
         if not missing:
             problem = (
@@ -231,13 +251,13 @@ def _in_dependency_order(rule_class: type, steps: list[Step]) -> list[Step]:
         cycle = error.args[1]
         names = " and ".join(culprits[edge] for edge in pairwise(cycle))
         path = " → ".join(item.name for item in cycle)
-        way_out = "make a premise narrower with a strict condition, or conclude a new item"
-        raise rule_error(rule_class, names, f"a cycle within one width, {path}: {way_out}") from None
+        remedy = "make a premise narrower with a strict condition, or conclude a new item"
+        raise rule_error(rule_class, names, f"a cycle within one width, {path}: {remedy}") from None
     return sorted(steps, key=lambda step: items.index(step.conclusion.symbol))
 
 
 def _mark_overlaps(steps: list[Step]) -> Iterator[Step]:
-    """Sentences of several lengths share a batch, so two steps overlap even if never at one length."""
+    """Set `accumulates`. A batch mixes lengths, so two steps overlap even if they do at no single length."""
     for position, step in enumerate(steps):
         item = step.conclusion.symbol
         earlier = (each for each in steps[:position] if each.conclusion.symbol is item)

@@ -1,4 +1,4 @@
-"""How the time and the space that some rules take grow with n and with the numbers of labels."""
+"""The asymptotic time and space of some rules, in n and the numbers of labels."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from semiparse.deduction.analysis import TYPICAL_SIZE, program_of
 from semiparse.deduction.indices import LENGTH
-from semiparse.deduction.kinds import Kind, is_fixed, spelt
+from semiparse.deduction.kinds import Kind, format_kind, is_fixed
 from semiparse.deduction.program import Step
-from semiparse.deduction.variables import measuring_kinds
+from semiparse.deduction.reading import distance_kinds
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -24,21 +24,21 @@ class Complexity(NamedTuple):
 
 
 def complexity_of(rule_class: type, multiroot: bool) -> Complexity:
-    """With sums factored, as they are run. Space is that of the chart."""
+    """After factoring, as the rules are run. The space is that of the chart."""
     program = program_of(rule_class, multiroot)
-    measuring = sorted(measuring_kinds(program.rules.values()))
+    for_distances = sorted(distance_kinds(program.rules.values()))
     tables = map(program.every_entry, program.regions)
     return Complexity(
-        *(_order(_term(step, measuring) for step in steps) for steps in (program.all_steps, tables))
+        *(_order(_term(step, for_distances) for step in steps) for steps in (program.all_steps, tables))
     )
 
 
-def _term(step: Step, measuring: list[Kind]) -> Term:
-    bounding = [atom.symbol.kinds[axis] for atom in step.premises for axis in atom.distances] + measuring
-    bounded = sum(TYPICAL_SIZE / 2 < count < math.inf for count in step.zone.choices().values())
+def _term(step: Step, for_distances: list[Kind]) -> Term:
+    bounding = [atom.symbol.kinds[axis] for atom in step.premises for axis in atom.distances] + for_distances
+    bounded = sum(TYPICAL_SIZE / 2 < count < math.inf for count in step.zone.extents().values())
     kinds = [*(bounding * bounded)[:bounded], *(label.kind for label in step.labels.values())]
     names = (
-        spelt(kind) if len(kind) == 1 else f"({spelt(kind)})"
+        format_kind(kind) if len(kind) == 1 else f"({format_kind(kind)})"
         for kind in kinds
         if not all(map(is_fixed, kind))
     )

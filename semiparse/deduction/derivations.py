@@ -1,15 +1,26 @@
-"""Derivations spelt out one by one, to show and to check. It is no way to parse."""
+"""Explicit derivations, for drawing, checking and searching. They are far too slow for parsing.
+
+Those of short sentences reveal ambiguous rules, and entries that a tree can repeat.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
-from itertools import product
+from itertools import count, product
 from typing import NamedTuple
 
+from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.indices import LENGTH
-from semiparse.deduction.language import GOAL, Part, Symbol
+from semiparse.deduction.kinds import WORD, Sizes
+from semiparse.deduction.language import GOAL, Part, Rule, Symbol
 from semiparse.deduction.program import Program, Step
+from semiparse.deduction.reading import distance_kinds, per_class, rules_of
+
+_FEW_LABELS = 2
+_FEW_WORDS = 5
+_ENOUGH_DERIVATIONS = 100  # No longer sentence is tried once one has this many.
 
 
 class Entry(NamedTuple):
@@ -17,11 +28,7 @@ class Entry(NamedTuple):
     indices: tuple[int, ...]
 
     def __str__(self) -> str:
-        return (
-            "goal"
-            if self.symbol is GOAL.symbol
-            else f"{self.symbol.name}[{','.join(map(str, self.indices))}]"
-        )
+        return str(self.symbol[self.indices])
 
 
 GOAL_ENTRY = Entry(GOAL.symbol, (0, 0))
@@ -34,7 +41,7 @@ class Derivation(NamedTuple):
     children: tuple[Derivation, ...]  # One for each premise that is an item.
 
     def steps(self) -> Iterator[Derivation]:
-        """Each after its children."""
+        """In post-order."""
         for child in self.children:
             yield from child.steps()
         yield self
@@ -48,13 +55,16 @@ class Derivation(NamedTuple):
         )
 
 
-def ways_to_derive(
+def hyperedges(
     program: Program, entry: Entry, n: int, allowed: Container[Entry] | None = None
 ) -> Iterator[tuple[str, tuple[Entry, ...]]]:
-    """The name and the premises of each instance of a rule that concludes the entry, by `allowed` parts."""
+    """The rule name and the premises of each instance of a rule that concludes the entry.
+
+    With `allowed`, only the instances whose part entries are all among those.
+    """
     for step in program.all_steps:
         if step.conclusion.symbol is entry.symbol:
-            given = step.conclusion.solved(entry.indices)
+            given = step.conclusion.unify(entry.indices)
             labels = {name: given.pop(name) for name in step.cell_labels}
             in_range = all(0 <= value < step.labels[name].size for name, value in labels.items())
             if in_range and step.conclusion.at(given | labels) == entry.indices:  # A variable may repeat.
@@ -83,8 +93,93 @@ def all_derivations(program: Program, n: int) -> list[Derivation]:
     def of(entry: Entry) -> list[Derivation]:
         return [
             Derivation(rule, entry, premises, children)
-            for rule, premises in ways_to_derive(program, entry, n)
+            for rule, premises in hyperedges(program, entry, n)
             for children in product(*(of(each) for each in premises if not isinstance(each.symbol, Part)))
         ]
 
     return of(GOAL_ENTRY)
+
+
+class AmbiguityReport(NamedTuple):
+    """The result for a class whose trees are identified by their entries of one part."""
+
+    ambiguity: str | None  # A tree that has two derivations, and both of those.
+    one_for_each_word: bool  # Every derivation has exactly one entry of the part for each word.
+
+
+def few_labels(rules: Iterable[Rule], kind: str) -> int:
+    """A small number of labels that includes any that the rules pick by number."""
+    atoms = (atom for rule in rules for atom in (rule.conclusion, *rule.premises))
+    picked = (
+        y for atom in atoms for axis, y in atom.constant_labels.items() if atom.symbol.kinds[axis] == (kind,)
+    )
+    return max(_FEW_LABELS, max(picked, default=0) + 1)
+
+
+@per_class
+def check_ambiguity(
+    rule_class: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int
+) -> AmbiguityReport:
+    program = _with_few_labels(rule_class, multiroot, sizes)
+    part, one_for_each_word = program.parts[name], True
+    first_word = int(part.kinds[word_axis] != WORD)
+    for n in range(1, _FEW_WORDS + 1):
+        seen: dict[tuple[tuple[int, ...], ...], Derivation] = {}
+        for derivation in all_derivations(program, n):
+            tree = tuple(sorted(indices for symbol, indices in derivation.parts() if symbol is part))
+            words = sorted(indices[word_axis] - first_word for indices in tree)
+            one_for_each_word &= words == list(range(n))
+            if seen.setdefault(tree, derivation) is not derivation:
+                text = " ".join(str(Entry(part, indices)) for indices in tree)
+                both = f"the tree {text} has two derivations:\n\n{seen[tree]}\n\nand\n\n{derivation}"
+                return AmbiguityReport(both, one_for_each_word=False)
+        if len(seen) >= _ENOUGH_DERIVATIONS:
+            break
+    return AmbiguityReport(None, one_for_each_word)
+
+
+@per_class
+def repeatable_parts(rule_class: type, multiroot: bool, sizes: Sizes) -> frozenset[str]:
+    """The parts of which one derivation can use the same entry twice."""
+    program, numbers = _with_few_labels(rule_class, multiroot, sizes), count()
+    bits = defaultdict[Entry, int](lambda: 1 << next(numbers))
+
+    @cache
+    def uses(entry: Entry, n: int) -> tuple[int, int] | None:
+        """The part entries that a derivation can use, and those that it can use twice."""
+        if isinstance(entry.symbol, Part):
+            return bits[entry], 0
+        edges = ([uses(each, n) for each in premises] for _, premises in hyperedges(program, entry, n))
+        live = [edge for edge in edges if None not in edge]
+        once = twice = 0
+        for edge in live:
+            so_far = 0
+            for own_once, own_twice in filter(None, edge):
+                so_far, twice = so_far | own_once, twice | own_twice | (so_far & own_once)
+            once |= so_far
+        return (once, twice) if live else None
+
+    # A rule that spans many words needs a longer sentence to apply twice.
+    goals = [uses(GOAL_ENTRY, n) for n in range(1, _FEW_WORDS + 2 * _largest_offset(program.rules.values()))]
+    pairs = product(filter(None, goals), bits.items())
+    return frozenset(entry.symbol.name for (_, twice), (entry, bit) in pairs if twice & bit)
+
+
+def _with_few_labels(rule_class: type, multiroot: bool, sizes: Sizes) -> Program:
+    """A kind that is indexed by distances keeps its size, as that bounds them."""
+    rules = rules_of(rule_class, multiroot).values()
+    for_distances = {name for kind in distance_kinds(rules) for name in kind}
+    few = (
+        (kind, size if kind in for_distances else min(size, few_labels(rules, kind))) for kind, size in sizes
+    )
+    return unfactored_program(rule_class, multiroot, tuple(few))
+
+
+def _largest_offset(rules: Iterable[Rule]) -> int:
+    offsets = [0]
+    for rule in rules:
+        offsets += [index.offset for atom in (rule.conclusion, *rule.premises) for index in atom.positions]
+        offsets += [
+            inequality.upper.offset - inequality.lower.offset for inequality in rule.condition.inequalities
+        ]
+    return max(map(abs, offsets))

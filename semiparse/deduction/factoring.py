@@ -1,7 +1,9 @@
-"""Factoring sums, by the distributive law. The derivations of the goal stay, one for one.
+"""The factoring pass, also known as the fold or hook transform. By the distributive law, it changes no value.
 
-A summed variable that only some premises have is summed over those alone, into an item of its own:
-Σx,i prefix[i,x] × transition[x,y] × segment[i,j,y] becomes a sum over x for each i, and one over i.
+A summed variable that only some premises have is summed over those alone, into an auxiliary item:
+
+    Σᵢ Σₓ prefix[i,x] × transition[x,y] × segment[i,j,y]  =  Σᵢ hook[i,y] × segment[i,j,y]
+    hook[i,y] = Σₓ prefix[i,x] × transition[x,y]
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -17,7 +20,7 @@ from semiparse.deduction.language import GOAL, Atom, Item, Symbol
 from semiparse.deduction.program import Access, Program, Step, auxiliary_item
 from semiparse.deduction.zones import ENDS
 
-TYPICAL_LENGTH = 64  # To weigh positions against labels.
+TYPICAL_LENGTH = 64  # To compare the cost of a position with that of a label.
 
 
 class _Split(NamedTuple):
@@ -25,6 +28,7 @@ class _Split(NamedTuple):
     rest: Step  # It reads the factor's item.
 
 
+@cache
 def factor_sums(program: Program) -> Program:
     return _Factoring(program).result()
 
@@ -32,25 +36,25 @@ def factor_sums(program: Program) -> Program:
 class _Factoring:
     def __init__(self, program: Program) -> None:
         self._program, self._regions = program, dict(program.regions)
-        self._first: dict[Symbol, Step] = {}  # Factors that need nothing from the chart.
-        self._last: list[Step] = []  # Those that only wider cells read. They end each width.
+        self._first: dict[Symbol, Step] = {}  # Factors that read no item. They run once, at the start.
+        self._last: list[Step] = []  # Factors that only wider cells read. They run last in each width.
         self._totals: dict[Access, Symbol] = {}
 
     def result(self) -> Program:
-        steps, goal_steps = (
-            [each for step in some for each in self._pieces(step)]
-            for some in (self._program.steps, self._program.goal_steps)
+        steps, epilogue = (
+            [each for step in some for each in self._factored_steps(step)]
+            for some in (self._program.steps, self._program.epilogue)
         )
         return replace(
             self._program,
             regions=self._regions,
-            first_steps=tuple(self._first.values()),
+            prologue=tuple(self._first.values()),
             steps=(*steps, *self._last),
-            goal_steps=tuple(goal_steps),
+            epilogue=tuple(epilogue),
         )
 
-    def _pieces(self, step: Step) -> Iterator[Step]:
-        """Take out the cheapest factor, for as long as that saves work."""
+    def _factored_steps(self, step: Step) -> Iterator[Step]:
+        """Greedily take out the cheapest factor, for as long as that saves work."""
         while True:
             splits = (self._split(step, name) for name in step.summed_labels + step.summed_positions)
             saving = [each for each in splits if each and _cost(each.factor) + _cost(each.rest) < _cost(step)]
@@ -58,7 +62,7 @@ class _Factoring:
                 yield step
                 return
             factor, step = min(saving, key=lambda split: _cost(split.factor))
-            if not self._from_chart(factor):
+            if not self._items_read(factor):
                 factor, step = self._shared(_Split(factor, step))
                 self._first[factor.conclusion.symbol] = factor
             elif step.conclusion.symbol is GOAL.symbol or step.max_width_difference(factor.conclusion) == 0:
@@ -70,7 +74,7 @@ class _Factoring:
     def _split(self, step: Step, summed: str) -> _Split | None:
         premises = tuple(atom for atom in step.premises if summed in atom.variables)
         names = list(dict.fromkeys(name for atom in premises for name in atom.variables))
-        if summed not in step.labels:  # Its range may hang on a position that its premises lack.
+        if summed not in step.labels:  # Its range may depend on a position that its premises lack.
             others = [x for x in step.zone.variables if x not in names]
             known = [*others, *(x for x in names if x not in step.labels and x != summed), *ENDS]
             names += [
@@ -78,7 +82,7 @@ class _Factoring:
                 for x in others
                 if any(x == limit.name for side in step.zone.limits(summed, known) for limit in side)
             ]
-        # The step's own labels come last, so that both steps can have the same one in their lanes.
+        # The step's own labels come last, so that both steps can vectorise the same one.
         labels = {x: step.labels[x] for x in step.summed_labels + step.cell_labels if x in names}
         zone = step.zone.over(x for x in names if x not in labels)
         kept = [x for x in zone.variables if x != summed and not zone.is_pinned(x)]
@@ -92,12 +96,12 @@ class _Factoring:
                 return split
         return None
 
-    def _from_chart(self, step: Step) -> list[Atom]:
+    def _items_read(self, step: Step) -> list[Atom]:
         return [a for a in step.premises if isinstance(a.symbol, Item) and a.symbol not in self._first]
 
     def _keeps_the_order(self, step: Step, split: _Split) -> bool:
-        """Whether the factor can be filled after what it reads, and before the step."""
-        items = self._from_chart(split.factor)
+        """Whether the factor can be computed after what it reads, and before the step that reads it."""
+        items = self._items_read(split.factor)
         if not items or step.conclusion.symbol is GOAL.symbol:
             return True
         above, below = (
@@ -114,7 +118,7 @@ class _Factoring:
         )
 
     def _shared(self, split: _Split) -> _Split:
-        """Rules that add up the labels of one part, as with labelled arcs, read one table of totals."""
+        """Let all the rules that sum out the labels of one part, such as labelled arcs, share one table."""
         factor, rest = split
         atom, *others = factor.premises
         if others or atom.distances or factor.summed != tuple(factor.labels):
@@ -131,7 +135,7 @@ class _Factoring:
 
 
 def _spans(step: Step, premises: tuple[Atom, ...], kept: list[str]) -> Iterator[tuple[Index, ...]]:
-    """What a factor with these positions might span, the smallest tables first. One index is an end."""
+    """Candidate spans for a factor with the `kept` positions, smallest table first. A lone j is 0..j."""
     if not kept:
         yield ()
     items = (atom for atom in (*premises, step.conclusion) if isinstance(atom.symbol, Item))
@@ -160,5 +164,5 @@ def _rest(step: Step, summed: str, factor: Atom) -> Step:
 
 
 def _cost(step: Step) -> float:
-    positions = (min(count, TYPICAL_LENGTH) for count in step.zone.choices().values())
+    positions = (min(count, TYPICAL_LENGTH) for count in step.zone.extents().values())
     return math.prod([*positions, *(label.size for label in step.labels.values())])

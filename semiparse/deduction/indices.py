@@ -1,8 +1,8 @@
-"""What indexes a table, and the conditions between positions."""
+"""Symbolic indices, and the side conditions between them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self, overload
@@ -34,7 +34,7 @@ class Index:
 
     @property
     def ends(self) -> tuple[Index, ...]:
-        """As a `Distance` has."""
+        """The indices that it is made of: here only itself, and for a `Distance` two."""
         return (self,)
 
     def at(self, values: Mapping[str, Any]) -> Any:
@@ -79,7 +79,7 @@ class Index:
 
 
 class RuleVariable(Index):
-    """An index as a rule's method has it. Here `==` states a condition, so tables keep plain indices."""
+    """An index as a rule's method receives it. Its `==` builds a condition, so atoms hold plain indices."""
 
     __hash__ = Index.__hash__
 
@@ -94,7 +94,7 @@ class RuleVariable(Index):
 
 @dataclass(frozen=True)
 class Distance:
-    """`end - start`, on an axis of labels."""
+    """`end - start`, which can index an axis of labels."""
 
     end: Index
     start: Index
@@ -111,12 +111,14 @@ class Distance:
 
     def __str__(self) -> str:
         offset = self.end.offset - self.start.offset
+        if self.end.name == self.start.name:
+            return str(offset)
         less = "" if self.start.name == ORIGIN else f"-{self.start.name}"
         return f"{self.end.name}{less}{f'{offset:+}' if offset else ''}"
 
 
 class Difference(Distance):
-    """A distance as a rule's method has it: `j - i - 1` is an index, and `j - i <= 3` a condition."""
+    """A distance inside a rule's method, where `j - i - 1` is an index and `j - i <= 3` a condition."""
 
     def __add__(self, offset: int) -> Difference:
         return Difference(self.end + offset, self.start)
@@ -156,43 +158,45 @@ class Inequality:
 class Condition:
     """A chain of inequalities, such as `i <= k < j`. An equality is two of them."""
 
-    links: tuple[Inequality, ...] = ()
+    inequalities: tuple[Inequality, ...] = ()
 
     def __bool__(self) -> bool:
-        # Python runs `i <= k < j` as `i <= k and k < j`, so the first link waits here for the next.
-        _unfinished_chain.set(self.links)
-        return True
+        # Python runs `i <= k < j` as `i <= k and k < j`, so the first comparison waits here for the next.
+        if is_true := truth_of.get()(self):
+            _unfinished_chain.set(self.inequalities)
+        return is_true
 
     def __str__(self) -> str:
-        text, previous, links = "", None, list(self.links)
-        while links:
-            link = links.pop(0)
-            sign = "<" if link.strict else "≤"
-            if links[:1] == [Inequality(link.upper, link.lower)] and not link.strict:
-                sign, links = "=", links[1:]
-            if link.lower != previous:
-                text += f", {link.lower}"
-            text += f" {sign} {link.upper}"
-            previous = link.upper
+        text, previous, inequalities = "", None, list(self.inequalities)
+        while inequalities:
+            inequality = inequalities.pop(0)
+            sign = "<" if inequality.strict else "≤"
+            if inequalities[:1] == [Inequality(inequality.upper, inequality.lower)] and not inequality.strict:
+                sign, inequalities = "=", inequalities[1:]
+            if inequality.lower != previous:
+                text += f", {inequality.lower}"
+            text += f" {sign} {inequality.upper}"
+            previous = inequality.upper
         return text.removeprefix(", ")
 
 
 _unfinished_chain: ContextVar[tuple[Inequality, ...]] = ContextVar("unfinished_chain", default=())
+truth_of: ContextVar[Callable[[Condition], bool]] = ContextVar("truth_of", default=lambda condition: True)
 
 
 def take_unfinished_chain() -> tuple[Inequality, ...]:
-    """The links that were tested for truth and that no comparison has continued."""
-    links = _unfinished_chain.get()
+    """Remove and return the inequalities that were tested for truth, and that no comparison has continued."""
+    inequalities = _unfinished_chain.get()
     _unfinished_chain.set(())
-    return links
+    return inequalities
 
 
 def equal(left: Index, right: Index) -> tuple[Inequality, Inequality]:
     return Inequality(left, right), Inequality(right, left)
 
 
-def _extend_chain(*links: Inequality) -> Condition:
-    return Condition((*take_unfinished_chain(), *links))
+def _extend_chain(*inequalities: Inequality) -> Condition:
+    return Condition((*take_unfinished_chain(), *inequalities))
 
 
 def _equality(left: Index, right: Index) -> Condition:

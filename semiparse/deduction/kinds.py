@@ -1,4 +1,4 @@
-"""What an axis ranges over: positions, words, or labels of some kinds."""
+"""The kind of an axis: whether it ranges over positions, words, or some set of labels."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-Kind = tuple[str, ...]  # Several kinds of label lie end to end, as in `nonterminal+preterminal`.
-Sizes = tuple[tuple[str, int], ...]  # How many labels each kind has, in a form that can be a key.
+Kind = tuple[str, ...]  # Several kinds can be concatenated, as in `nonterminal+preterminal`.
+Sizes = tuple[tuple[str, int], ...]  # The number of labels of each kind, in a hashable form.
 
 POSITION: Kind = ()
 WORD: Kind = ("word",)
@@ -16,14 +16,14 @@ _FIXED = re.compile(r"[1-9][0-9]*")  # A kind that is named by its size, as in `
 
 
 class Label(NamedTuple):
-    """What a variable ranges over, from 0."""
+    """The range of a label variable, 0..size - 1."""
 
     kind: Kind
     size: int
 
 
 def parse_axis(text: str) -> tuple[str, Kind] | None:
-    """`name` or `name:kind`. It is None if the text is neither."""
+    """Parse `name` or `name:kind`, or return None."""
     name, colon, rest = text.partition(":")
     kind = tuple(rest.split("+")) if colon else POSITION
     well_named = all(each.isidentifier() or is_fixed(each) for each in kind)
@@ -44,9 +44,9 @@ def count_labels(kind: Kind, sizes: Mapping[str, int]) -> int:
 
 
 def kinds_before(kind: Kind, whole: Kind) -> Kind | None:
-    """Those that come before `kind` on an axis of the `whole`, or None if it does not lie there."""
+    """The kinds that precede `kind` on an axis of the kind `whole`, or None if it is not part of that."""
     return next((whole[:at] for at in range(len(whole)) if whole[at : at + len(kind)] == kind), None)
 
 
-def spelt(kind: Kind) -> str:
+def format_kind(kind: Kind) -> str:
     return "+".join(kind)

@@ -1,4 +1,4 @@
-"""Rewriting a class's rules so that one part has an axis of labels more."""
+"""Rewrite a class's rules so that one part gets an extra axis of labels."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from semiparse.deduction.reading import rules_of
 
 
 def with_labels(rule_class: type, plain: Part, labelled: Part) -> dict[str, Method]:
-    """Methods to override the rules that read `plain`. Each sums over a variable called `label`."""
+    """Methods that override the rules that read `plain`. Each sums over a new variable, `label`."""
 
     def rewritten(method: Method) -> Method:
         @wraps(method, updated=())

@@ -1,4 +1,4 @@
-"""What a rule is made of: items, parts, and products of their entries."""
+"""The rule language: items, parts, atoms, products and rules."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ Subscript = Index | Distance | int
 
 
 class RuleError(ValueError):
-    """A structure's rules are malformed. The message names the rule, the cause and the way out."""
+    """A structure's rules are malformed. The message names the rule, the cause and the remedy."""
 
 
 class Symbol:
-    """A named table."""
+    """A named table: an item or a part."""
 
     def __init__(self, name: str, axes: str) -> None:
         parsed = [parse_axis(axis) for axis in axes.split()]
         if not (name.isidentifier() and parsed and all(parsed)):
             raise ValueError(
-                f"want a name and its axes, as in ('arc', 'h d') or ('emission', 'i:word y:tag'), "
+                f"expected a name and its axes, as in ('arc', 'h d') or ('emission', 'i:word y:tag'), "
                 f"not {(name, axes)}"
             )
         self.name = name
@@ -71,7 +71,7 @@ class Item(Symbol):
 
     @property
     def is_anchored(self) -> bool:
-        """Whether it always starts at 0."""
+        """Whether its span always starts at 0."""
         return len(self.span_axes) < 2
 
 
@@ -112,7 +112,7 @@ class Part(Symbol):
 
 @dataclass(frozen=True)
 class Atom:
-    """One entry of an item or a part, such as `done_l[k + 1, j]`."""
+    """An indexed item or part, such as `done_l[k + 1, j]`."""
 
     symbol: Symbol
     indices: tuple[Index | Distance, ...]
@@ -129,7 +129,7 @@ class Atom:
 
     @property
     def all_positions(self) -> tuple[Index, ...]:
-        """With the ends of its distances."""
+        """Its positions, and the ends of its distances."""
         return *self.positions, *(end for distance in self.distances.values() for end in distance.ends)
 
     @property
@@ -138,12 +138,12 @@ class Atom:
 
     @property
     def distances(self) -> dict[int, Distance]:
-        """By axis."""
+        """Its indices that are distances, by axis."""
         return {axis: index for axis, index in enumerate(self.indices) if isinstance(index, Distance)}
 
     @property
     def constant_labels(self) -> dict[int, int]:
-        """By axis."""
+        """Its labels that are integers, by axis."""
         labels = zip(self.symbol.label_axes, self.labels, strict=True)
         return {axis: at.offset for axis, at in labels if isinstance(at, Index) and at.name == ORIGIN}
 
@@ -156,8 +156,8 @@ class Atom:
     def at(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(index.at(values) for index in self.indices)
 
-    def solved(self, entry: Sequence[Any]) -> dict[str, Any]:
-        """The values that an entry gives to the variables, if it is this one. There must be no distance."""
+    def unify(self, entry: Sequence[Any]) -> dict[str, Any]:
+        """The values of its variables that make it this entry. It must have no distance."""
         pairs = zip((index.ends[0] for index in self.indices), entry, strict=True)
         return {index.name: value - index.offset for index, value in pairs if index.is_variable}
 
@@ -210,6 +210,11 @@ class Rule:
             raise TypeError(
                 f"a conclusion is an entry of an item, or GOAL, not {conclusion}: declare an Item for it"
             )
+        if isinstance(premises, Condition):
+            raise TypeError(
+                f"the second argument of Rule is the premises, not the condition {premises}: "
+                "for an axiom, write Rule(conclusion, None, condition)"
+            )
         conditions = [each for each in where if isinstance(each, Condition)]  # To mypy, `==` gives a bool.
         if len(conditions) < len(where):
             raise TypeError(
@@ -218,7 +223,9 @@ class Rule:
             )
         self.conclusion = conclusion
         self.premises = () if premises is None else (Product() * premises).factors
-        self.condition = Condition(tuple(link for condition in conditions for link in condition.links))
+        self.condition = Condition(
+            tuple(inequality for condition in conditions for inequality in condition.inequalities)
+        )
 
     def __mul__(self, more: Atom | Product) -> Rule:
         """The same rule with further premises, as in `super().r_link(i, k, j) * bonus[i, j]`."""
@@ -226,7 +233,7 @@ class Rule:
 
     def __str__(self) -> str:
         text = f"{self.conclusion} += {' × '.join(map(str, self.premises)) or 1}"
-        return f"{text}   if {self.condition}" if self.condition.links else text
+        return f"{text}   if {self.condition}" if self.condition.inequalities else text
 
     __repr__ = __str__
 

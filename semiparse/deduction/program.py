@@ -1,30 +1,33 @@
-"""What a back end runs: rules with the ranges of their variables, in order."""
+"""A `Program` is what the passes transform and the backends run: steps in order, with their ranges."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from semiparse.deduction.indices import Distance, Index, Inequality
-from semiparse.deduction.kinds import POSITION, WORD, Label, count_labels, spelt
+from semiparse.deduction.kinds import POSITION, WORD, Label, count_labels, format_kind
 from semiparse.deduction.language import GOAL, Atom, Item, Part, Product, Rule, Symbol
 from semiparse.deduction.zones import ENDS, Zone
 
-Regions = dict[Symbol, Zone]  # Over the positions of each item.
+Regions = dict[Symbol, Zone]  # For each item, a zone over its positions.
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A rule, with the values that its variables take in derivations of the goal."""
+    """A rule, with the values that its variables take in derivations of the goal.
+
+    A *cell* is one entry of the conclusion. A *term* is one value of the summed variables for a cell.
+    """
 
     name: str
     conclusion: Atom  # It has no distance.
     premises: tuple[Atom, ...]
-    zone: Zone  # Of the variables that are positions.
-    labels: Mapping[str, Label] = field(default_factory=dict)  # The others.
+    zone: Zone  # The range of the position variables.
+    labels: Mapping[str, Label] = field(default_factory=dict)  # The range of each label variable.
     accumulates: bool = False  # An earlier step may have written the same entries.
 
     @cached_property
@@ -49,12 +52,12 @@ class Step:
 
     @cached_property
     def inner(self) -> tuple[Atom, ...]:
-        """The premises under the sum."""
+        """The premises that depend on a summed variable."""
         return tuple(atom for atom in self.premises if set(atom.variables) & set(self.summed))
 
     @cached_property
     def outer(self) -> tuple[Atom, ...]:
-        """The premises that distribute out of the sum."""
+        """The premises that factor out of the sum."""
         return tuple(atom for atom in self.premises if atom not in self.inner)
 
     @property
@@ -65,20 +68,20 @@ class Step:
 
     @cached_property
     def growth(self) -> tuple[int, int]:
-        """The c and the d of its c × n^d terms."""
-        bounded = (int(count) for count in self.zone.choices().values() if count < math.inf)
+        """(c, d), where the step has about c × nᵈ terms."""
+        bounded = (int(count) for count in self.zone.extents().values() if count < math.inf)
         return math.prod([*bounded, *(label.size for label in self.labels.values())]), self.zone.degree
 
     @property
     def writes_every_label(self) -> bool:
-        """Whether it writes every label of the positions that it writes."""
+        """Whether it writes every label at each position that it writes."""
         item = self.conclusion.symbol
         return [self.labels[name].kind for name in self.cell_labels] == [
             item.kinds[a] for a in item.label_axes
         ]
 
     def max_width_difference(self, premise: Atom) -> float:
-        """The most by which an item among the premises can be wider than the conclusion."""
+        """An upper bound on the width of an item among the premises, minus that of the conclusion."""
         (first, last), (start, end), max_difference = (
             premise.span,
             self.conclusion.span,
@@ -95,7 +98,7 @@ class Step:
         return self.zone.limits(variable, (*ENDS, *self.cell_positions, *earlier))
 
     def within(self, regions: Mapping[Symbol, Zone], atoms: Iterable[Atom]) -> Step | None:
-        """The step confined so that the items among `atoms` lie in their regions."""
+        """The step restricted so that the items among `atoms` lie in their regions. None if it is empty."""
         constraints: list[Inequality] = []
         for atom in atoms:
             if isinstance(atom.symbol, Item):
@@ -106,7 +109,7 @@ class Step:
         return None if zone is None else replace(self, zone=zone)
 
     def access_of(self, atom: Atom) -> Access:
-        """Those that one of its atoms reaches."""
+        """The entries that one of its atoms reads or writes."""
         # The offsets of a distance stay in the atom: with them, its ends need not lie in 0..n.
         ends = [Index(end.name) for distance in atom.distances.values() for end in distance.ends]
         zone = self.zone.project([*atom.positions, *ends])
@@ -122,14 +125,17 @@ class Step:
         return Access(Atom(atom.symbol, tuple(indices)), labels, zone)
 
     def __str__(self) -> str:
-        ranges = [str(self.zone), *(f"{name} in {spelt(label.kind)}" for name, label in self.labels.items())]
+        ranges = [
+            str(self.zone),
+            *(f"{name} in {format_kind(label.kind)}" for name, label in self.labels.items()),
+        ]
         rule = Rule(self.conclusion, Product(self.premises))
         return f"{self.name}: {rule}   for {'; '.join(filter(None, ranges))}"
 
 
 @dataclass(frozen=True)
 class Access:
-    """Some entries of a table. Two compare equal if they differ only in their positions."""
+    """A set of entries of one table. Equality ignores the zone."""
 
     atom: Atom  # With a variable of the zone for each position.
     labels: tuple[tuple[str, Label], ...]
@@ -138,32 +144,46 @@ class Access:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """`first_steps` once, `steps` for each width in turn, then `goal_steps` once."""
+    """The `prologue` runs once, then `steps` for each width in increasing order, then the `epilogue` once."""
 
     rules: dict[str, Rule]
     parts: dict[str, Part]
-    sizes: dict[str, int]  # Of each kind of label.
+    sizes: dict[str, int]  # The number of labels of each kind.
     regions: Regions  # The entries of each item that may take part in a tree.
     usable: tuple[Access, ...]  # The same for the parts.
     steps: tuple[Step, ...]
-    goal_steps: tuple[Step, ...]
-    first_steps: tuple[Step, ...] = ()  # They read no item but each other's.
+    epilogue: tuple[Step, ...]
+    prologue: tuple[Step, ...] = ()  # They read only parts and each other's items.
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
-        return self.first_steps + self.steps + self.goal_steps
+        return self.prologue + self.steps + self.epilogue
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.all_steps))
 
+    def map_steps(self, change: Callable[[Step], Step | None]) -> Program:
+        """Replace each step by `change(step)`, and drop it if that is None."""
+
+        def changed(steps: Iterable[Step]) -> tuple[Step, ...]:
+            return tuple(filter(None, map(change, steps)))
+
+        return replace(
+            self, prologue=changed(self.prologue), steps=changed(self.steps), epilogue=changed(self.epilogue)
+        )
+
     def shape(self, symbol: Symbol, size: Any) -> tuple[Any, ...]:
-        """Of one sentence's table, if a position has `size` values."""
+        """The shape of one sentence's table, if a position has `size` values."""
         if symbol is GOAL.symbol:
             return 1, 1
         return tuple(
             size if kind == POSITION else size - 1 if kind == WORD else count_labels(kind, self.sizes)
             for kind in symbol.kinds
         )
+
+    @lru_cache(maxsize=4096)  # noqa: B019 (programs are cached for good in any case)
+    def part_shape(self, name: str, size: int) -> tuple[int, ...]:
+        return self.shape(self.parts[name], size)
 
     def every_entry(self, item: Symbol) -> Step:
         """A step with no premises that concludes all of an item's region."""
@@ -176,13 +196,18 @@ class Program:
 
     @cached_property
     def items(self) -> list[Symbol]:
-        """Those that the rules name, in order of name, without the goal."""
+        """The items that the user's rules conclude, sorted by name, without the goal."""
         named = {rule.conclusion.symbol for rule in self.rules.values()} - {GOAL.symbol}
         return sorted(self.regions.keys() & named, key=lambda item: item.name)
 
     @cached_property
+    def accumulated_items(self) -> set[Symbol]:
+        """The items of which several steps may write one entry."""
+        return {step.conclusion.symbol for step in self.all_steps if step.accumulates}
+
+    @cached_property
     def needs_zero_fill(self) -> bool:
-        """Whether an entry may be read that no step has written, so that the chart must start as zeros."""
+        """Whether a step may read an entry that no step has written."""
         written: dict[Symbol, list[Zone]] = {item: [] for item in self.regions}
         for step in self.all_steps:
             cells, earlier = step.zone.project(step.conclusion.positions), written[step.conclusion.symbol]
@@ -202,14 +227,14 @@ class Program:
 
     @cached_property
     def growth(self) -> dict[int, int]:
-        """For each d, the largest c among its steps' c × n^d terms."""
+        """For each d, the largest c among its steps with c × nᵈ terms."""
         return {degree: factor for factor, degree in sorted(step.growth for step in self.all_steps)}
 
 
 def auxiliary_item(name: str, positions: Iterable[Index], labels: Mapping[str, Label], span: int = 2) -> Atom:
-    """A new item, at these positions and labels. The first `span` positions are its span."""
+    """A new item, indexed by these positions and labels. The first `span` positions are its span."""
     indices = [*positions, *map(Index, labels)]
     axes = [f"axis{number}" for number in range(len(indices) - len(labels))]
     ends = " ".join(axes[:span])
-    axes += [f"label{number}:{spelt(label.kind)}" for number, label in enumerate(labels.values())]
+    axes += [f"label{number}:{format_kind(label.kind)}" for number, label in enumerate(labels.values())]
     return Item(name, " ".join(axes), ends)[tuple(indices)] if axes else Item(name, "only:1")[0]

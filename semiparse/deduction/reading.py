@@ -1,17 +1,29 @@
-"""Reading the rules out of a class, and refusing those that are malformed on their own."""
+"""Read the rules out of a class, and reject those that are malformed by themselves.
+
+Whether a variable is a position or a label is inferred from the axes that it indexes.
+"""
 
 from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-from semiparse.deduction.indices import RuleVariable, take_unfinished_chain
-from semiparse.deduction.kinds import is_fixed
-from semiparse.deduction.language import GOAL, Part, Rule, RuleError, Symbol
-from semiparse.deduction.variables import label_kinds, measuring_kinds, with_distances_from_zero
+from semiparse.deduction.indices import (
+    LENGTH,
+    ORIGIN,
+    Condition,
+    Distance,
+    Index,
+    RuleVariable,
+    take_unfinished_chain,
+    truth_of,
+)
+from semiparse.deduction.kinds import Kind, format_kind, is_fixed, kinds_before
+from semiparse.deduction.language import GOAL, Atom, Part, Product, Rule, RuleError, Symbol
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +34,7 @@ _GRAMMAR = (
 
 
 def per_class(function: Function) -> Function:
-    """`functools.cache`, keeping the signature: mypy doubts that a class is hashable."""
+    """`functools.cache`, but with the signature kept, as mypy doubts that a class is hashable."""
     return cast(Function, cache(function))
 
 
@@ -30,19 +42,19 @@ def rule_error(rule_class: type, name: str, problem: str) -> RuleError:
     return RuleError(f"rule {name} of {rule_class.__name__}: {problem}")
 
 
-class WithoutRules(NamedTuple):
-    """A class that has one as `_without_rules` brings its own solver."""
+class SpanningSpec(NamedTuple):
+    """A class that has one as `_spanning_spec` has no rules, and is solved as spanning trees."""
 
     parts: tuple[Part, ...]
     reason: str
 
 
-def without_rules(rule_class: type) -> WithoutRules | None:
-    return getattr(rule_class, "_without_rules", None)
+def spanning_spec(rule_class: type) -> SpanningSpec | None:
+    return getattr(rule_class, "_spanning_spec", None)
 
 
 def require_rules(rule_class: type) -> None:
-    if declared := without_rules(rule_class):
+    if declared := spanning_spec(rule_class):
         raise ValueError(f"{rule_class.__name__} has no rules: {declared.reason}")
 
 
@@ -54,11 +66,26 @@ class Rules(dict[str, Rule]):
         return "\n".join(f"{name:{width}}  {rule}" for name, rule in self.items())
 
 
+@dataclass(frozen=True, eq=False)
+class RuleSet:
+    """The rules of one class in one root mode: the input of the compiler."""
+
+    rule_class: type
+    multiroot: bool
+    rules: Rules
+
+
+@per_class
+def read_rules(rule_class: type, multiroot: bool) -> RuleSet:
+    """Call each `@rule` method with symbolic indices."""
+    return RuleSet(rule_class, multiroot, rules_of(rule_class, multiroot))
+
+
 @per_class
 def rules_of(rule_class: type, multiroot: bool) -> Rules:
-    """The rules in force, by name, in the order in which they were first defined but with the goal last."""
+    """The rules by name, in the order of their first definitions, but with those of the goal last."""
     rules = _read_all(rule_class, multiroot)
-    _attributes_when_read(rule_class)
+    _attributes_when_read(rule_class)  # It is cached, so this takes the snapshot.
     return rules
 
 
@@ -75,8 +102,8 @@ def _read_all(rule_class: type, multiroot: bool) -> Rules:
         if multiroot in modes and getattr(rule_class, name) is not None
     )
     written = {name: _read(rule_class, name) for name in in_force}
-    measuring = measuring_kinds(written.values())
-    rules = {name: with_distances_from_zero(rule, measuring) for name, rule in written.items()}
+    for_distances = distance_kinds(written.values())
+    rules = {name: with_distances_from_zero(rule, for_distances) for name, rule in written.items()}
     for name, rule in rules.items():
         _check_variables(rule_class, name, rule)
     return Rules(sorted(rules.items(), key=lambda named: named[1].conclusion == GOAL))
@@ -85,9 +112,9 @@ def _read_all(rule_class: type, multiroot: bool) -> Rules:
 @per_class
 def parts_of(rule_class: type) -> dict[str, Part]:
     """The parts that the rules of either root mode read."""
-    if declared := without_rules(rule_class):
-        for name, _ in _symbols(rule_class):
-            raise rule_error(rule_class, name, f"the class can have none, as {declared.reason}")
+    if declared := spanning_spec(rule_class):
+        if names := [name for name, _ in _symbols(rule_class)]:
+            raise rule_error(rule_class, names[0], f"the class can have none, as {declared.reason}")
         return {part.name: part for part in declared.parts}
     symbols: dict[str, Symbol] = {GOAL.symbol.name: GOAL.symbol}
     for name, symbol in _symbols(rule_class):
@@ -99,8 +126,8 @@ def parts_of(rule_class: type) -> dict[str, Part]:
     parts = {name: symbol for name, symbol in sorted(symbols.items()) if isinstance(symbol, Part)}
     if all(part.optional for part in parts.values()):
         raise RuleError(
-            f"{rule_class.__name__} has no rule that reads a part{' that is not optional' * bool(parts)}, so "
-            "there is nothing to score: mark its rules with @rule, and multiply one by an entry of a Part"
+            f"{rule_class.__name__} has no rule that reads a part{' that is not optional' * bool(parts)}, "
+            "so there is nothing to score: mark its rules with @rule, and multiply one by an entry of a Part"
         )
     return parts
 
@@ -128,7 +155,7 @@ def is_built_in(rule_class: type) -> bool:
 
 
 def require_same_rules(rule_class: type) -> None:
-    """Rules are read once, so no class attribute may change what they say after that."""
+    """Rules are read only once, so raise if a class attribute has since changed what they say."""
     if not _users_classes(rule_class):
         return
     then, now = _attributes_when_read(rule_class), _attributes(rule_class)
@@ -137,15 +164,15 @@ def require_same_rules(rule_class: type) -> None:
     if any(repr(rules_of(rule_class, mode)) != repr(_read_all(rule_class, mode)) for mode in (False, True)):
         changed = ", ".join(sorted({name for (_, name), _ in then.items() ^ now.items()}))
         raise RuleError(
-            f"{rule_class.__name__}.{changed} has changed since the rules were read and compiled: make a class "
-            f"for each value, as in `type('Variant', ({rule_class.__name__},), {{name: value}})`"
+            f"{rule_class.__name__}.{changed} has changed since the rules were read and compiled: "
+            f"make a class for each value, as in `type('Variant', ({rule_class.__name__},), {{name: value}})`"
         )
     then.clear()
     then.update(now)
 
 
 def _attributes(rule_class: type) -> dict[tuple[type, str], object]:
-    """A snapshot of what the user's classes define. Text shows a change inside a list or an object."""
+    """A snapshot of what the user's classes define. `repr` reveals a change inside a list or an object."""
     return {
         (base, name): (id(value), None if callable(value) else repr(getattr(value, "__dict__", value)))
         for base in _users_classes(rule_class)
@@ -159,39 +186,74 @@ _attributes_when_read = per_class(_attributes)
 
 @per_class
 def _users_classes(rule_class: type) -> list[type]:
-    return [base for base in rule_class.__mro__[:-1] if not is_built_in(base)]
+    return [base for base in rule_class.__mro__ if base not in (object, Generic) and not is_built_in(base)]
 
 
 def _symbols(rule_class: type) -> Iterator[tuple[str, Symbol]]:
-    """With the name of the rule that has each."""
+    """Each item and part in the rules, with the name of the rule."""
     for name, rule in [*rules_of(rule_class, False).items(), *rules_of(rule_class, True).items()]:
         yield from ((name, atom.symbol) for atom in (rule.conclusion, *rule.premises))
 
 
 def _read(rule_class: type, name: str) -> Rule:
-    take_unfinished_chain()
-    blank: object = object.__new__(rule_class)  # It serves only `super()` and class attributes.
+    rule, tested = _call(rule_class, name)
+    if take_unfinished_chain() or not all(
+        _is_chain(rule_class, name, rule, test) for test in range(len(tested))
+    ):
+        problem = (
+            "a side condition cannot be tested with `if`, `or` or `not`, nor indices compared by `min` or "
+            "`max`: write a rule for each case"
+        )
+        raise rule_error(rule_class, name, problem)
+    if not isinstance(rule, Rule):
+        raise rule_error(rule_class, name, f"it returns {rule!r}, not a Rule: end it with `return Rule(...)`")
+    return rule
+
+
+def _is_chain(rule_class: type, name: str, rule: object, test: int) -> bool:
+    """Whether a truth test of a condition only continues a chain, such as `i <= k < j`, and is no branch.
+
+    The method is called again, with that test false. A chain then stops short, and is itself a condition.
+    """
     try:
-        method = getattr(blank, name)
-        rule = method(*map(RuleVariable, inspect.signature(method).parameters))
+        other, tested = _call(rule_class, name, false_test=test)
+    except Exception:  # Only a branch can have led here.
+        return False
+    if not (isinstance(rule, Rule) and isinstance(other, Rule)):
+        return rule is other
+    stops_short = any(each is tested[test].inequalities[-1] for each in other.condition.inequalities)
+    same_atoms = (rule.conclusion, rule.premises) == (other.conclusion, other.premises)
+    return same_atoms and (stops_short or rule.condition == other.condition)
+
+
+def _call(rule_class: type, name: str, false_test: int | None = None) -> tuple[object, list[Condition]]:
+    """The result of a rule's method on symbolic indices, and the conditions whose truth it tested."""
+    tested: list[Condition] = []
+
+    def is_true(condition: Condition) -> bool:
+        tested.append(condition)
+        return len(tested) - 1 != false_test
+
+    token = truth_of.set(is_true)
+    take_unfinished_chain()
+    dummy: object = object.__new__(rule_class)  # It serves only `super()` and class attributes.
+    try:
+        method = getattr(dummy, name)
+        return method(*map(RuleVariable, inspect.signature(method).parameters)), tested
     except NameError as error:
         problem = (
             f"{error.name} is unbound: make an index a parameter of the method, and declare a table first"
         )
         raise rule_error(rule_class, name, problem) from error
     except AttributeError as error:
-        problem = _reads_the_instance(error.name) if error.obj is blank else str(error)
+        problem = _reads_the_instance(error.name) if error.obj is dummy else str(error)
         raise rule_error(rule_class, name, problem) from error
     except (TypeError, IndexError) as error:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         is_explained = frame.f_globals.get("__package__") == __package__
         raise rule_error(rule_class, name, str(error) if is_explained else f"{error}: {_GRAMMAR}") from error
-    if take_unfinished_chain():
-        problem = "a side condition cannot be tested with `if`, `or` or `not`: write a rule for each case"
-        raise rule_error(rule_class, name, problem)
-    if not isinstance(rule, Rule):
-        raise rule_error(rule_class, name, f"it returns {rule!r}, not a Rule: end it with `return Rule(...)`")
-    return rule
+    finally:
+        truth_of.reset(token)
 
 
 def _reads_the_instance(attribute: str | None) -> str:
@@ -212,12 +274,84 @@ def _check_variables(rule_class: type, name: str, rule: Rule) -> None:
     concluded = set(rule.conclusion.variables)
     read = {name for atom in rule.premises for name in atom.variables}
     compared = {
-        end.name for link in rule.condition.links for end in (link.lower, link.upper) if end.is_variable
+        end.name
+        for inequality in rule.condition.inequalities
+        for end in (inequality.lower, inequality.upper)
+        if end.is_variable
     }
     from_nowhere = concluded - read - compared - labels.keys() if rule.premises else set()
     if unbound := from_nowhere | (compared - read - concluded):
-        way_out = "bound it by a side condition" if from_nowhere else "drop it from the side condition"
+        remedy = "bound it by a side condition" if from_nowhere else "drop it from the side condition"
         problem = (
-            f"the index {', '.join(sorted(unbound))} is unbound in {rule}: use it in a premise, or {way_out}"
+            f"the index {', '.join(sorted(unbound))} is unbound in {rule}: use it in a premise, or {remedy}"
         )
         raise rule_error(rule_class, name, problem)
+
+
+def distance_kinds(rules: Iterable[Rule]) -> set[Kind]:
+    """The kinds that some distance indexes."""
+    atoms = (atom for rule in rules for atom in (rule.conclusion, *rule.premises))
+    return {atom.symbol.kinds[axis] for atom in atoms for axis in atom.distances}
+
+
+def with_distances_from_zero(rule: Rule, for_distances: Collection[Kind]) -> Rule:
+    """Python reduces the distance `j - 0 - 1` to the index `j - 1`. Restore it, on axes of distances."""
+    positions = _positions(rule)
+
+    def restored(atom: Atom) -> Atom:
+        indices = (
+            Distance(index, Index(ORIGIN))
+            if kind in for_distances and isinstance(index, Index) and index.name in positions
+            else index
+            for index, kind in zip(atom.indices, atom.symbol.kinds, strict=True)
+        )
+        return Atom(atom.symbol, tuple(indices))
+
+    return Rule(restored(rule.conclusion), Product(tuple(map(restored, rule.premises))), rule.condition)
+
+
+def label_kinds(rule: Rule) -> dict[str, Kind]:
+    """For each label variable, the narrowest kind that it indexes. Misuse raises `TypeError`."""
+    positions, found = _positions(rule), dict[str, dict[Kind, Atom]]()
+    for atom in (rule.conclusion, *rule.premises):
+        for axis in atom.symbol.label_axes:
+            index, kind = atom.indices[axis], atom.symbol.kinds[axis]
+            if isinstance(index, Index):
+                _check_label(index, kind, atom, positions)
+                if index.is_variable:
+                    found.setdefault(index.name, {}).setdefault(kind, atom)
+    for inequality in rule.condition.inequalities:
+        if compared := sorted({inequality.lower.name, inequality.upper.name} & found.keys()):
+            raise TypeError(
+                f"{compared[0]} is a label, and a side condition compares positions: "
+                "index by an integer to pick one label, or forbid labels with scores of -inf"
+            )
+    return {name: _narrowest(name, axes) for name, axes in found.items()}
+
+
+def _positions(rule: Rule) -> set[str]:
+    atoms = (rule.conclusion, *rule.premises)
+    return {LENGTH, *(end.name for atom in atoms for end in atom.all_positions)} - {ORIGIN}
+
+
+def _check_label(index: Index, kind: Kind, atom: Atom, positions: set[str]) -> None:
+    if index.name in positions:
+        raise TypeError(
+            f"{index.name} is a position, but in {atom} it is a label of the kind {format_kind(kind)}: "
+            "check the order of the indices, or give the label a variable of its own"
+        )
+    if index.is_variable and index.offset:
+        raise TypeError(f"{index} in {atom} adds to a label: index by the variable alone, or by an integer")
+    if index.offset < 0 or (all(map(is_fixed, kind)) and index.offset >= sum(map(int, kind))):
+        raise TypeError(f"{atom} has no label {index} of the kind {format_kind(kind)}: labels count from 0")
+
+
+def _narrowest(name: str, axes: dict[Kind, Atom]) -> Kind:
+    own = min(axes, key=len)
+    for kind, atom in axes.items():
+        if kinds_before(own, kind) is None:
+            raise TypeError(
+                f"{name} is of the kind {format_kind(own)} in {axes[own]}, but {format_kind(kind)} "
+                f"in {atom}: use two variables, or declare both axes with one kind"
+            )
+    return own

@@ -1,10 +1,10 @@
-"""Rewrites of a program. Each keeps the derivations of the goal, one for one, and saves some work."""
+"""Optimisation passes from program to program. Each keeps the derivations of the goal, one for one."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Item, Part
@@ -12,8 +12,9 @@ from semiparse.deduction.program import Access, Program, Step, auxiliary_item
 from semiparse.deduction.zones import Zone
 
 
+@cache
 def propagate_copies(program: Program) -> Program:
-    """Where an item only copies another, as Eisner's `done_r` copies `open_r`, read the original."""
+    """Remove each item that only copies another, as Eisner's `done_r` copies `open_r`."""
     copy = next((step for step in program.steps if _only_copies(step, program)), None)
     if copy is None:
         return program
@@ -22,16 +23,13 @@ def propagate_copies(program: Program) -> Program:
     def original(atom: Atom) -> Atom:
         if atom.symbol is not item:
             return atom
-        return copy.premises[0].substituted(copy.conclusion.solved(atom.indices))
+        return copy.premises[0].substituted(copy.conclusion.unify(atom.indices))
 
-    steps, goal_steps = (
-        tuple(
-            replace(step, premises=tuple(map(original, step.premises))) for step in some if step is not copy
-        )
-        for some in (program.steps, program.goal_steps)
-    )
+    def without_the_copy(step: Step) -> Step | None:
+        return None if step is copy else replace(step, premises=tuple(map(original, step.premises)))
+
     regions = {other: region for other, region in program.regions.items() if other is not item}
-    return propagate_copies(replace(program, regions=regions, steps=steps, goal_steps=goal_steps))
+    return propagate_copies(replace(program.map_steps(without_the_copy), regions=regions))
 
 
 def _only_copies(step: Step, program: Program) -> bool:
@@ -50,8 +48,9 @@ def _has_labels(*atoms: Atom) -> bool:
     return any(atom.labels for atom in atoms)
 
 
+@cache
 def share_sums(program: Program) -> Program:
-    """Where steps add up the same products, as Eisner's two links do, give the sum an item of its own."""
+    """Common subexpression elimination: a sum that several steps compute becomes an auxiliary item."""
     alike: defaultdict[object, dict[Step, Step]] = defaultdict(dict)
     for step in program.steps:
         narrower = all(
@@ -65,14 +64,17 @@ def share_sums(program: Program) -> Program:
     replacements: dict[Step, Step] = {}
     for group in (group for group in alike.values() if len(group) > 1):
         zone = reduce(Zone.hull, (alone.zone for alone in group.values()))
-        model, rival = next(iter(group.items()))
-        start, end = map(model.conclusion.indices.index, model.conclusion.span)
-        if start != end and all(_serves(zone, alone, rival) for alone in group.values()):
-            name, region = "_and_".join(step.name for step in group), zone.project(rival.conclusion.positions)
+        first_step, reference = next(iter(group.items()))
+        start, end = map(first_step.conclusion.indices.index, first_step.conclusion.span)
+        if start != end and all(_can_share(zone, alone, reference) for alone in group.values()):
+            name, region = (
+                "_and_".join(step.name for step in group),
+                zone.project(reference.conclusion.positions),
+            )
             item = Item(name, " ".join(region.variables), span=f"axis{start} axis{end}")
             regions[item] = region
-            renamed = zone.project([Index(x) for x in zone.variables], names=_in_order(model))
-            sums.append(Step(name, Atom(item, model.conclusion.indices), model.inner, renamed))
+            renamed = zone.project([Index(x) for x in zone.variables], names=_in_order(first_step))
+            sums.append(Step(name, Atom(item, first_step.conclusion.indices), first_step.inner, renamed))
             replacements |= {step: _reading_its_sum(step, item) for step in group}
     steps = (*sums, *(replacements.get(step, step) for step in program.steps))
     return replace(program, regions=regions, steps=steps)
@@ -83,7 +85,7 @@ def _in_order(step: Step) -> list[str]:
 
 
 def _sum_alone(step: Step) -> Step:
-    """Without the outer premises, and with variables named by their order of appearance."""
+    """The step's sum without its outer premises, and with canonical names for its variables."""
     variables = _in_order(step)
     zone = step.zone.project([Index(name) for name in variables])
     meanings = dict(zip(variables, map(Index, zone.variables), strict=True))
@@ -91,11 +93,11 @@ def _sum_alone(step: Step) -> Step:
     return Step(step.name, conclusion, tuple(premises), zone)
 
 
-def _serves(shared: Zone, alone: Step, rival: Step) -> bool:
-    """Whether `shared` has the same terms as `alone` in each of its cells, and `rival` needs some of them."""
+def _can_share(shared: Zone, alone: Step, reference: Step) -> bool:
+    """Whether the merged zone `shared` gives `alone` the same terms, and its cells overlap `reference`'s."""
     indices = alone.conclusion.positions
     cells = list(alone.zone.project(indices).constraints_on(indices))
-    return shared.restricted(cells) == alone.zone and rival.zone.restricted(cells) is not None
+    return shared.restricted(cells) == alone.zone and reference.zone.restricted(cells) is not None
 
 
 def _reading_its_sum(step: Step, item: Item) -> Step:
@@ -103,33 +105,45 @@ def _reading_its_sum(step: Step, item: Item) -> Step:
     return replace(step, premises=premises, zone=step.zone.over(step.cell_positions))
 
 
-def stage_parts(program: Program) -> Program:
-    """Copy into the chart the parts whose entries serve several cells, as items are the faster to read."""
-    stages: dict[tuple[Access, tuple[str, ...]], Step] = {}
+@cache
+def pack_parts(program: Program) -> Program:
+    """Copy a part into the chart if several cells read each entry. It is then lifted once, and contiguous."""
+    copies: dict[tuple[Access, tuple[str, ...]], Step] = {}
 
-    def staged(step: Step, atom: Atom) -> Atom:
+    def packed(step: Step, atom: Atom) -> Atom:
         read = step.access_of(atom)
         names = dict(zip((x for x in atom.variables if x in step.labels), dict(read.labels), strict=True))
-        # As the step's loops run, so that they read on through memory.
+        # In the order of the step's loops, so that they read memory sequentially.
         loops = (*step.cell_labels[:-1], *step.summed_labels, *step.cell_labels[-1:])
         order = [x for x in loops if x in names]
         labels = {names[x]: step.labels[x] for x in order}
-        copy = auxiliary_item(f"staged_{atom.symbol.name}", read.atom.positions, labels)
+        copy = auxiliary_item(f"packed_{atom.symbol.name}", read.atom.positions, labels)
         fresh = Step(copy.symbol.name, copy, (read.atom,), read.zone, labels)
-        known = stages.setdefault((read, tuple(labels)), fresh)
-        stages[read, tuple(labels)] = replace(known, zone=known.zone.hull(read.zone))
+        known = copies.setdefault((read, tuple(labels)), fresh)
+        copies[read, tuple(labels)] = replace(known, zone=known.zone.hull(read.zone))
         return Atom(known.conclusion.symbol, (*atom.positions, *map(Index, order)))
 
-    def from_stages(step: Step) -> Step:
-        premises = (staged(step, atom) if _is_reread(step, atom) else atom for atom in step.premises)
+    def reading_copies(step: Step) -> Step:
+        premises = (packed(step, atom) if _is_reread(step, atom) else atom for atom in step.premises)
         return replace(step, premises=tuple(premises))
 
-    first_steps, steps = (tuple(map(from_stages, some)) for some in (program.first_steps, program.steps))
-    regions = program.regions | {stage.conclusion.symbol: stage.zone for stage in stages.values()}
-    return replace(program, regions=regions, first_steps=(*stages.values(), *first_steps), steps=steps)
+    prologue, steps = (tuple(map(reading_copies, some)) for some in (program.prologue, program.steps))
+    regions = program.regions | {copy_step.conclusion.symbol: copy_step.zone for copy_step in copies.values()}
+    return replace(program, regions=regions, prologue=(*copies.values(), *prologue), steps=steps)
 
 
 def _is_reread(step: Step, atom: Atom) -> bool:
     if not isinstance(atom.symbol, Part) or atom not in step.inner or atom.distances or atom.symbol.rank < 2:
         return False
     return any(x not in atom.variables for x in (*step.labels, *step.zone.variables))
+
+
+def verify_program(program: Program) -> Program:
+    """Check the invariants that the code generator relies on, and that a new pass could break."""
+    for step in program.all_steps:
+        items = {atom.symbol for atom in (step.conclusion, *step.premises) if isinstance(atom.symbol, Item)}
+        variables = {name for atom in (step.conclusion, *step.premises) for name in atom.variables}
+        assert items <= program.regions.keys(), f"an item has no region in {step}"
+        assert variables <= {*step.zone.variables, *step.labels}, f"a variable has no range in {step}"
+        assert step.inner or not step.summed, f"no premise has the summed variables of {step}"
+    return program

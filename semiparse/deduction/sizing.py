@@ -1,31 +1,26 @@
-"""Fitting a schedule to the numbers of labels that some scores have."""
+"""The sizing pass: specialise a program to the numbers of labels that the scores have."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from semiparse.deduction.indices import Index, Inequality
-from semiparse.deduction.kinds import Label, count_labels, kinds_before
+from semiparse.deduction.kinds import Label, Sizes, count_labels, kinds_before
 from semiparse.deduction.language import Atom
 from semiparse.deduction.program import Access, Program, Step
 
 
-def sized(program: Program, given: Mapping[str, int]) -> Program:
-    """A label gets its range and its place on each axis, and a distance is bounded by its axis."""
+@cache
+def bind_sizes(program: Program, given: Sizes) -> Program:
+    """Give each label variable its range and its offset on each axis, and bound each distance by its axis."""
     sizes = program.sizes | dict(given)
-
-    def fitted(steps: Iterable[Step]) -> tuple[Step, ...]:
-        return tuple(each for step in steps if (each := _sized_step(step, sizes)))
-
-    uses = fitted(Step("", each.atom, (), each.zone, dict(each.labels)) for each in program.usable)
-    return replace(
-        program,
-        sizes=sizes,
-        usable=tuple(Access(use.conclusion, tuple(use.labels.items()), use.zone) for use in uses),
-        steps=fitted(program.steps),
-        goal_steps=fitted(program.goal_steps),
+    uses = (
+        _sized_step(Step("", each.atom, (), each.zone, dict(each.labels)), sizes) for each in program.usable
     )
+    usable = tuple(Access(use.conclusion, tuple(use.labels.items()), use.zone) for use in uses if use)
+    return replace(program.map_steps(lambda step: _sized_step(step, sizes)), sizes=sizes, usable=usable)
 
 
 def _sized_step(step: Step, sizes: Mapping[str, int]) -> Step | None:
@@ -39,12 +34,12 @@ def _sized_step(step: Step, sizes: Mapping[str, int]) -> Step | None:
     if zone is None:
         return None
     labels = {name: Label(kind, count_labels(kind, sizes)) for name, (kind, _) in step.labels.items()}
-    conclusion, *premises = (_placed(atom, labels, sizes) for atom in atoms)
+    conclusion, *premises = (_with_label_offsets(atom, labels, sizes) for atom in atoms)
     return replace(step, conclusion=conclusion, premises=tuple(premises), zone=zone, labels=labels)
 
 
-def _placed(atom: Atom, labels: Mapping[str, Label], sizes: Mapping[str, int]) -> Atom:
-    """On an axis of several kinds, a label lies after all those of the kinds before its own."""
+def _with_label_offsets(atom: Atom, labels: Mapping[str, Label], sizes: Mapping[str, int]) -> Atom:
+    """On an axis that concatenates several kinds, a label comes after all those of the earlier kinds."""
     indices = list(atom.indices)
     for axis, index in enumerate(indices):
         if isinstance(index, Index) and index.name in labels:

@@ -1,13 +1,16 @@
-"""Sets of positions described by bounds on differences, such as `i - k <= 0` and `k - j <= -1`.
+"""Zones: sets of positions given by difference constraints, such as `i - k <= 0` and `k - j <= -1`.
 
-Every constraint in the language has this form, so one closed matrix of bounds gives loop ranges,
-table shapes and the order of evaluation.
+Every constraint in the rule language has this form. So one closed difference-bound matrix (Miné, 2001)
+gives loop ranges, table shapes and the order of evaluation.
+
+Two zones can be compared or joined only if their variables have the same names. `project` provides that:
+`step.zone.project(atom.positions)` is the set of entries that an atom reaches, named as in an item's region.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -19,7 +22,7 @@ ENDS = (ORIGIN, LENGTH)
 @dataclass(frozen=True)
 class Zone:
     variables: tuple[str, ...]
-    bounds: dict[tuple[str, str], float]  # [x, y] is the most that x - y can be
+    bounds: dict[tuple[str, str], float]  # bounds[x, y] is the maximum of x - y.
 
     @staticmethod
     def of(variables: Iterable[str], constraints: Iterable[Inequality]) -> Zone | None:
@@ -44,11 +47,11 @@ class Zone:
         return "; ".join(ranges)
 
     def max_difference(self, x: Index, y: Index) -> float:
-        """The most that x - y can be."""
+        """The maximum of x - y."""
         return self.bounds[x.name, y.name] + x.offset - y.offset
 
     def project(self, indices: Sequence[Index], names: Sequence[str] = ()) -> Zone:
-        """The entries that these indices reach, with one variable for each axis: `names`, or axis0, ..."""
+        """The image of these indices, with one variable for each: `names`, or else axis0, axis1, ..."""
         axes = dict(zip(names or [f"axis{number}" for number in range(len(indices))], indices, strict=True))
         named = {end: Index(end) for end in ENDS} | axes
         return Zone(
@@ -56,12 +59,12 @@ class Zone:
         )
 
     def over(self, variables: Iterable[str]) -> Zone:
-        """The values that only these variables take."""
+        """The projection onto these variables."""
         names = list(variables)
         return self.project([Index(name) for name in names], names)
 
     def constraints_on(self, indices: Sequence[Index]) -> Iterator[Inequality]:
-        """What keeps these indices, one for each variable, inside the zone."""
+        """The inequalities that keep these indices, one for each variable, inside the zone."""
         named = {end: Index(end) for end in ENDS} | dict(zip(self.variables, indices, strict=True))
         for (x, y), bound in self.bounds.items():
             if x != y and bound < math.inf:
@@ -89,11 +92,11 @@ class Zone:
         return all(zone is None or zone.is_covered_by(rest) for zone in beyond)
 
     def is_pinned(self, variable: str) -> bool:
-        """Whether it has one value for each length."""
+        """Whether the variable has only one value for each sentence length."""
         return any(self.bounds[variable, end] + self.bounds[end, variable] == 0 for end in ENDS)
 
-    def choices(self) -> dict[str, float]:
-        """How many values each variable can take, given n and those before it: inf if that grows with n."""
+    def extents(self) -> dict[str, float]:
+        """How many values each variable can take, given n and the earlier ones: inf if that grows with n."""
         known, counts = list(ENDS), {}
         for x in self.variables:
             counts[x] = 1 + min(self.bounds[x, y] + self.bounds[y, x] for y in known)
@@ -103,17 +106,21 @@ class Zone:
     @property
     def degree(self) -> int:
         """How many variables can grow with n independently of each other."""
-        return list(self.choices().values()).count(math.inf)
+        return list(self.extents().values()).count(math.inf)
 
     def hull(self, other: Zone) -> Zone:
-        """The smallest zone that holds both."""
+        """The smallest zone that contains both."""
         return Zone(
             self.variables, {pair: max(bound, other.bounds[pair]) for pair, bound in self.bounds.items()}
         )
 
-    def widened(self, limit: int) -> Zone:
-        """Without the bounds above `limit`, so that a zone cannot grow for ever."""
-        return Zone(self.variables, {pair: b if b <= limit else math.inf for pair, b in self.bounds.items()})
+    def widened(self, thresholds: Collection[float]) -> Zone:
+        """Round each positive bound up to a threshold, or to inf, so that a fixed-point iteration ends."""
+
+        def rounded(bound: float) -> float:
+            return bound if bound <= 0 else min((t for t in thresholds if t >= bound), default=math.inf)
+
+        return Zone(self.variables, {pair: rounded(bound) for pair, bound in self.bounds.items()})
 
     def at_any_length(self) -> Zone:
         return Zone(
@@ -132,7 +139,7 @@ class Zone:
     def outer_limits(
         self, variables: Sequence[str]
     ) -> tuple[list[tuple[str, Index]], list[tuple[str, Index]]]:
-        """The limits that 0 and n set on some variables, given that these are right among themselves."""
+        """The limits that 0 and n put on some variables, whose differences are known to be in range."""
         lower = self._essential([(end, x) for end in ENDS for x in variables])
         upper = self._essential([(x, end) for end in ENDS for x in variables])
         return (
@@ -141,7 +148,7 @@ class Zone:
         )
 
     def _essential(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Without the bounds that follow from another. Of two equivalent ones, the later stays."""
+        """Drop the bounds that follow from another. Of two equivalent ones, the later is kept."""
         bounds = self.bounds
         kept = [pair for pair in pairs if bounds[pair] < math.inf]
         for x, y in list(kept):
@@ -153,7 +160,7 @@ class Zone:
         return kept
 
     def points(self, given: dict[str, int]) -> Iterator[dict[str, int]]:
-        """Every way to complete `given`, which holds n, to a point of the zone."""
+        """Every completion of `given`, which includes n, to a point of the zone."""
         values = given | {ORIGIN: 0}
         if all(values[x] - values[y] <= self.bounds[x, y] for x in values for y in values):
             yield from self._completions(values, [name for name in self.variables if name not in values])

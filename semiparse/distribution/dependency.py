@@ -1,29 +1,31 @@
-"""Structures whose trees are dependency trees."""
+"""`DependencyStructure`, whose trees are heads, and `labelled`, which adds labels to its arcs."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
+from typing_extensions import TypeVar
 
-from semiparse.backends.entries import Entries
-from semiparse.backends.precision import WordPart
+from semiparse.backends.entries import TreeEntries
+from semiparse.backends.precision import PerWordPart
 from semiparse.deduction.labelling import with_labels
-from semiparse.deduction.reading import parts_of, per_class, rules_of, without_rules
-from semiparse.distribution.attributes import OfTheClass, lazy, query
-from semiparse.distribution.codecs.heads import Heads, HeadsAndLabels
-from semiparse.distribution.partial import WordByWord
-from semiparse.distribution.state import Known
+from semiparse.deduction.reading import parts_of, per_class, rules_of, spanning_spec
+from semiparse.distribution.base import ClassProperty, cached, query
+from semiparse.distribution.codecs.heads import HeadsCodec, LabelledHeadsCodec
+from semiparse.distribution.per_word import PerWordStructure
+from semiparse.distribution.state import Constraint
 from semiparse.parts import labelled_arc
+from semiparse.trees import LabelledTrees
 
-Dependency = TypeVar("Dependency", bound="DependencyStructure")
+Heads = TypeVar("Heads", bound=Tensor | LabelledTrees, default=Tensor)
 
 
-def labelled(cls: type[Dependency]) -> type[Dependency]:
+def labelled(cls: type[DependencyStructure]) -> type[DependencyStructure[LabelledTrees]]:
     """A subclass whose `arc` is (B, N, N, L), with a label on each arc. Its trees are `LabelledTrees`."""
     if not (isinstance(cls, type) and issubclass(cls, DependencyStructure)):
         raise TypeError(f"labelled takes a class of dependency structure, such as Eisner, not {cls!r}")
-    if without_rules(cls):
+    if spanning_spec(cls):
         raise ValueError(
             f"{cls.__name__} cannot be labelled, as it has no rules to rewrite: give it arc.logsumexp(3) or, "
             "for the best tree, arc.amax(3), and then choose the label of each arc"
@@ -55,12 +57,12 @@ def _with_labelled_arcs(cls: Any) -> type | None:
 
 
 @per_class
-def _codec_of(rule_class: type) -> type[Heads]:
+def _codec_of(rule_class: type) -> type[HeadsCodec]:
     arc = parts_of(rule_class).get("arc")
-    return HeadsAndLabels if arc and arc.label_axes else Heads
+    return LabelledHeadsCodec if arc and arc.label_axes else HeadsCodec
 
 
-class DependencyStructure(WordByWord):
+class DependencyStructure(PerWordStructure[Heads]):
     """A `Structure` over dependency trees. Those that rules derive are projective.
 
     A tree is `heads`, int64 (B, N), where `heads[b, d]` is the head of word d. It holds -1 at the
@@ -70,35 +72,35 @@ class DependencyStructure(WordByWord):
     tree, which spares parsing each tree that it is given.
     """
 
-    _with_arcs: ClassVar[type | None] = None  # For rules without arcs: a class that derives the same trees.
-    _word_parts = WordPart("arc", word_axis=1), WordPart("span", word_axis=2)
-    _labelled = OfTheClass[Any](_with_labelled_arcs)
-    _codec_type: ClassVar[Any] = OfTheClass(_codec_of)
+    _with_arcs: ClassVar[type | None] = None  # If the rules read no arcs: an equivalent class that does.
+    _word_parts = PerWordPart("arc", word_axis=1), PerWordPart("span", word_axis=2)
+    _labelled = ClassProperty[Any](_with_labelled_arcs)
+    _codec_type: ClassVar[Any] = ClassProperty(_codec_of)
 
     @property
     @query("arcs")
-    @lazy
+    @cached
     def arc_marginals(self) -> Tensor:
-        """(B, N, N) the probability that h is the head of d, by any label."""
+        """(B, N, N) the probability that h is the head of d, summed over any labels."""
         state = self._arc_level()._state
         arcs = state.policy().marginals(state.problem()).results["arc"]
         return state.result(arcs.sum(dim=3) if arcs.ndim > 3 else arcs)
 
     @property
     @query("trees")
-    def mbr(self) -> Any:
-        """The allowed tree with the most expected correct arcs."""
+    def mbr(self) -> Heads:
+        """(B, N) the minimum Bayes risk tree: the allowed one with the most expected correct arcs."""
         return self._arc_level()._codec.write(self._mbr_entries(), (self._state.batch_size,))
 
-    @lazy
-    def _mbr_entries(self) -> Entries:
-        return self._arc_level()._with_most_expected(["arc"])
+    @cached
+    def _mbr_entries(self) -> TreeEntries:
+        return self._arc_level()._most_expected_entries(["arc"])
 
-    def _restricted(self, masks: tuple[Known, ...]) -> Self:
-        return self._arc_level()._changed(masks=(*self._state.masks, *masks))
+    def _restricted(self, constraints: tuple[Constraint, ...]) -> Self:
+        return self._arc_level()._replace_state(constraints=(*self._state.constraints, *constraints))
 
     def _arc_level(self) -> Self:
-        """This distribution, by rules that read arcs. If need be they are hidden, and score 0."""
+        """The same distribution under rules that read arcs. Arcs that this adds are hidden, and score 0."""
         if "arc" in parts_of(self._state.rule_class):
             return self
         declared = next(base for base in type(self).__mro__ if "_with_arcs" in vars(base))
@@ -108,4 +110,4 @@ class DependencyStructure(WordByWord):
                 f"this query needs arcs, but the rules of {type(self).__name__} read none, and no rules "
                 "with arcs are known to match them: subclass EisnerSatta instead"
             )
-        return self._changed(rule_class=self._with_arcs)
+        return self._replace_state(rule_class=self._with_arcs)

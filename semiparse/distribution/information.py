@@ -1,15 +1,26 @@
-"""Entropy and its relatives."""
+"""Entropy, cross-entropy and KL divergence, also between structures of different classes."""
 
 from __future__ import annotations
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.problem import ByPart, Problem, Solver
-from semiparse.backends.surprise import expected_nll
-from semiparse.distribution.state import State
+from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.solver import Solver, expected_nll
+from semiparse.deduction.kinds import Kind, Sizes
+from semiparse.deduction.reading import parts_of
+from semiparse.distribution.cache import ResultCache
+from semiparse.distribution.state import Batch, State
+from semiparse.utils.tensors import CPU
+
+Parts = frozenset[tuple[str, tuple[Kind, ...]]]
+
+_SHORT_LENGTHS = range(2, 6)  # At these lengths, one missing tree measurably changes log Z.
 
 
 def entropy(state: State) -> Tensor:
@@ -33,9 +44,9 @@ def cross_entropy(own: State, other: State, relative: bool = False) -> Tensor:
 
 
 def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -> Tensor:
-    """(B) whether q forbids an entry of some tree of p's."""
+    """(B) whether q forbids an entry of some tree that p allows."""
     forbidden = {name: part == -math.inf for name, part in q.scores.items()}
-    if solver.keeps_small_marginals:
+    if solver.has_exact_zero_marginals:
         used = [((marginals[name] != 0) & each).flatten(1).any(dim=1) for name, each in forbidden.items()]
         return torch.stack(used).any(dim=0)
     hits = {
@@ -46,5 +57,76 @@ def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -
 
 
 def at_least_zero(value: Tensor) -> Tensor:
-    """For what only rounding can make negative. So the gradient stays."""
+    """Clamp a value that only rounding can make negative, and keep its gradient."""
     return value.where(~(value < 0), value - value.detach())
+
+
+def with_parts_of(p: State, q: State, p_class: type, q_class: type) -> State:
+    """p, under rules that read all of q's parts. It raises if q ranges over other trees."""
+    # A structure's rules may read more than its class's, for a query that needs arcs.
+    for own, other in [(p_class, q_class), (p.rule_class, q.rule_class)]:
+        if not (_parts(own) <= _parts(other) or _parts(other) <= _parts(own)):
+            raise ValueError(
+                f"q must be of the same class, or one's parts must be among the other's, but "
+                f"{own.__name__} has {list(parts_of(own).values())} "
+                f"and {other.__name__} has {list(parts_of(other).values())}"
+            )
+    own_sizes, other_sizes = dict(p.batch.sizes), dict(q.batch.sizes)
+    for what, wanted, found in [
+        ("root mode", p.multiroot, q.multiroot),
+        ("device", p.batch.device, q.batch.device),
+        ("lengths", p.batch.lengths.tolist(), q.batch.lengths.tolist()),
+        ("padded size N", p.batch.size, q.batch.size),
+        ("numbers of labels", other_sizes | own_sizes, own_sizes | other_sizes),
+    ]:
+        if wanted != found:
+            raise ValueError(f"q must have the same {what}, {wanted}, not {found}")
+    if p_class is not q_class and (length := _length_at_which_trees_differ(p, q)):
+        raise ValueError(
+            f"q must be of the same class or range over the same trees, but those of {p_class.__name__} "
+            f"and {q_class.__name__} differ at {length} words"
+        )
+    if _parts(q.rule_class) <= _parts(p.rule_class):
+        return p
+    return p.replace(rule_class=q.rule_class, batch=p.batch._replace(sizes=q.batch.sizes))
+
+
+def _parts(rule_class: type) -> Parts:
+    return frozenset((name, part.kinds) for name, part in parts_of(rule_class).items())
+
+
+def _length_at_which_trees_differ(p: State, q: State) -> int | None:
+    """Two sets of trees are taken to be equal if random scores give them the same log Z."""
+    common = tuple(sorted(name for name, _ in _parts(p.rule_class) & _parts(q.rule_class)))
+    for length in sorted({*_SHORT_LENGTHS, *p.batch.lengths.tolist()}):
+        own, other = (_random_log_partition(_Rules.of(each), common, length) for each in (p, q))
+        if not math.isclose(own, other, rel_tol=1e-10, abs_tol=1e-10):
+            return length
+    return None
+
+
+class _Rules(NamedTuple):
+    """A state without its batch, as a cache key."""
+
+    rule_class: type
+    sizes: Sizes
+    settings: tuple[bool, str, int]
+
+    @staticmethod
+    def of(state: State) -> _Rules:
+        settings = state.multiroot, state.backend, state.max_bytes
+        return _Rules(state.rule_class, state.batch.sizes, settings)
+
+
+@lru_cache(maxsize=4096)
+def _random_log_partition(rules: _Rules, parts: tuple[str, ...], length: int) -> float:
+    batch = Batch(np.array([length], np.int64), length, length + 1, rules.sizes, torch.float64, CPU)
+    state = State(rules.rule_class, {}, batch, *rules.settings, cache=ResultCache())
+    problem, generator = state.problem(), torch.Generator().manual_seed(0)
+    scores = {name: torch.empty_like(problem.scores[name]).normal_(generator=generator) for name in parts}
+    return (
+        state.policy()
+        .log_partition(problem.with_scores(problem.scores | scores))
+        .unshifted(torch.float64)
+        .item()
+    )

@@ -1,4 +1,4 @@
-"""The scores of given trees, and the losses against gold ones."""
+"""The scores of given trees, and the losses against gold trees."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ import math
 import torch
 from torch import Tensor
 
-from semiparse.backends.entries import paired, same_trees, total_score
+from semiparse.backends.entries import concatenate, same_trees, total_score
 from semiparse.backends.problem import HammingCost, Problem
-from semiparse.deduction.audit import repeatable_parts
-from semiparse.deduction.reading import parts_of, without_rules
-from semiparse.distribution.codecs.codec import Codec, GivenTrees
+from semiparse.deduction.derivations import repeatable_parts
+from semiparse.deduction.reading import parts_of, spanning_spec
+from semiparse.distribution.codecs.base import Codec, GivenTrees
 from semiparse.semirings.costs import Charge, Cost, cost_by_part, rates_of
 
 
 def score(codec: Codec, trees: GivenTrees, problem: Problem, dtype: torch.dtype) -> Tensor:
-    """Summed in this dtype."""
+    """Summed in `dtype`."""
     problem = problem.with_costs_added()
     if problem.needs_gradient:
-        problem.require(problem.nbytes)
+        problem.check_memory(problem.nbytes)
     scores = total_score(problem.scores, trees.entries, dtype)
     if not trees.valid.all():
         scores = scores.where(torch.as_tensor(trees.valid, device=scores.device), -math.inf)
@@ -30,7 +30,7 @@ def hamming(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Hammi
     state = codec.state
     shapes = {name: (*gold.shape, *state.shape(name)) for name in parts_of(codec.structure)}
     weights, rates = cost_by_part(cost, shapes), rates_of(charge)
-    if rates.in_gold and not without_rules(codec.structure):
+    if rates.in_gold and not spanning_spec(codec.structure):
         repeatable = repeatable_parts(codec.structure, state.multiroot, state.batch.sizes)
         if charged := [
             name for name in shapes if name in repeatable and torch.as_tensor(weights[name]).any()
@@ -48,14 +48,16 @@ def margin_loss(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> T
     problem = state.problem()
     if problem.needs_gradient:
         problem = problem.reserve(3 * problem.nbytes)
-    solved = state.policy(sums=False).best_trees(problem._replace(costs=(*state.costs, delta)), 1)
-    scores = solved.problem._replace(costs=state.costs).with_costs_added().scores
+    solution = state.policy(needs_unambiguous=False).best_trees(
+        problem._replace(costs=(*state.costs, delta)), 1
+    )
+    scores = solution.problem._replace(costs=state.costs).with_costs_added().scores
     # Both trees are read at once, so that the backward pass fills one gradient and not two.
-    best, pairs = solved.totals[0], paired(solved.results, gold.entries)
-    rival_score, gold_score = total_score(scores, pairs, best.dtype).view(2, len(best))
-    codec.refuse(gold_score.numpy(force=True) == -math.inf, "is gold, but scores -inf")
-    loss = state.result(delta.with_constant(best + (rival_score - rival_score.detach()) - gold_score, scores))
-    # Two ways of adding up the gold score round differently, and must not leave a loss.
+    best, pairs = solution.totals[0], concatenate(solution.results, gold.entries)
+    best_score, gold_score = total_score(scores, pairs, best.dtype).view(2, len(best))
+    codec.reject(gold_score.numpy(force=True) == -math.inf, "is given as gold, but its score is -inf")
+    loss = state.result(delta.with_constant(best + (best_score - best_score.detach()) - gold_score, scores))
+    # If gold is the best tree, its two scores differ only by rounding, which must not leave a loss.
     return loss.masked_fill(codec.tensor(same_trees(pairs)), 0).relu()
 
 

@@ -1,4 +1,4 @@
-"""The queries that every structure answers."""
+"""`Structure`: the base class that gives every set of rules its queries."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,49 +14,57 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from semiparse.backends.autograd import gradient
-from semiparse.backends.entries import Entries, rows_of, unravel_index
-from semiparse.backends.precision import Solution, WordPart
+from semiparse.backends.compiled import CompiledSolver
+from semiparse.backends.entries import TreeEntries, rows_of
+from semiparse.backends.precision import PerWordPart, Solution
+from semiparse.codegen.pipeline import Compilation
 from semiparse.deduction import Rule
 from semiparse.deduction.reading import Rules, parts_of, require_rules, require_same_rules, rules_of
 from semiparse.distribution import information, inputs, losses, relaxation
-from semiparse.distribution.alignment import aligned
-from semiparse.distribution.attributes import PartNames, lazy, must_defer, query
-from semiparse.distribution.codecs.codec import Codec
-from semiparse.distribution.codecs.indicators import Indicators
-from semiparse.distribution.holder import Holder
+from semiparse.distribution.base import PartNames, StructureBase, cached, must_defer, query
+from semiparse.distribution.codecs.base import Codec
+from semiparse.distribution.codecs.indicators import IndicatorsCodec
 from semiparse.distribution.state import State
 from semiparse.distribution.torch_distribution import TreeDistribution
+from semiparse.drawing.overview import draw_overview
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
-from semiparse.semirings.adapter import as_semiring
+from semiparse.semirings.base import as_semiring
 from semiparse.semirings.costs import Charge, Cost
-from semiparse.utils.arrays import minus_ones
-from semiparse.utils.random import draw_seeds
-from semiparse.utils.tensors import expand_batch, widest_float
+from semiparse.trees import LabelledTrees
+from semiparse.utils.arrays import minus_ones, unravel_index
+from semiparse.utils.tensors import draw_seeds, expand_batch, widest_float
+
+Tree = TypeVar("Tree", bound=Tensor | LabelledTrees | Scores)
+"""The type of a structure's trees: heads or tags, `LabelledTrees`, or indicators."""
+
+TreeLike = Tensor | np.ndarray | Sequence[Any] | Mapping[str, Tensor]
+"""What a query accepts as trees: the same, with arrays or nested lists in place of integer tensors."""
 
 
-class Structure(Holder):
-    """A distribution over the trees that some rules derive, with p(y) ∝ exp(the sum of y's part scores).
+class Structure(StructureBase, Generic[Tree]):
+    """A distribution p(y) = exp(s(y)) / Z over the trees that some rules derive.
 
-    Subclass it and add rules. A tree is `Scores` that count the uses of each entry, all 0 for "no tree".
+    The score s(y) is the sum of the scores of the part entries that y uses. To define a structure, subclass
+    this and add rules. Its trees are then indicators: `Scores` that count the uses of each entry, with all 0
+    for "no tree". In shapes, B is the batch size, and N the padded length plus one for the root.
 
     Args:
-        scores: A tensor (B, ...) for each part. One with no position may leave out B, and is then shared.
-            A structure that needs only one part also takes a bare tensor.
-        lengths: The number of words in each sentence; by default all that the scores have.
+        scores: A tensor (B, ...) for each part. A part with no position may omit B, and is then shared by
+            the batch. A structure with only one required part also takes a bare tensor.
+        lengths: (B) the number of words in each sentence. By default there is no padding.
         multiroot: Whether the root may have several dependents.
-        backend: "auto" takes the compiled kernels where they apply and PyTorch elsewhere.
-            "compiled" refuses what the CPU's kernels cannot do, and "torch" never uses them.
-        max_bytes: A query that would take more memory, its results included, raises `MemoryError`.
+        backend: "auto" runs compiled kernels where they apply, and PyTorch otherwise. "compiled" raises
+            instead of falling back, and "torch" always parses in PyTorch.
+        max_bytes: A query that would need more memory, its results included, raises `MemoryError`.
     """
 
     part_names = PartNames()
     """The names of the parts that the class scores."""
 
-    _codec_type: ClassVar[Any] = Indicators
-    _state_type: ClassVar[type[State]] = State
+    _codec_type: ClassVar[Any] = IndicatorsCodec
     _exhaustive: ClassVar[bool] = False
-    _word_parts: ClassVar[tuple[WordPart, ...]] = ()  # The first that the rules read tells a tree's words.
+    _word_parts: ClassVar[tuple[PerWordPart, ...]] = ()  # The first that the rules read identifies a tree.
 
     def __init_subclass__(cls, exhaustive: bool = False) -> None:
         super().__init_subclass__()
@@ -71,11 +79,12 @@ class Structure(Holder):
         *,
         max_bytes: int = 8 * 2**30,
     ) -> None:
-        self._hold(scores, lengths, bool(multiroot), inputs.checked_backend(backend), max_bytes)
+        multiroot, max_bytes = inputs.checked_multiroot(multiroot), inputs.checked_max_bytes(max_bytes)
+        self._set_arguments(scores, lengths, multiroot, inputs.checked_backend(backend), max_bytes)
 
     @classmethod
     def rules(cls, multiroot: bool = False) -> dict[str, Rule]:
-        """The rules in force, by name."""
+        """The class's rules by name, after inheritance."""
         require_rules(cls)
         require_same_rules(cls)
         return Rules(rules_of(cls, multiroot))
@@ -89,67 +98,74 @@ class Structure(Holder):
     @property
     @query("scores")
     def scores(self) -> Scores:
-        """The scores in force, after any `condition` or `loss_augmented`."""
+        """The scores of each part, after any `condition` or `loss_augmented`."""
         return self._public(
-            self._state.as_given(self._state.problem(parsing=False).with_costs_added().scores)
+            self._state.as_given(self._state.problem(needs_chart=False).with_costs_added().scores)
         )
 
+    @torch.no_grad()
     def _repr_svg_(self) -> str:
-        from semiparse.drawing.overview import draw_overview  # The one import that points up the layers.
+        def sentence(number: int) -> Structure[Tree]:
+            return self._copy_with(_state=self._state.for_sentence(number))
 
-        return draw_overview(self).svg
+        batch = self._state.batch
+        lengths = [] if batch.device.type == "meta" else batch.lengths.tolist()
+        return draw_overview(repr(self), lengths, dict(batch.sizes), sentence).svg
 
     # The best trees
 
     @property
     @query("number")
-    @lazy
+    @cached
     def max(self) -> Tensor:
-        """(B) the best score. Its gradient is `parts(argmax)`."""
+        """(B) the best score, max s(y). Its gradient is `parts(argmax)`."""
         return self._best_scores(1)[0]
 
     @property
     @query("trees")
-    def argmax(self) -> Any:
-        """The best tree of each sentence."""
+    def argmax(self) -> Tree:
+        """(B, ...) the highest-scoring tree of each sentence."""
         return self._codec.write(self._argmax_entries(), (self._state.batch_size,))
 
     @query("number")
     def kmax(self, k: int) -> Tensor:
-        """(k, B) the k best scores in descending order, -inf past the last tree."""
+        """(k, B) the k best scores in descending order, padded with -inf if there are fewer trees."""
         return self._best_scores(inputs.checked_k(k))
 
     @query("trees")
-    def topk(self, k: int) -> Any:
-        """The k best trees on a leading axis, distinct and best first, then "no tree"."""
+    def topk(self, k: int) -> Tree:
+        """(k, B, ...) the k best distinct trees, best first, padded with "no tree"."""
         return self._codec.write(self._best_entries(inputs.checked_k(k)), (k, self._state.batch_size))
 
     # The distribution
 
     @property
     @query("number")
-    @lazy
+    @cached
     def log_partition(self) -> Tensor:
-        """(B) log Z. Its gradient is `marginals`."""
-        return self._state.with_constant(self._summed().unshifted(self._state.batch.dtype))
+        """(B) log Z = log Σ exp(s(y)). Its gradient is `marginals`."""
+        return self._state.with_constant(self._solve_log_partition().unshifted(self._state.batch.dtype))
 
     @property
     def partition(self) -> Tensor:
-        """`log_partition`, by torch-struct's name."""
+        """(B) `log_partition`, under torch-struct's name."""
         return self.log_partition
 
     @property
     @query("marginals")
-    @lazy
+    @cached
     def marginals(self) -> Scores:
-        """How often a tree contains each entry of each part, on average, with a row for each sentence."""
+        """(B, ...) for each part: the expected number of uses of each entry.
+
+        That is the entry's probability, unless a tree can use it more than once.
+        """
         state = self._state
         marginals = state.policy().marginals(state.problem()).results
         return Scores({name: state.result(marginals[name]) for name in self.part_names})
 
     @property
     @query("count")
-    @lazy
+    @cached
     def count(self) -> Tensor:
         """(B) float64, the number of trees with a finite score. It is exact up to 2⁵³.
 
@@ -160,7 +176,7 @@ class Structure(Holder):
 
     @property
     @query("count")
-    @lazy
+    @cached
     def log_count(self) -> Tensor:
         """(B) float64, the logarithm of `count`, which does not overflow."""
         problem = self._state.problem().on_float64_device()
@@ -170,33 +186,38 @@ class Structure(Holder):
 
     @property
     @query("number")
-    @lazy
+    @cached
     def entropy(self) -> Tensor:
-        """(B) the entropy, in nats."""
+        """(B) the entropy -Σ p(y) log p(y), in nats."""
         return information.entropy(self._state)
 
     @query("number")
-    def cross_entropy(self, q: Structure) -> Tensor:
-        """(B) the expectation of -log q(y). It is inf if `q` forbids a tree that this allows.
+    def cross_entropy(self, q: Structure[Any]) -> Tensor:
+        """(B) -Σ p(y) log q(y). It is inf if `q` forbids a tree that p allows.
 
-        `q` may be of another class over the same trees, if one's parts are among the other's.
+        `q` may be of another class over the same trees, if the parts of one are a subset of the other's.
         """
         return information.cross_entropy(*self._aligned(q))
 
     @query("number")
-    def kl(self, q: Structure) -> Tensor:
+    def kl(self, q: Structure[Any]) -> Tensor:
         """(B) the Kullback-Leibler divergence KL(self ‖ q), for any `q` that `cross_entropy` takes."""
         return information.cross_entropy(*self._aligned(q), relative=True)
 
     @property
     @query("trees")
-    def mbr(self) -> Any:
-        """The allowed tree with the most expected correct entries, in the parts that have a position."""
+    def mbr(self) -> Tree:
+        """(B, ...) the minimum Bayes risk tree: the allowed one with the most expected correct entries.
+
+        Only parts that have a position count.
+        """
         return self._codec.write(self._mbr_entries(), (self._state.batch_size,))
 
-    def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Any:
-        """Exact, independent samples, with `shape` as leading axes."""
-        return self._drawn(inputs.sample_axes(shape), draw_seeds(self.lengths.shape[0], generator))
+    def sample(self, shape: Sequence[int] | int = (), generator: torch.Generator | None = None) -> Tree:
+        """(*shape, B, ...) exact, independent samples."""
+        return self._sample_with_seeds(
+            inputs.sample_axes(shape), draw_seeds(self.lengths.shape[0], generator)
+        )
 
     def rsample(
         self,
@@ -205,61 +226,61 @@ class Structure(Holder):
         temperature: float | Tensor = 1.0,
         generator: torch.Generator | None = None,
     ) -> Scores:
-        """Samples with a gradient, as indicators of their parts, with `shape` as leading axes.
+        """(*shape, B, ...) for each part: the indicators of samples, with a gradient.
 
         Args:
-            shape: Of the samples.
+            shape: The leading axes.
             method: "straight-through" is an exact sample, with the gradient of the marginals.
                 "perturb-and-map" is the best tree under Gumbel noise on every entry, with the gradient
                 of the noisy marginals. "relaxed" is those noisy marginals themselves.
-            temperature: It divides the scores, with any noise, for those marginals. It changes no tree.
+            temperature: Those marginals are of (scores + noise) / temperature. It changes no hard sample.
             generator: The source of randomness.
         """
         seeds = draw_seeds(self.lengths.shape[0], generator)
-        return self._relaxed(inputs.sample_axes(shape), method, temperature, seeds)
+        return self._rsample_with_seeds(inputs.sample_axes(shape), method, temperature, seeds)
 
     def as_distribution(self) -> Distribution:
-        """The same trees as a `torch.distributions.Distribution`, for which `kl_divergence` is registered.
+        """A `torch.distributions.Distribution` over the same trees, which `kl_divergence` accepts.
 
-        Once Pyro has been imported, it is one of Pyro's distributions too.
+        If Pyro has been imported, it is a Pyro distribution too.
         """
         if "pyro" not in sys.modules:
             return TreeDistribution(self)
-        from semiparse.distribution.for_pyro import PyroTreeDistribution
+        from semiparse.distribution.pyro_distribution import PyroTreeDistribution
 
         return PyroTreeDistribution(self)
 
     # Given trees
 
     @query("number")
-    def score(self, heads: Any) -> Tensor:
-        """(..., B) the score of each tree, and -inf for anything that is no tree of the structure."""
+    def score(self, heads: TreeLike) -> Tensor:
+        """(..., B) the score s(y) of each tree, or -inf if the rules do not derive it."""
         state, codec = self._state, self._codec
-        given, problem = codec.read(heads), state.problem(parsing=False)
+        given, problem = codec.read(heads), state.problem(needs_chart=False)
         return state.with_constant(losses.score(codec, given, problem, widest_float(state.batch.device)))
 
     @query("number")
-    def log_prob(self, heads: Any) -> Tensor:
-        """(..., B) the log-probability of each tree, and -inf for what is no tree of the structure."""
+    def log_prob(self, heads: TreeLike) -> Tensor:
+        """(..., B) log p(y) = s(y) - log Z for each tree, or -inf if the rules do not derive it."""
         codec = self._codec
-        given, (problem, log_partition, *_) = codec.read(heads), self._summed(gradients=1)
+        given, (problem, log_partition, *_) = codec.read(heads), self._solve_log_partition(gradients=1)
         score = losses.score(codec, given, problem, widest_float(problem.like.device))
-        return self._at_most_zero(score - log_partition, score)
+        return self._as_log_prob(score - log_partition, score)
 
     @query("indicators")
-    def parts(self, heads: Any) -> Scores:
-        """How often each tree contains each entry: 0 or 1, unless the rules can read an entry twice."""
-        given = self._codec.read_valid(heads, samples=True, blanks=True)
-        return Indicators(self._state, type(self), self._exhaustive).write(given.entries, given.shape)
+    def parts(self, heads: TreeLike) -> Scores:
+        """(..., B, ...) for each part: the indicators of each tree, that is, its uses of each entry."""
+        given = self._codec.read_valid(heads, allow_samples=True, allow_blank=True)
+        return IndicatorsCodec(self._state, type(self), self._exhaustive).write(given.entries, given.shape)
 
-    def entries(self, heads: Any) -> dict[str, Tensor]:
-        """The rows of each `parts(heads)[name].nonzero()`, in any order, without the dense tensors.
+    def entries(self, heads: TreeLike) -> dict[str, Tensor]:
+        """The sparse form of `parts`: the rows of each `parts(heads)[name].nonzero()`, in any order.
 
-        An entry that a tree contains several times has as many rows.
+        An entry that a tree uses several times has as many rows.
         """
         if must_defer(self):
             return {name: rows_of(counts) for name, counts in self.parts(heads).items()}
-        given, rows = self._codec.read_valid(heads, samples=True, blanks=True), {}
+        given, rows = self._codec.read_valid(heads, allow_samples=True, allow_blank=True), {}
         for name in self.part_names:
             tree, slot = np.nonzero(given.entries[name] >= 0)
             within = unravel_index(given.entries[name][tree, slot], self._state.shape(name))
@@ -269,37 +290,43 @@ class Structure(Holder):
     # Costs
 
     @query("structure")
-    def loss_augmented(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Self:
-        """The structure with scores s(y) + Δ(y, gold), where Δ counts mismatched parts of every kind.
+    def loss_augmented(self, gold: TreeLike, cost: Cost = 1.0, charge: Charge = "spurious") -> Self:
+        """The structure with the scores s(y) + Δ(y, gold), where Δ is the Hamming cost over all parts.
 
         Args:
-            gold: One tree for each sentence.
-            cost: What a mismatch weighs: a number, a tensor shaped like the part, or a mapping from
-                part name to either, in which the default is 1.
-            charge: Which mismatches count. "spurious" are the parts of y that gold lacks, "missed"
-                those of gold that y lacks, and "both" is their sum.
+            gold: (B, ...) one tree for each sentence.
+            cost: The weight of a mismatch: a number, a tensor shaped like the part, or a mapping from
+                part name to either, whose default is 1.
+            charge: Which mismatches count: "spurious" is |y − gold|, "missed" is |gold − y|, and "both"
+                is their sum.
         """
         codec = self._codec
-        hamming = losses.hamming(codec, codec.read_valid(gold, samples=False, blanks=True), cost, charge)
-        return self._changed(costs=(*self._state.costs, hamming))
+        hamming = losses.hamming(
+            codec, codec.read_valid(gold, allow_samples=False, allow_blank=True), cost, charge
+        )
+        return self._replace_state(costs=(*self._state.costs, hamming))
 
     @query("number")
-    def margin_loss(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
+    def margin_loss(self, gold: TreeLike, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
         """(B) the max-margin loss: max(0, max over y of s(y) + Δ(y, gold) - s(gold))."""
         codec = self._codec
-        return losses.margin_loss(codec, codec.read_valid(gold, samples=False, blanks=False), cost, charge)
+        return losses.margin_loss(
+            codec, codec.read_valid(gold, allow_samples=False, allow_blank=False), cost, charge
+        )
 
     @query("number")
-    def expected_cost(self, gold: Any, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
-        """(B) the expectation of Δ(y, gold)."""
+    def expected_cost(self, gold: TreeLike, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
+        """(B) the risk Σ p(y) Δ(y, gold)."""
         codec = self._codec
-        return losses.expected_cost(codec, codec.read_valid(gold, samples=False, blanks=True), cost, charge)
+        return losses.expected_cost(
+            codec, codec.read_valid(gold, allow_samples=False, allow_blank=True), cost, charge
+        )
 
     # Any semiring
 
     @query("value")
     def evaluate(self, semiring: Semiring | type) -> Tensor:
-        """(B, ...) the value of the goal. A semiring's class will do, and so will one of torch-struct's."""
+        """(B, ...) the goal's value in a semiring: an instance, a class, or one of torch-struct's."""
         state, instance = self._state, as_semiring(semiring)
         return state.policy_in(instance).evaluate(state.problem_in(instance), instance)
 
@@ -317,34 +344,49 @@ class Structure(Holder):
 
     @query("chart")
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
-        """Each item by name, (B, ...), indexed as in the rules, and the semiring's zero if unused."""
+        """(B, ...) for each item: its values, indexed as in the rules. Unused ones hold the zero of ⊕."""
         state, instance = self._state, as_semiring(semiring)
         return state.policy_in(instance).chart(state.problem_in(instance), instance)
 
+    # The compiler
+
+    def compiled(self, query: str | Semiring | type) -> Compilation:
+        """The kernel that the compiled backend runs for a query, at each stage of the compiler.
+
+        Args:
+            query: A name, such as "argmax", "marginals" or "margin_loss". Or a semiring, for the kernel
+                that is traced from it.
+        """
+        state = self._state
+        require_rules(state.rule_class)
+        solver = CompiledSolver(state.rule_class, state.multiroot, state.batch.sizes, always_compile=True)
+        with torch.no_grad():
+            return solver.compile(state.problem(), query if isinstance(query, str) else as_semiring(query))
+
     @property
     def _codec(self) -> Codec:
-        state = self._state  # First: a rule that asks a query fails here, before the rules are read again.
+        state = self._state  # First, so that a rule that calls a query fails before the rules are reread.
         return self._codec_type(state, type(self), self._exhaustive)
 
     @query("trees")
-    def _no_trees(self) -> Any:
+    def _no_trees(self) -> Tree:
         batch_size = self._state.batch_size
         return self._codec.write(dict.fromkeys(self.part_names, minus_ones(batch_size, 1)), (batch_size,))
 
     @query("trees")
-    def _drawn(self, axes: tuple[int, ...], seeds: Tensor) -> Any:
+    def _sample_with_seeds(self, axes: tuple[int, ...], seeds: Tensor) -> Tree:
         state, count = self._state, math.prod(axes)
         entries = state.policy().sample(self._codec.problem_for(count or 1), count or 1, seeds).results
         wanted = {name: flat[: count * state.batch_size] for name, flat in entries.items()}
         return self._codec.write(wanted, (*axes, state.batch_size))
 
     @query("marginals")
-    def _relaxed(
+    def _rsample_with_seeds(
         self, axes: tuple[int, ...], method: relaxation.Method, temperature: float | Tensor, seeds: Tensor
     ) -> Scores:
         count = math.prod(axes)
-        drawn = relaxation.samples(self._state, self.part_names, count or 1, method, temperature, seeds)
-        return Scores({name: part[:count].reshape(*axes, *part.shape[1:]) for name, part in drawn.items()})
+        samples = relaxation.samples(self._state, self.part_names, count or 1, method, temperature, seeds)
+        return Scores({name: part[:count].reshape(*axes, *part.shape[1:]) for name, part in samples.items()})
 
     def _public(self, by_part: Mapping[str, Tensor]) -> Scores:
         """Without the parts that a query added for its own use."""
@@ -355,26 +397,26 @@ class Structure(Holder):
         if problem.needs_gradient:
             problem = problem.reserve(problem.nbytes)
         return state.with_constant(
-            state.policy(sums=k > 1).best_scores(problem, k).unshifted(state.batch.dtype)
+            state.policy(needs_unambiguous=k > 1).best_scores(problem, k).unshifted(state.batch.dtype)
         )
 
-    def _best_entries(self, k: int) -> Entries:
-        return self._state.policy(sums=k > 1).best_trees(self._codec.problem_for(k), k).results
+    def _best_entries(self, k: int) -> TreeEntries:
+        return self._state.policy(needs_unambiguous=k > 1).best_trees(self._codec.problem_for(k), k).results
 
-    # Trees are kept as entries, and written anew for each caller, who may then edit them.
+    # Trees are cached as entries, and converted again for each caller, who may then edit them.
 
-    @lazy
-    def _argmax_entries(self) -> Entries:
+    @cached
+    def _argmax_entries(self) -> TreeEntries:
         return self._best_entries(1)
 
-    @lazy
-    def _mbr_entries(self) -> Entries:
-        return self._with_most_expected(
+    @cached
+    def _mbr_entries(self) -> TreeEntries:
+        return self._most_expected_entries(
             [name for name, part in parts_of(type(self)).items() if part.position_axes]
         )
 
     @torch.no_grad()
-    def _with_most_expected(self, parts: Sequence[str]) -> Entries:
+    def _most_expected_entries(self, parts: Sequence[str]) -> TreeEntries:
         policy, problem = self._state.policy(), self._codec.problem_for(1)
         problem, _, marginals, _ = policy.marginals(problem.reserve(3 * problem.dense_bytes))
         gains = {
@@ -385,22 +427,23 @@ class Structure(Holder):
         }
         return policy.best_trees(problem.with_scores(gains), 1).results
 
-    def _summed(self, gradients: int = 0) -> Solution:
-        """log Z, with room for so many other gradients. It is never kept, as the scores may change."""
+    def _solve_log_partition(self, gradients: int = 0) -> Solution:
+        """log Z, with memory reserved for this many other gradients. It is not cached."""
         problem = self._state.problem()
         if gradients and problem.needs_gradient:
             problem = problem.reserve(gradients * problem.nbytes)
         return self._state.policy().log_partition(problem)
 
-    def _at_most_zero(self, log_prob: Tensor, log_weight: Tensor) -> Tensor:
+    def _as_log_prob(self, log_prob: Tensor, log_weight: Tensor) -> Tensor:
+        """Clamp to at most 0, and give -inf where the trees' own weight is zero."""
         is_impossible = (log_weight == -math.inf).to(log_prob.device)
         return self._state.result(
             (0 - information.at_least_zero(-log_prob)).masked_fill(is_impossible, -math.inf)
         )
 
-    def _aligned(self, q: Structure) -> tuple[State, State]:
+    def _aligned(self, q: Structure[Any]) -> tuple[State, State]:
         if not isinstance(q, Structure):
             raise ValueError(
                 f"q must be a structure, such as one of the same class, not a {type(q).__name__}"
             )
-        return aligned(self._state, q._state, type(self), type(q)), q._state
+        return information.with_parts_of(self._state, q._state, type(self), type(q)), q._state

@@ -1,36 +1,35 @@
-"""A structure as one of `torch.distributions`."""
+"""Wrap a structure as a `torch.distributions.Distribution`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
-from torch.utils import _pytree as pytree
 
 from semiparse.scores import Scores
-
-if TYPE_CHECKING:
-    from semiparse.distribution.structure import Structure
+from semiparse.utils.torch_private import pytree
 
 
 class TreeDistribution(Distribution):
-    """Its values are the structure's own trees. `event_shape` is that of heads or tags, and else empty."""
+    """Its values are the structure's trees. `event_shape` is that of heads or tags, and otherwise empty."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, structure: Structure, batch_shape: Sequence[int] | None = None) -> None:
+    def __init__(self, structure: Any, batch_shape: Sequence[int] | None = None) -> None:
         self.structure, own = structure, structure.lengths.shape
         batch_shape = own if batch_shape is None else torch.Size(batch_shape)
         if not batch_shape or own[0] not in (1, batch_shape[-1]):
             raise ValueError(f"a batch of {own[0]} sentences cannot be expanded to {tuple(batch_shape)}")
         self._repeats_one_sentence = batch_shape[-1] != own[0]
-        blank = structure._no_trees()
-        self._ranks = pytree.tree_map(lambda each: each.ndim - 1, blank)
-        event_shape = torch.Size() if isinstance(blank, Scores) else pytree.tree_leaves(blank)[0].shape[1:]
+        no_trees = structure._no_trees()
+        self._ranks = pytree.tree_map(lambda each: each.ndim - 1, no_trees)
+        event_shape = (
+            torch.Size() if isinstance(no_trees, Scores) else pytree.tree_leaves(no_trees)[0].shape[1:]
+        )
         super().__init__(batch_shape, event_shape, validate_args=False)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
@@ -62,14 +61,14 @@ class TreeDistribution(Distribution):
 
     def _log_prob(self, value: Any, prepared: Callable[[Any], Any]) -> Tensor:
         if self._repeats_one_sentence:
-            value = self._each(value, lambda tensor, rank: tensor.unsqueeze(-1 - rank))
+            value = self._map_tensors(value, lambda tensor, rank: tensor.unsqueeze(-1 - rank))
             log_prob = self.structure.log_prob(prepared(value)).squeeze(-1)
         else:
-            log_prob = self.structure.log_prob(prepared(self._each(value, self._for_every_sentence)))
+            log_prob = self.structure.log_prob(prepared(self._map_tensors(value, self._for_every_sentence)))
         return log_prob.expand(torch.broadcast_shapes(log_prob.shape, self.batch_shape))
 
-    def _each(self, trees: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
-        """`change` is given each tensor, and how many axes it has for one tree."""
+    def _map_tensors(self, trees: Any, change: Callable[[Tensor, int], Tensor]) -> Any:
+        """`change` gets each tensor, and the number of axes that it has for one tree."""
         if self.event_shape:
             return pytree.tree_map_only(Tensor, lambda column: change(column, 1), trees)
         return {name: change(trees[name], rank) for name, rank in self._ranks.items()}

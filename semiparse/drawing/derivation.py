@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
 from semiparse.deduction.analysis import unfactored_program
-from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, ways_to_derive
+from semiparse.deduction.derivations import GOAL_ENTRY, Derivation, Entry, hyperedges
 from semiparse.deduction.language import Item
-from semiparse.distribution.inputs import batch_of
-from semiparse.drawing.canvas import SMALL, Canvas, width_of
-from semiparse.drawing.picture import Picture
+from semiparse.deduction.reading import kinds_of, parts_of
+from semiparse.drawing.picture import SMALL, Canvas, Picture, width_of
+from semiparse.drawing.protocol import StructureLike
 from semiparse.drawing.rules import rule_label
 from semiparse.drawing.text import aligned, words_of
 from semiparse.semirings import MaxSemiring
-from semiparse.structures import Structure
 
 ROW_HEIGHT, TRACK, FONT = 19, 22, SMALL + 1
 
 
 @torch.no_grad()
-def draw_derivation(dist: Structure, words: Sequence[str] | None = None, sentence: int = 0) -> Picture:
+def draw_derivation(dist: StructureLike, words: Sequence[str] | None = None, sentence: int = 0) -> Picture:
     """How the rules derive `argmax`: each step's span, rule, conclusion, premises and score so far."""
     n = int(dist.lengths[sentence])
     derivation, values = _best_derivation(dist, sentence, n)
@@ -70,7 +70,7 @@ def draw_derivation(dist: Structure, words: Sequence[str] | None = None, sentenc
     return canvas.finish(aligned(rows))
 
 
-def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation, dict[Entry, float]]:
+def _best_derivation(dist: StructureLike, sentence: int, n: int) -> tuple[Derivation, dict[Entry, float]]:
     if not dist.max[sentence].isfinite():
         raise ValueError(f"sentence {sentence} has no best tree: its best score is {dist.max[sentence]}")
     # With only the best tree's parts left, a tie cannot lead to another tree.
@@ -78,9 +78,15 @@ def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation
     scores = {
         name: part.where(used[name] > 0, -math.inf)[sentence][None] for name, part in dist.scores.items()
     }
-    tables = scores | type(dist)(scores, [n], dist.multiroot).chart(MaxSemiring)
-    sizes = batch_of(type(dist), scores, [n]).sizes
-    program, values = unfactored_program(type(dist), dist.multiroot, sizes), {}
+    cls: Any = type(dist)
+    tables = scores | cls(scores, [n], dist.multiroot).chart(MaxSemiring)
+    sizes = {
+        kind[0]: size
+        for name, part in parts_of(cls).items()
+        for kind, size in zip(part.kinds, scores[name].shape[1:], strict=True)
+        if len(kind) == 1 and kind[0] in kinds_of(cls)
+    }
+    program, values = unfactored_program(cls, dist.multiroot, tuple(sorted(sizes.items()))), {}
     allowed = {
         Entry(part, tuple(at))
         for name, part in program.parts.items()
@@ -92,7 +98,7 @@ def _best_derivation(dist: Structure, sentence: int, n: int) -> tuple[Derivation
 
     def ways(entry: Entry) -> Iterator[tuple[str, tuple[Entry, ...]]]:
         """Without the premises that only tie a distance to a label. They hold where the two are equal."""
-        for rule, premises in ways_to_derive(program, entry, n, allowed):
+        for rule, premises in hyperedges(program, entry, n, allowed):
             if all(symbol.name in tables or len(set(indices)) == 1 for symbol, indices in premises):
                 yield rule, tuple(each for each in premises if each.symbol.name in tables)
 

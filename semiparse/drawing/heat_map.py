@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from semiparse.deduction.analysis import scheduled
+from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.kinds import POSITION, WORD, Kind, is_label
 from semiparse.deduction.language import Symbol
 from semiparse.deduction.reading import parts_of
-from semiparse.drawing.canvas import SMALL, Canvas, width_of
-from semiparse.drawing.picture import Picture
+from semiparse.drawing.picture import SMALL, Canvas, Picture, width_of
+from semiparse.drawing.protocol import StructureLike, has_arcs
 from semiparse.drawing.text import aligned, words_of
 from semiparse.semirings import MaxSemiring, Semiring
-from semiparse.semirings.adapter import as_semiring
-from semiparse.structures import DependencyStructure, Structure
+from semiparse.semirings.base import as_semiring
 
 CELL_HEIGHT = 24
 
@@ -34,7 +33,7 @@ class _Axis(NamedTuple):
 
 @torch.no_grad()
 def draw_marginals(
-    dist: Structure,
+    dist: StructureLike,
     words: Sequence[str] | None = None,
     sentence: int = 0,
     *,
@@ -47,9 +46,9 @@ def draw_marginals(
     of a further position gets a grid. `labels` names the values of each axis that has as many.
     """
     n, parts = int(dist.lengths[sentence]), parts_of(type(dist))
-    if part is None and isinstance(dist, DependencyStructure):
+    if part is None and has_arcs(dist):
         names = ["root", *words_of(words, n)]
-        rows = dist.arc_marginals[sentence, : n + 1, 1 : n + 1].tolist()
+        rows = cast(Any, dist).arc_marginals[sentence, : n + 1, 1 : n + 1].tolist()
         cells = [[_probability(p) for p in row] for row in rows]
         return _grid("P(head → dependent): heads in rows", names, names[1:], cells)
     if part is not None and part not in parts:
@@ -66,7 +65,7 @@ def draw_marginals(
 
 @torch.no_grad()
 def draw_chart(
-    dist: Structure,
+    dist: StructureLike,
     item: str,
     semiring: Semiring | type = MaxSemiring,
     words: Sequence[str] | None = None,
@@ -82,7 +81,7 @@ def draw_chart(
     chart, n, instance = dist.chart(semiring), int(dist.lengths[sentence]), as_semiring(semiring)
     if item not in chart:
         raise ValueError(f"there is no item {item!r} among {list(chart)}")
-    (symbol,) = (each for each in scheduled(type(dist), dist.multiroot).items if each.name == item)
+    (symbol,) = (each for each in unfactored_program(type(dist), dist.multiroot).items if each.name == item)
     values = _of_the_sentence(symbol, chart[item][sentence], n)
     if values.ndim > symbol.rank:
         raise ValueError(

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import torch
 
-from semiparse.drawing.canvas import SMALL, Canvas
 from semiparse.drawing.heat_map import draw_marginals
-from semiparse.drawing.picture import Picture
+from semiparse.drawing.picture import SMALL, Canvas, Picture
+from semiparse.drawing.protocol import StructureLike, has_arcs
 from semiparse.drawing.tree import draw_tree
-from semiparse.structures import DependencyStructure, Structure
 from semiparse.trees import LabelledTrees
 
 # Past these, a picture would be too large to take in.
@@ -18,21 +18,23 @@ MOST_WORDS = 30
 MOST_LABELS = 60
 
 
-@torch.no_grad()
-def draw_overview(dist: Structure) -> Picture:
-    """Its `repr`. Then, of its first short sentence, the best dependency tree and the marginals."""
-    caption, pictures = repr(dist), []
-    batch = dist._state.batch
-    short = [number for number, words in enumerate(batch.lengths.tolist()) if words <= MOST_WORDS]
-    if short and batch.device.type != "meta":
-        # Showing a value must not fail. What cannot be drawn is left out.
-        with suppress(MemoryError, ValueError):
-            alone = dist._twin(_state=dist._state.of_sentence(short[0]))
-            if isinstance(alone, DependencyStructure) and alone.max.isfinite():
-                best = alone.argmax
-                pictures.append(_tree(best, int(alone.lengths)))
-            if isinstance(alone, DependencyStructure) or all(size <= MOST_LABELS for _, size in batch.sizes):
-                pictures.append(draw_marginals(alone))
+def draw_overview(
+    caption: str, lengths: Sequence[int], sizes: Mapping[str, int], sentence: Callable[[int], StructureLike]
+) -> Picture:
+    """The caption and, for the first short sentence, its best dependency tree and its marginals.
+
+    `sizes` are the numbers of labels, and `sentence` gives the structure of one sentence.
+    """
+    short, pictures = [number for number, words in enumerate(lengths) if words <= MOST_WORDS], []
+    if short:
+        with suppress(
+            MemoryError, ValueError
+        ):  # Showing a value must not fail, so such a picture is omitted.
+            dist = sentence(short[0])
+            if has_arcs(dist) and dist.max.isfinite():
+                pictures.append(_tree(dist.argmax, int(dist.lengths)))
+            if has_arcs(dist) or all(size <= MOST_LABELS for size in sizes.values()):
+                pictures.append(draw_marginals(dist))
     lines = [caption, *[f"sentence {number}:" for number in short[:1] if pictures]]
     canvas = Canvas()
     for row, line in enumerate(lines):

@@ -6,18 +6,17 @@ from semiparse.deduction import Rule
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.complexity import complexity_of
 from semiparse.deduction.reading import require_rules, rules_of
-from semiparse.drawing.canvas import SMALL, Canvas, width_of
-from semiparse.drawing.picture import Picture
+from semiparse.drawing.picture import SMALL, Canvas, Picture, width_of
+from semiparse.drawing.protocol import StructureLike
 from semiparse.drawing.text import aligned, visible
-from semiparse.structures import Structure
 
 PAGE_WIDTH, ROW_HEIGHT, GAP = 1000, 66, 30
 
 
 def draw_rules(
-    structure: type[Structure] | Structure,
+    structure: type[StructureLike] | StructureLike,
     multiroot: bool | None = None,
-    against: type[Structure] | None = None,
+    against: type[StructureLike] | None = None,
 ) -> Picture:
     """The rules that a structure runs, and the complexity that follows from them.
 

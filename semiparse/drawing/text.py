@@ -13,7 +13,7 @@ RIGHT_TO_LEFT = ("R", "AL")
 
 
 def visible(text: str) -> str:
-    """With escapes for what a terminal would obey, XML would refuse, or nobody would see."""
+    """The text with escapes for control characters and invisible ones, and any that XML forbids."""
 
     def hidden(character: str) -> bool:
         category = unicodedata.category(character)

@@ -1,4 +1,4 @@
-"""A dependency tree: labelled arcs above its words, and headed spans below."""
+"""A dependency tree: in SVG with arcs above its words and spans below, and as text for a terminal."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from semiparse.distribution.codecs.projective import analyse
-from semiparse.drawing.canvas import SMALL, Canvas, width_of
-from semiparse.drawing.picture import Picture
-from semiparse.drawing.text import runs_leftward, words_of
-from semiparse.drawing.tree_text import tree_as_text
+from semiparse.drawing.picture import SMALL, Canvas, Picture, width_of
+from semiparse.drawing.text import aligned, has_right_to_left, runs_leftward, words_of
+from semiparse.trees import trees_from_heads
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 GAP, ARC_STEP, SPAN_STEP, ARC_BASE = 18, 20, 11, -13
 REMARK_STEP, WRONG = 16, "✗"
+
+
+UP, DOWN, LEFT, RIGHT = 1, 2, 4, 8
+BOX_DRAWING = " ╵╷│╴┘┐┤╶└┌├─┴┬┼"  # By the sum of the directions that meet in a cell.
 
 
 def draw_tree(
@@ -87,7 +89,7 @@ def draw_tree(
             canvas.text(middle, height, label[d], "red" if correction[d] else "blue", SMALL, "middle")
     if spans and n:
         _draw_spans(canvas, array[: n + 1], word, x, top=16 + REMARK_STEP * len(rows))
-    return canvas.finish(tree_as_text(head, word, label, levels, remarks))
+    return canvas.finish(_as_text(head, word, label, levels, remarks))
 
 
 def _levels(head: dict[int, int]) -> dict[int, int]:
@@ -159,7 +161,7 @@ def _draw_spans(
     canvas: Canvas, heads: np.ndarray, word: dict[int, str], x: dict[int, float], top: float
 ) -> None:
     """A bar under each subtree, with a dot at its head."""
-    tree, valid = analyse(heads[None], np.array([len(word)], np.int64), multiroot=True)
+    tree, valid = trees_from_heads(heads[None], np.array([len(word)], np.int64), multiroot=True)
     left, right, level = tree.left[0].tolist(), tree.right[0].tolist(), dict.fromkeys(range(len(heads)), 0)
     for h in sorted(word if valid[0] else [], key=lambda h: right[h] - left[h]):
         level[heads[h]] = max(level[heads[h]], level[h] + 1)
@@ -168,3 +170,38 @@ def _draw_spans(
         y = top + SPAN_STEP * level[h]
         canvas.box(start, y, end - start, 7, "blue", opacity=0.22, radius=3.5)
         canvas.box(x[h] - 3.5, y, 7, 7, "blue", radius=3.5)
+
+
+def _as_text(
+    head: dict[int, int],
+    word: dict[int, str],
+    label: dict[int, str],
+    levels: dict[int, int],
+    remarks: list[dict[int, str]],
+) -> str:
+    """On each line the arcs, then a word's position, form, head, label and remarks."""
+    grid, roots = _lines(head, levels), {d for d, h in head.items() if h == 0}
+    # Some terminals reorder such words but ignore isolates. Last on its line, a word takes nothing with it.
+    form_goes_last, rows = any(map(has_right_to_left, word.values())), []
+    for d, h in head.items():
+        tip = ">" if d in levels or d in roots else "─" if grid[d, -1] else " "
+        arc = [str(h) if h >= 0 else "_", label[d], *(row[d] for row in remarks)]
+        cells = [*arc, word[d]] if form_goes_last else [word[d], *arc]
+        rows.append(["".join(BOX_DRAWING[cell] for cell in grid[d]) + tip, str(d), *cells])
+    return aligned(rows)
+
+
+def _lines(head: dict[int, int], levels: dict[int, int]) -> np.ndarray:
+    """The directions that meet in each cell. An arc that only passes a word's line does not meet it."""
+    width = 2 * max(levels.values(), default=0) + 1
+    grid = np.zeros((len(head) + 1, width), dtype=int)
+    passing = np.zeros_like(grid, dtype=bool)
+    for d, level in levels.items():
+        (first, last), column = sorted((d, head[d])), width - 2 * level
+        grid[first, column] |= DOWN
+        grid[last, column] |= UP
+        grid[[first, last], column:] |= RIGHT
+        grid[[first, last], column + 1 :] |= LEFT
+        passing[first + 1 : last, column] = True
+    grid[[d for d, h in head.items() if h == 0]] |= LEFT | RIGHT
+    return np.where(passing, UP | DOWN, grid)

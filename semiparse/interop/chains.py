@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from semiparse.deduction import GOAL, Index, Part, Rule, rule
+from semiparse.distribution.structure import Structure
 from semiparse.scores import Scores
-from semiparse.structures import LinearChain, SemiMarkov, Structure
+from semiparse.structures import LinearChain, SemiMarkov
 from semiparse.structures.chains import prefix
 
 _FORBIDDEN = -1e9  # torch-struct makes NaN of -inf.
@@ -22,7 +23,7 @@ edge = Part("edge", "i:word y:tag x:tag")
 long_edge = Part("edge", "i:word k:length y:tag x:tag")
 
 
-class EdgeChain(Structure):
+class EdgeChain(Structure[Scores]):
     """A chain that takes `LinearChainCRF`'s potentials as they are, as its part `edge`, and has its trees.
 
     `lengths` counts edges, and so is one less than torch-struct's.

@@ -1,7 +1,6 @@
-"""A small compiler for loops over arrays. Nothing here knows a rule, a semiring or a tensor."""
+"""The loop IR in which kernels are written. It knows nothing of rules, semirings or tensors."""
 
-from semiparse.ir.builder import Builder
-from semiparse.ir.memory import Buffer, Lanes, Variable, Variables
+from semiparse.ir.builder import Buffer, Builder, Lanes, Variable, Variables
 from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, DType, Kernel
 from semiparse.ir.values import Operand, Value, maximum, minimum, where
 
@@ -11,7 +10,7 @@ __all__ = [
     "F64",
     "I32",
     "I64",
-    "Array",
+    "Buffer",
     "Builder",
     "DType",
     "Kernel",
@@ -20,7 +19,7 @@ __all__ = [
     "Value",
     "Variable",
     "Variables",
-    "larger",
-    "smaller",
+    "maximum",
+    "minimum",
     "where",
 ]

@@ -1,72 +1,63 @@
-"""Writing a kernel as Python: `with b.loop(...)` for control, and operators for arithmetic."""
+"""Write a kernel in Python: `with b.loop(...)` for control flow, and indexing for loads and stores."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
-from typing import Any
+from typing import TypeAlias
 
-from semiparse.ir.memory import Buffer, Lanes, Variable
-from semiparse.ir.nodes import BOOL, CONDITION, I64, INDEX, DType, Kernel, Node, Op, Parameter, Type
-from semiparse.ir.values import Operand, Value, minimum
-from semiparse.ir.verifier import KernelError, verify
+from semiparse.ir.nodes import BOOL, CONDITION, I32, I64, INDEX, DType, Kernel, Node, Op, Parameter, Type
+from semiparse.ir.values import Emitter, Operand, Value, minimum
 
 
-class Builder:
+class Builder(Emitter):
+    """Builds one kernel. `b.task` is the number of the task, and `b.kernel` the result."""
+
     def __init__(self, name: str, lanes: int = 8) -> None:
-        self.lanes = lanes
-        self._kernel = Kernel(name, lanes)
-        self._block = self._kernel.body
+        self.lanes, self.kernel = lanes, Kernel(name, lanes)
+        super().__init__(self.kernel.body)
         self.task = self.emit(Op.TASK, INDEX)
-
-    def finish(self) -> Kernel:
-        verify(self._kernel)
-        _drop_unused(self._kernel.body, set())
-        return self._kernel
 
     # Parameters
 
     def integer(self, name: str) -> Value:
-        """It may be asked for more than once."""
-        known = {each.name: each.node for each in self._kernel.parameters_of(Op.INTEGER)}
+        """An integer parameter. Asking for a name again gives the same one."""
+        known = {each.name: each.node for each in self.kernel.parameters_of(Op.INTEGER)}
         return Value(self, known.get(name) or self._parameter(Op.INTEGER, name, I64))
 
     def array(self, name: str, dtype: DType, rank: int, contiguous: bool = False) -> Buffer:
-        """The caller gives a NumPy array. If it is `contiguous`, its last axis must have no gaps."""
+        """An array parameter with any strides. If it is `contiguous`, its last axis has stride 1."""
         node = self._parameter(Op.ARRAY, name, dtype, rank=rank)
         strides = [Node(Op.STRIDE, INDEX, (node,), axis) for axis in range(rank - contiguous)]
-        self._kernel.body[:0] = strides
+        self.kernel.body[:0] = strides
         return Buffer(self, node, [*(Value(self, stride) for stride in strides), *[1] * contiguous])
 
     def scratch(self, name: str, dtype: DType, size: str | int, width: Value | None = None) -> Buffer:
-        """`size` is the number of entries, or names the integer in which the caller gives it.
+        """Memory that is private to a task.
 
-        With a `width`, it is a matrix whose rows are that long.
+        `size` is the number of elements, or the name of the integer parameter that holds that number.
+        With a `width`, the buffer is a matrix whose rows have that length.
         """
         entries = self.node(self.integer(size) if isinstance(size, str) else size, INDEX)
         node = self._parameter(Op.SCRATCH, name, dtype, entries)
         return Buffer(self, node, [1] if width is None else [width, 1])
 
-    # Values
-
-    def constant(self, number: float, dtype: DType = I64) -> Value:
-        return Value(self, self.node(number, Type(dtype)))
-
     def variable(self, name: str, initial: Operand, dtype: DType = I64, vector: bool = False) -> Variable:
-        """A value brings its own dtype."""
+        """A mutable variable. `dtype` applies only if `initial` is a Python number."""
         if isinstance(initial, Value):
             dtype, vector = initial.dtype, vector or initial.node.vector
         variable = Variable(self, name, Type(dtype, vector))
         variable.value = initial
         return variable
 
-    # Control
+    # Control flow
 
     @contextmanager
     def loop(self, name: str, first: Operand, last: Operand, step: int = 1) -> Iterator[Value]:
-        """Both ends are included."""
+        """A counted loop, with both ends included."""
         counter = self.emit(
             Op.LOOP, INDEX, *(self.node(each, INDEX) for each in (first, last, step)), attribute=name
         )
@@ -75,20 +66,20 @@ class Builder:
 
     @contextmanager
     def lane_loop(self, name: str, first: Operand, last: Operand) -> Iterator[tuple[Value, Lanes]]:
-        """A loop whose turns are shared among the lanes. It gives lane 0's counter, and the lanes at work."""
+        """A vectorised loop. It yields the counter of lane 0, and the active lanes."""
         with self.loop(name, first, last, self.lanes) as counter:
             yield counter, Lanes(self, 0, minimum(last - counter, self.lanes - 1))
 
     @contextmanager
     def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
-        going = self.variable("going", condition(), BOOL)
-        with self._inside(self.emit(Op.WHILE, None, going.node).node):
+        more = self.variable("more", condition(), BOOL)
+        with self._inside(self.emit(Op.WHILE, None, more.node).node):
             yield
-            going.value = condition()
+            more.value = condition()
 
     @contextmanager
     def if_(self, *conditions: Value, unlikely: bool = False) -> Iterator[None]:
-        """Run the block if all the conditions hold. One that `unlikely` runs adds no effort."""
+        """Run the block if all the conditions hold. The cost model ignores a block that is `unlikely`."""
         if not conditions:
             yield
             return
@@ -97,36 +88,19 @@ class Builder:
             yield
 
     def barrier(self) -> None:
-        """Every lane finishes what came before, and then sees what the others stored."""
+        """Wait for every lane, after which each sees what the others have stored."""
         self.emit(Op.BARRIER, None)
 
     def poll_interrupt(self) -> None:
-        """Give up here if the caller has been interrupted."""
+        """Return from the kernel here if the caller has been interrupted."""
         self.emit(Op.POLL_INTERRUPT, None)
 
     def comment(self, text: str) -> None:
         self.emit(Op.COMMENT, None, attribute=text)
 
-    # Nodes
-
-    def emit(self, op: Op, kind: Type | None, *inputs: Node, attribute: Any = None) -> Value:
-        node = Node(op, kind, inputs, attribute)
-        self._block.append(node)
-        return Value(self, node)
-
-    def node(self, operand: Operand, kind: Type) -> Node:
-        """A number takes this type. A value keeps its dtype, for the verifier to judge."""
-        if not isinstance(operand, Value):
-            if kind.dtype.kind == "i" and operand != int(operand):
-                raise KernelError(f"{operand} is not a value of {kind.dtype}")
-            return Node(Op.CONSTANT, kind, attribute=kind.dtype.type(operand))
-        if kind.vector and not operand.node.vector:
-            return self.emit(Op.SPLAT, Type(operand.dtype, vector=True), operand.node).node
-        return operand.node
-
     def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, rank: int = 0) -> Node:
         node = Node(op, Type(dtype), inputs, name)
-        self._kernel.parameters.append(Parameter(name, node, rank))
+        self.kernel.parameters.append(Parameter(name, node, rank))
         return node
 
     @contextmanager
@@ -136,12 +110,115 @@ class Builder:
         self._block = outer
 
 
-def _drop_unused(body: list[Node], used: set[Node]) -> None:
-    """So that a formula may compute more than its caller wants, at no cost to the reader."""
-    kept = []
-    for node in reversed(body):
-        _drop_unused(node.body, used)
-        if node in used or node.type is None or node.body:
-            used.update(node.inputs)
-            kept.append(node)
-    body[:] = reversed(kept)
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The vector index `offset + lane × stride`, of which the lanes `first` to `last` are active.
+
+    Indexing a buffer with it makes a vector access: `arc[h + lanes, d + lanes]` runs down a diagonal.
+    """
+
+    builder: Builder
+    first: Operand
+    last: Operand
+    offset: Operand = 0
+    stride: Operand = 1
+
+    def __add__(self, offset: Operand) -> Lanes:
+        return replace(self, offset=offset + self.offset)
+
+    __radd__ = __add__
+
+    @property
+    def all_active(self) -> bool:
+        """Whether every lane is known at compile time to be active."""
+        ends = self.first, self.last
+        return not any(isinstance(end, Value) for end in ends) and ends == (0, self.builder.lanes - 1)
+
+    def numbers(self) -> Value:
+        """The vector 0, 1, 2, ..."""
+        return self.builder.emit(Op.LANE, Type(I32, vector=True))
+
+    def mask(self) -> Value:
+        """True in the active lanes."""
+        lane = self.numbers()
+        first, last = (end.to(I32) if isinstance(end, Value) else end for end in (self.first, self.last))
+        return (lane >= first) & (lane <= last)
+
+
+Subscript: TypeAlias = "Operand | Lanes"
+
+
+class Buffer:
+    """An array parameter or scratch memory. Indexing it emits a load or a store."""
+
+    def __init__(self, builder: Builder, node: Node, strides: Sequence[Operand]) -> None:
+        self._builder, self._node, self._strides = builder, node, strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    def __getitem__(self, subscripts: Subscript | tuple[Subscript, ...]) -> Value:
+        address = self._address(subscripts)
+        return self._builder.emit(Op.LOAD, Type(self.dtype, len(address) > 1), self._node, *address)
+
+    def __setitem__(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        self._write(Op.STORE, subscripts, value)
+
+    def accumulate(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        """`+=`, with the address computed once."""
+        self._write(Op.ACCUMULATE, subscripts, value)
+
+    def clear(self, start: tuple[Operand, ...], count: Operand) -> None:
+        """Zero `count` consecutive elements."""
+        self._builder.emit(
+            Op.CLEAR, None, self._node, *self._address(start), self._builder.node(count, INDEX)
+        )
+
+    def _write(self, op: Op, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
+        address = self._address(subscripts)
+        stored = self._builder.node(value, Type(self.dtype, len(address) > 1))
+        self._builder.emit(op, None, self._node, stored, *address)
+
+    def _address(self, subscripts: Subscript | tuple[Subscript, ...]) -> list[Node]:
+        """The offset and, for a vector access, the stride and the first and last active lanes."""
+        axes = list(
+            zip(subscripts if isinstance(subscripts, tuple) else [subscripts], self._strides, strict=True)
+        )
+        address = [sum((at.offset if isinstance(at, Lanes) else at) * stride for at, stride in axes)]
+        if by_lane := [(at, stride) for at, stride in axes if isinstance(at, Lanes)]:
+            lanes = by_lane[0][0]
+            address += [sum(at.stride * stride for at, stride in by_lane), lanes.first, lanes.last]
+        return [self._builder.node(each, INDEX) for each in address]
+
+
+class Variable:
+    """Carries a value out of a block, or from one iteration of a loop to the next."""
+
+    def __init__(self, builder: Builder, name: str, kind: Type) -> None:
+        self._builder, self._kind = builder, kind
+        self.node = builder.emit(Op.VARIABLE, kind, attribute=name).node
+
+    @property
+    def value(self) -> Value:
+        return self._builder.emit(Op.GET, self._kind, self.node)
+
+    @value.setter
+    def value(self, value: Operand) -> None:
+        self._builder.emit(Op.SET, None, self.node, self._builder.node(value, self._kind))
+
+
+class Variables:
+    """Several variables that are read and assigned together, such as the components of a sum."""
+
+    def __init__(self, builder: Builder, name: str, initial: Sequence[Value], vector: bool = False) -> None:
+        self._variables = [builder.variable(name, value, vector=vector) for value in initial]
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return tuple(each.value for each in self._variables)
+
+    @values.setter
+    def values(self, values: Iterable[Operand]) -> None:
+        for variable, value in zip(self._variables, list(values), strict=True):
+            variable.value = value

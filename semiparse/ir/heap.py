@@ -1,4 +1,4 @@
-"""A priority queue inside a kernel."""
+"""A priority queue for use inside a kernel."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from semiparse.ir.values import Value, maximum, minimum, where
 
 
 class Heap:
-    """Integers by their float64 keys, least first. The integer that `size` names says how many must fit."""
+    """A binary min-heap of integers with float64 keys. The integer parameter named `size` is its capacity."""
 
     def __init__(self, b: Builder, name: str, size: str) -> None:
         self._b, self.count = b, b.variable(f"{name}_count", 0)
@@ -19,11 +19,11 @@ class Heap:
         self.count.value += 1
         self._keys[hole.value] = key
 
-        def above() -> Value:
+        def parent() -> Value:
             return maximum(hole.value - 1, 0) >> 1
 
-        with self._b.while_(lambda: (hole.value > 0) & (self._keys[above()] > key)):
-            hole.value = self._move(above(), hole.value)
+        with self._b.while_(lambda: (hole.value > 0) & (self._keys[parent()] > key)):
+            hole.value = self._move(parent(), hole.value)
         self._keys[hole.value], self._payloads[hole.value] = key, payload
 
     def pop(self) -> tuple[Value, Value]:
@@ -32,12 +32,12 @@ class Heap:
         self.count.value = last = self.count.value - 1
         hole = self._b.variable("hole", 0)
 
-        def below() -> Value:
+        def smaller_child() -> Value:
             left, right = (minimum(2 * hole.value + side, last) for side in (1, 2))
             return where(self._keys[right] < self._keys[left], right, left)
 
-        with self._b.while_(lambda: self._keys[below()] < self._keys[last]):
-            hole.value = self._move(below(), hole.value)
+        with self._b.while_(lambda: self._keys[smaller_child()] < self._keys[last]):
+            hole.value = self._move(smaller_child(), hole.value)
         self._move(last, hole.value)
         return least
 

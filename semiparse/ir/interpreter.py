@@ -1,16 +1,14 @@
-"""Running a kernel slowly, and checking every access: the reference that targets are tested against."""
+"""A slow reference interpreter for the IR, which checks every memory access."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
-from semiparse.ir.nodes import I32, DType, Kernel, Node, Op
-from semiparse.ir.verifier import KernelError
-from semiparse.runtime.cpu import Arguments
+from semiparse.ir.nodes import I32, DType, Kernel, KernelError, Node, Op
 
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
@@ -35,8 +33,8 @@ _ARITHMETIC: dict[Op, Callable[..., Any]] = {
 }
 
 
-def interpret(kernel: Kernel, arguments: Arguments, tasks: range, threaded: bool = False) -> None:
-    """Raises `KernelError` for an address out of bounds, a read of unwritten scratch memory, or a race.
+def interpret(kernel: Kernel, arguments: Mapping[str, Any], tasks: range, threaded: bool = False) -> None:
+    """Raises `KernelError` on an access out of bounds, a read of uninitialised memory, or a data race.
 
     If lanes are `threaded`, as on a GPU, any thread may make any scalar access, so those can race too.
     """
@@ -45,7 +43,7 @@ def interpret(kernel: Kernel, arguments: Arguments, tasks: range, threaded: bool
     for task in tasks:
         integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
         memories = arrays | {
-            each.node: _Memory(each.name, np.zeros(each.entries(arguments), each.node.dtype), defined=False)
+            each.node: _Memory(each.name, np.zeros(each.size(arguments), each.node.dtype), defined=False)
             for each in kernel.parameters_of(Op.SCRATCH)
         }
         with np.errstate(all="ignore"):
@@ -55,7 +53,7 @@ def interpret(kernel: Kernel, arguments: Arguments, tasks: range, threaded: bool
 
 
 class _Memory:
-    """An array by offsets, and who has touched each entry."""
+    """An array addressed by flat offsets, with a record of which lanes have accessed each element."""
 
     def __init__(self, name: str, array: Any, defined: bool = True) -> None:
         self.name, self.array, self.defined = name, array, defined
@@ -66,7 +64,7 @@ class _Memory:
         }
         self.written: set[int] = set()
         self.by_other_tasks: set[int] = set()
-        self.writers: dict[int, int] = {}  # These two go back to the last barrier.
+        self.writers: dict[int, int] = {}  # These two cover the accesses since the last barrier.
         self.readers: dict[int, set[int]] = {}
 
     def read(self, offset: int, lane: int) -> Any:
@@ -90,11 +88,11 @@ class _Memory:
         self.barrier()
         self.by_other_tasks |= self.written
 
-    def _check(self, offset: int, lane: int, rivals: set[int]) -> None:
+    def _check(self, offset: int, lane: int, others: set[int]) -> None:
         if offset not in self.indices:
             raise KernelError(f"{self.name}[{offset}] is out of bounds")
-        if rivals != {lane}:
-            raise KernelError(f"lanes {sorted(rivals | {lane})} race for {self.name}[{offset}]")
+        if others != {lane}:
+            raise KernelError(f"lanes {sorted(others | {lane})} race for {self.name}[{offset}]")
         if offset in self.by_other_tasks:
             raise KernelError(f"two tasks race for {self.name}[{offset}]")
 
@@ -109,7 +107,7 @@ class _Task:
         values: dict[Node, Any],
     ) -> None:
         self.task, self.lanes, self.memories, self.values = task, lanes, memories, values
-        self.scalar_lanes = scalar_lanes  # Negative numbers: who makes each scalar access.
+        self.scalar_lanes = scalar_lanes  # A negative lane number for each scalar access.
 
     def block(self, body: Sequence[Node]) -> None:
         for node in body:
@@ -144,12 +142,12 @@ class _Task:
             case Op.LOAD:
                 return self.load(node.dtype, *inputs)
             case Op.STORE:
-                memory, value, *place = inputs
-                for lane, offset in self.offsets(*place):
+                memory, value, *address = inputs
+                for lane, offset in self.offsets(*address):
                     memory.write(offset, lane, value if lane < 0 else value[lane])
             case Op.ACCUMULATE:
-                memory, value, *place = inputs
-                for lane, offset in self.offsets(*place):
+                memory, value, *address = inputs
+                for lane, offset in self.offsets(*address):
                     amount = value if lane < 0 else value[lane]
                     memory.write(offset, lane, memory.read(offset, lane) + amount)
             case Op.CLEAR:
@@ -174,7 +172,7 @@ class _Task:
     def load(self, dtype: DType, memory: _Memory, offset: int, *lanes: int) -> Any:
         if not lanes:
             return memory.read(int(offset), next(self.scalar_lanes))
-        vector = np.full(self.lanes, np.nan).astype(dtype)  # What an idle lane holds must never matter.
+        vector = np.full(self.lanes, np.nan).astype(dtype)  # An inactive lane must never matter.
         for lane, at in self.offsets(offset, *lanes):
             vector[lane] = memory.read(at, lane)
         return vector
@@ -184,5 +182,5 @@ class _Task:
             return [(next(self.scalar_lanes), int(offset))]
         stride, first, last = lanes
         if not 0 <= first <= last < self.lanes:
-            raise KernelError(f"the lanes at work cannot be {first} to {last}")
+            raise KernelError(f"the active lanes cannot be {first} to {last}")
         return [(lane, int(offset + lane * stride)) for lane in range(first, last + 1)]

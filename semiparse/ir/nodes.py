@@ -1,8 +1,8 @@
-"""The loop IR: scalar control flow over vectors of lanes, in one type of node.
+"""The loop IR: scalar control flow around operations on vectors.
 
-A kernel's body runs once for each task, and tasks are independent. Within a task, a target may run
-the lanes side by side, so one lane sees what another has stored only after a barrier. Scalar code counts
-as one more lane.
+A kernel's body runs once for each *task*, usually one sentence, and tasks are independent. A vector has
+one element for each *lane*. Lanes may run in parallel, so one lane sees another's stores only after
+a barrier. Scalar code counts as one more lane.
 """
 
 from __future__ import annotations
@@ -18,9 +18,13 @@ DType: TypeAlias = np.dtype[Any]
 BOOL, I32, I64, F32, F64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
 
 
+class KernelError(Exception):
+    """A kernel is malformed, or misbehaves in the interpreter. It is a bug in the code generator."""
+
+
 class Type(NamedTuple):
     dtype: DType
-    vector: bool = False  # One number for each lane.
+    vector: bool = False  # One element for each lane.
 
     def __str__(self) -> str:
         return f"{self.dtype}{'[lanes]' * self.vector}"
@@ -30,12 +34,12 @@ INDEX, CONDITION = Type(I64), Type(BOOL)
 
 
 class Op(StrEnum):
-    """What a node does. The comments give its inputs, and in brackets its `attribute`."""
+    """An operation. The comments give its inputs and, in brackets, its `attribute`."""
 
-    # The kernel's parameters, each with its name as its detail.
+    # The kernel's parameters, each with its name as its attribute.
     INTEGER = auto()
     ARRAY = auto()  # The caller's memory, with any strides.
-    SCRATCH = auto()  # size, an integer or a constant. A task's own flat memory, undefined at first.
+    SCRATCH = auto()  # size, an INTEGER or a CONSTANT. Private to a task, and uninitialised.
 
     CONSTANT = auto()  # [the number]
     TASK = auto()
@@ -46,13 +50,13 @@ class Op(StrEnum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()
-    QUOTIENT = auto()  # Of integers that are not negative.
-    MULTIPLY_ADD = auto()  # It may round once or twice.
+    QUOTIENT = auto()  # Integer division of operands that are not negative.
+    MULTIPLY_ADD = auto()  # It may or may not be fused.
     AND = auto()
     OR = auto()
     XOR = auto()
     SHIFT_LEFT = auto()
-    SHIFT_RIGHT = auto()  # It brings in zeros.
+    SHIFT_RIGHT = auto()  # Logical.
     FLOOR = auto()
     SQRT = auto()
     LESS = auto()
@@ -61,36 +65,38 @@ class Op(StrEnum):
     SELECT = auto()  # condition, if true, if false
     CONVERT = auto()  # The same number in another type.
     BITCAST = auto()  # The same bits in another type.
-    SPLAT = auto()  # A scalar in every lane.
-    REDUCE_SUM = auto()  # A vector to a scalar, in an order of the target's choosing.
-    REDUCE_MAX = auto()  # The same. If a lane is NaN, the result may be any lane.
+    SPLAT = auto()  # Broadcast a scalar to every lane.
+    REDUCE_SUM = auto()  # Across the lanes, in any order.
+    REDUCE_MAX = auto()  # Across the lanes. If one is NaN, the result may be any of them.
 
     VARIABLE = auto()  # [name]
     GET = auto()  # variable
     SET = auto()  # variable, value
-    # A vector access has three more inputs: a stride, and the first and the last lane at work. At
-    # least one lane is. The others touch nothing, and what they load is undefined.
+    # A vector access has three more inputs: a stride, and the first and the last active lane. At
+    # least one lane is active. Inactive lanes store nothing, and what they load is undefined.
     LOAD = auto()  # memory, offset
     STORE = auto()  # memory, value, offset
-    ACCUMULATE = auto()  # As STORE. It is not atomic, so lanes that add to one entry need a barrier too.
-    CLEAR = auto()  # memory, offset, count
+    ACCUMULATE = auto()  # As STORE, but +=. It is not atomic.
+    CLEAR = auto()  # memory, offset, count. Sets them to zero.
 
     LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
-    WHILE = auto()  # variable
-    IF = auto()  # condition [whether it seldom holds]
+    WHILE = auto()  # variable, which holds the condition
+    IF = auto()  # condition [whether it is unlikely]
     BARRIER = auto()
-    POLL_INTERRUPT = auto()  # The kernel may be abandoned here.
+    POLL_INTERRUPT = auto()  # Return if the caller has been interrupted.
     COMMENT = auto()  # [text]
 
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One operation, and the value that it defines. Control flow has a nested `body`."""
+
     op: Op
     type: Type | None
-    inputs: tuple[Node, ...] = field(default=(), repr=False)  # Shared inputs would make it exponential.
+    inputs: tuple[Node, ...] = field(default=(), repr=False)  # Its repr could be exponential.
     attribute: Any = None
     body: list[Node] = field(default_factory=list, repr=False)
-    name: str = ""  # For people.
+    name: str = ""  # Only for printing.
 
     @property
     def dtype(self) -> DType:
@@ -110,8 +116,8 @@ class Parameter(NamedTuple):
     node: Node
     rank: int = 0  # Of an array.
 
-    def entries(self, arguments: Mapping[str, Any]) -> int:
-        """Of scratch memory."""
+    def size(self, arguments: Mapping[str, Any]) -> int:
+        """The size of a scratch buffer."""
         (size,) = self.node.inputs
         return int(size.attribute if size.op is Op.CONSTANT else arguments[size.attribute])
 
@@ -125,16 +131,11 @@ class Kernel:
 
     @property
     def size(self) -> int:
-        """In nodes."""
+        """The number of nodes."""
         return sum(1 for _ in all_nodes(self.body))
 
     def parameters_of(self, kind: Op) -> list[Parameter]:
         return [each for each in self.parameters if each.node.op is kind]
-
-    def __str__(self) -> str:
-        from semiparse.ir.printer import printed
-
-        return printed(self)
 
 
 def all_nodes(body: Sequence[Node]) -> Iterator[Node]:

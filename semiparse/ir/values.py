@@ -1,17 +1,39 @@
-"""Typed values. Their operators add nodes to the kernel that is being built."""
+"""IR values. Arithmetic on them appends nodes to the kernel under construction."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from semiparse.ir.nodes import BOOL, DType, Node, Op, Type
+from semiparse.ir.nodes import BOOL, I64, DType, KernelError, Node, Op, Type
 
-if TYPE_CHECKING:
-    from semiparse.ir.builder import Builder
+Operand: TypeAlias = "Value | float"  # A Python number takes the type of the other operands.
 
-Operand: TypeAlias = "Value | float"  # A Python number takes the type of the values beside it.
+
+class Emitter:
+    """Appends nodes to the current block. `Builder` adds memory and control flow."""
+
+    def __init__(self, block: list[Node]) -> None:
+        self._block = block
+
+    def emit(self, op: Op, kind: Type | None, *inputs: Node, attribute: Any = None) -> Value:
+        node = Node(op, kind, inputs, attribute)
+        self._block.append(node)
+        return Value(self, node)
+
+    def constant(self, number: float, dtype: DType = I64) -> Value:
+        return Value(self, self.node(number, Type(dtype)))
+
+    def node(self, operand: Operand, kind: Type) -> Node:
+        """A Python number becomes a constant of this type. A value is broadcast, but never converted."""
+        if not isinstance(operand, Value):
+            if kind.dtype.kind == "i" and operand != int(operand):
+                raise KernelError(f"{operand} is not a value of {kind.dtype}")
+            return Node(Op.CONSTANT, kind, attribute=kind.dtype.type(operand))
+        if kind.vector and not operand.node.vector:
+            return self.emit(Op.SPLAT, Type(operand.dtype, vector=True), operand.node).node
+        return operand.node
 
 
 def _operator(op: Op, reflected: bool = False, result: DType | None = None) -> Callable[[Any, Any], Value]:
@@ -24,11 +46,11 @@ def _operator(op: Op, reflected: bool = False, result: DType | None = None) -> C
 
 
 class Value:
-    """A scalar, or a vector with one number for each lane. Where the two meet, the scalar is repeated."""
+    """A scalar or a vector. In an operation with a vector, a scalar is broadcast."""
 
     __slots__ = ("builder", "node")
 
-    def __init__(self, builder: Builder, node: Node) -> None:
+    def __init__(self, builder: Emitter, node: Node) -> None:
         self.builder, self.node = builder, node
 
     @property
@@ -68,7 +90,7 @@ class Value:
         return where(self <= 0, 0 - self, self)
 
     def __bool__(self) -> bool:
-        raise TypeError("a kernel's value is not known while it is built: use `if_` or `where`")
+        raise TypeError("an IR value is not known until the kernel runs: use `Builder.if_` or `where`")
 
     def where(self, condition: Value, other: Operand) -> Value:
         """As in PyTorch, so that one formula can serve tensors and kernels."""
@@ -98,13 +120,13 @@ class Value:
         return _elementwise(Op.BITCAST, self, result=dtype)
 
     def named(self, name: str) -> Value:
-        """For the printer. The first name stays."""
+        """Name it in the printed IR, unless it has a name already."""
         self.node.name = self.node.name or name
         return self
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-    """At least one of the two choices must be a value, as it gives the type."""
+    """Select by lane. At least one of the two choices must be a `Value`, which gives the type."""
     builder, values = condition.builder, [each for each in (chosen, otherwise) if isinstance(each, Value)]
     kind = Type(values[0].dtype, any(each.node.vector for each in (condition, *values)))
     choices = (builder.node(each, kind) for each in (chosen, otherwise))
@@ -112,7 +134,7 @@ def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
 
 
 def maximum(*operands: Operand) -> Any:
-    """One instruction, which gives the later operand if either is NaN."""
+    """One instruction. If either operand is NaN, the result is the later one."""
     return reduce(lambda a, b: _choose(a > b, a, b), operands)
 
 

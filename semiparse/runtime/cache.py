@@ -1,7 +1,7 @@
-"""Keeping machine code on disk.
+"""The disk cache of machine code.
 
-Damaged code would crash the process or answer wrongly. So a file carries a checksum and appears
-atomically, and any trouble with it means compiling again.
+Corrupt code would crash the process or give wrong results. So each file has a checksum and is written
+atomically, and any problem with it leads to compiling again.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cached(description: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` returns, which must depend on nothing that `description` leaves out."""
+    """The result of `make`, which must depend only on `description`."""
     if (root := _folder()) is None:
         return make()
     key = hashlib.sha256(description.encode()).hexdigest()[:32]
@@ -40,7 +40,7 @@ def cached(description: str, make: Callable[[], bytes]) -> bytes:
 
 
 def _folder() -> Path | None:
-    """None for a user with no home. Then platformdirs raises or, in older releases, leaves `~` as it is."""
+    """None for a user with no home folder, for whom platformdirs raises or leaves `~` unexpanded."""
     if chosen := os.environ.get("SEMIPARSE_CACHE"):
         return Path(chosen)
     with suppress(RuntimeError):

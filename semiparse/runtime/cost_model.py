@@ -1,23 +1,29 @@
-"""How long a kernel's task takes on a CPU: a guess, good to a factor of three or so."""
+"""Estimate a kernel's running time. It only decides how many threads to use.
+
+Each loop with run-time bounds counts as n iterations, which overestimates one over a bounded distance.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from semiparse.ir.nodes import Kernel, Node, Op
 
 _ACCESSES = (Op.LOAD, Op.STORE, Op.ACCUMULATE)
 _PER_SCATTERED_LANE = 4  # Each lane has its own instructions, and waits for its own cache line.
+_PER_BACKTRACE = 4  # A backtrace visits about one cell in n, but is not vectorised.
 
 
 def estimate_cost(kernel: Kernel) -> dict[int, float]:
-    """For each d, the instructions that run in one turn of d nested loops whose ends are not known yet."""
-    effort = defaultdict[int, float](float)
+    """For each depth d, the instructions in one iteration of d nested loops with run-time bounds."""
+    cost = defaultdict[int, float](float)
 
     def add(body: Sequence[Node], depth: int, times: float) -> None:
         for node in body:
-            effort[depth] += times * _cost(node, kernel.lanes)
+            cost[depth] += times * _instructions(node, kernel.lanes)
             if node.op is Op.LOOP:
                 first, last, step = node.inputs
                 if first.op is last.op is Op.CONSTANT:
@@ -28,11 +34,17 @@ def estimate_cost(kernel: Kernel) -> dict[int, float]:
                 add(node.body, depth, times)
 
     add(kernel.body, 0, 1.0)
-    return {depth: float(count) for depth, count in effort.items()}
+    return {depth: float(count) for depth, count in cost.items()}
 
 
-def _cost(node: Node, lanes: int) -> int:
-    """Variables live in registers, and the arithmetic of addresses mostly leaves the loops."""
+def instructions_for(cost: Mapping[int, float], n: Any, backtraces: int) -> Any:
+    """For a sentence of n words, or for each length in an array. d nested loops make nᵈ/d! iterations."""
+    inside = sum([count * n**depth / math.factorial(depth) for depth, count in cost.items()])
+    return inside + _PER_BACKTRACE * backtraces * inside / n
+
+
+def _instructions(node: Node, lanes: int) -> int:
+    """Variables live in registers, and address arithmetic is mostly hoisted out of loops: both are free."""
     if node.op in _ACCESSES:
         strided = len(node.inputs) > 3 and node.inputs[-3].op is not Op.CONSTANT
         return lanes * _PER_SCATTERED_LANE if strided else 1

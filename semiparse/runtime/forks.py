@@ -1,7 +1,7 @@
-"""Locks that survive a fork.
+"""Locks that are safe across `fork`.
 
-A child inherits a lock but not the thread that holds it, and what the lock guards may be half changed.
-So a fork first takes every lock that is named here, from the outermost in.
+A child process inherits a lock but not the thread that holds it, and the guarded data may be half updated.
+So a fork first acquires every lock that is registered here, from the outermost in.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ _held = ExitStack()
 
 
 def outermost(lock: Lock) -> Lock:
-    """For a re-entrant lock whose holder may go on to take the others."""
+    """Register a re-entrant lock whose holder may go on to acquire the others."""
     _locks.insert(0, lock)
     return lock
 
 
 def innermost(lock: Lock) -> Lock:
-    """For a re-entrant lock whose holder takes no other."""
+    """Register a re-entrant lock whose holder acquires no other."""
     _locks.append(lock)
     return lock
 
@@ -43,7 +43,7 @@ def _release() -> None:
 
 
 def _renew_cached_properties() -> None:
-    """Before Python 3.12 each has one lock for all instances. The child can compute the value again."""
+    """Before Python 3.12 a `cached_property` has a lock, which the child may have inherited locked."""
     modules = [vars(module) for name, module in sys.modules.copy().items() if name.startswith("semiparse")]
     for owner in {value for module in modules for value in module.values() if isinstance(value, type)}:
         for attribute in vars(owner).values():

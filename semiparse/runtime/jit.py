@@ -1,4 +1,4 @@
-"""From LLVM assembly to machine code for this processor, loaded into this process."""
+"""Compile LLVM IR for this processor, and load the machine code into this process."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from llvmlite import binding
 from semiparse.runtime import forks
 from semiparse.runtime.cache import cached
 
-# The loops are short and already in lanes, so unrolling and vectorising would only cost time.
+# The loops are short and already vectorised, so unrolling and vectorising would only cost time.
 _TUNING = {"speed_level": 2, "loop_unrolling": False, "loop_vectorization": False, "slp_vectorization": False}
 
-_engines: list[Any] = []  # They own the code whose addresses are handed out.
+_engines: list[Any] = []  # They own the loaded code, so they must stay alive.
 
 forks.innermost(binding.ffi.lib._lock)  # Finalizers take it too, and so does Numba.
 
@@ -33,7 +33,7 @@ def host() -> Processor:
     return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
-def may_execute() -> bool:
+def is_allowed() -> bool:
     try:
         with forks.compiling:
             binding.check_jit_execution()
@@ -42,12 +42,12 @@ def may_execute() -> bool:
     return True
 
 
-def load(assembly: str, function: str) -> int:
-    """The address of a function. It is compiled only if the disk has no code for it."""
+def load(llvm: str, function: str) -> int:
+    """The address of a function of the module. LLVM runs only if the disk cache has no code for it."""
     with forks.compiling:
-        binding.check_jit_execution()  # The engine would say nothing, and the first call would crash.
-        description = repr((assembly, host(), _TUNING, llvmlite.__version__, binding.llvm_version_info))
-        code = cached(description, lambda: _target().emit_object(_optimised(assembly)))
+        binding.check_jit_execution()  # Otherwise the first call would crash.
+        description = repr((llvm, host(), _TUNING, llvmlite.__version__, binding.llvm_version_info))
+        code = cached(description, lambda: _target().emit_object(_optimised(llvm)))
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target())
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -55,10 +55,10 @@ def load(assembly: str, function: str) -> int:
         return engine.get_function_address(function)
 
 
-def instructions(assembly: str) -> str:
-    """The machine code, to read."""
+def native_assembly(llvm: str) -> str:
+    """The machine code as assembly text."""
     with forks.compiling:
-        return _target().emit_assembly(_optimised(assembly))
+        return _target().emit_assembly(_optimised(llvm))
 
 
 def _target() -> Any:
@@ -66,8 +66,8 @@ def _target() -> Any:
     return binding.Target.from_triple(triple).create_target_machine(name, features, opt=2, jit=True)
 
 
-def _optimised(assembly: str) -> Any:
-    module, target = binding.parse_assembly(assembly), _target()
+def _optimised(llvm: str) -> Any:
+    module, target = binding.parse_assembly(llvm), _target()
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     tuning = binding.create_pipeline_tuning_options()

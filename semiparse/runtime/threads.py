@@ -1,6 +1,6 @@
-"""Sharing a kernel's tasks among threads, in a way that Ctrl-C can stop.
+"""Run a kernel's tasks on as many threads as the work repays, in a way that Ctrl-C can stop.
 
-Plain threads around code that releases the GIL get on with torch's, with forks and with the user's own.
+Python threads around code that releases the GIL coexist with PyTorch's threads, the user's, and `fork`.
 """
 
 from __future__ import annotations
@@ -10,11 +10,75 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import pairwise
 
-from semiparse.runtime.cpu import Launch
+import numpy as np
 
-_PATIENCE = 0.1  # Seconds between looks for a signal, which does not end a wait on every system.
+from semiparse.runtime.cost_model import instructions_for
+from semiparse.runtime.cpu import Arguments, CompiledKernel, Launch
+from semiparse.utils.arrays import IntArray
+
+# In instructions, of which a processor runs several in a nanosecond.
+_WORK_PER_THREAD = 2 * 10**6  # Less would be done before a thread has woken up.
+_LONG_WORK = 3 * 10**8  # More runs off the caller's thread, which stays free for Ctrl-C.
+_CHUNKS_PER_THREAD = 4
+_POLL_SECONDS = 0.1  # On some systems a signal does not end a wait.
+
+
+def run_tasks(
+    kernel: CompiledKernel,
+    arguments: Arguments,
+    lengths: IntArray,
+    longest: int,
+    backtraces: int,
+    max_threads: int,
+) -> None:
+    """Run a task for each sentence. The lengths and the number of backtraces only estimate the work."""
+    most_work = len(lengths) * _work_for_one(kernel, longest, backtraces)
+    if most_work < _LONG_WORK and (max_threads < 2 or most_work < 2 * _WORK_PER_THREAD):
+        kernel.run(len(lengths), arguments)
+        return
+    work = instructions_for(kernel.cost, lengths.astype(float), backtraces).cumsum()
+    threads = max(int(min(max_threads, len(lengths), work[-1] // _WORK_PER_THREAD)), 1)
+    cuts = work.searchsorted(np.linspace(0, work[-1], _CHUNKS_PER_THREAD * threads + 1), side="right")
+    launches = [Launch(kernel, arguments) for _ in range(threads)]
+    _run_chunks(launches, list(pairwise(cuts.tolist())), interruptible=work[-1] > _LONG_WORK)
+
+
+@lru_cache(maxsize=4096)
+def _work_for_one(kernel: CompiledKernel, n: int, backtraces: int) -> float:
+    return instructions_for(kernel.cost, n, backtraces)
+
+
+def _run_chunks(launches: Sequence[Launch], chunks: Sequence[tuple[int, int]], interruptible: bool) -> None:
+    """Each launch gets a thread, which takes chunks of tasks until none is left.
+
+    Python handles no signal while a thread is in machine code. So if the work must be `interruptible`,
+    the calling thread only waits.
+    """
+    queue = deque(chunks)
+
+    def work(launch: Launch) -> None:
+        with suppress(IndexError):
+            while True:
+                launch.run(*queue.popleft())
+
+    workers: list[Future[None]] = []
+    try:
+        with suppress(RuntimeError):  # No thread can start once the interpreter is shutting down.
+            for launch in launches if interruptible else launches[1:]:
+                workers.append(_pool().submit(work, launch))
+        if not (interruptible and workers):
+            work(launches[0])
+            workers = [worker for worker in workers if not worker.cancel()]
+        while wait(workers, _POLL_SECONDS).not_done:
+            pass
+    finally:
+        for launch in launches:
+            launch.stop()
+    for worker in workers:
+        worker.result()
 
 
 @cache
@@ -24,33 +88,3 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def share(calls: Sequence[Launch], shares: Sequence[tuple[int, int]], interruptible: bool) -> None:
-    """Do each share of the tasks, with a thread for each call.
-
-    Python handles no signal on a thread that is in machine code. So this one takes part only in
-    work that need not be `interruptible`, and otherwise waits.
-    """
-    left = deque(shares)
-
-    def work(call: Launch) -> None:
-        with suppress(IndexError):
-            while True:
-                call.run(*left.popleft())
-
-    helpers: list[Future[None]] = []
-    try:
-        with suppress(RuntimeError):  # No thread can start once the interpreter is shutting down.
-            for call in calls if interruptible else calls[1:]:
-                helpers.append(_pool().submit(work, call))
-        if not (interruptible and helpers):
-            work(calls[0])
-            helpers = [helper for helper in helpers if not helper.cancel()]
-        while wait(helpers, _PATIENCE).not_done:
-            pass
-    finally:
-        for call in calls:
-            call.stop()
-    for helper in helpers:
-        helper.result()

@@ -1,11 +1,17 @@
-"""Semirings: what it means to combine the pieces of a derivation, and to merge alternatives."""
+"""Semirings: ⊗ combines the pieces of a derivation, and ⊕ combines alternative derivations."""
 
 from semiparse.semirings.base import Semiring
-from semiparse.semirings.expectation import EntropySemiring, ExpectationSemiring
-from semiparse.semirings.k_best import KBestSemiring
-from semiparse.semirings.log import LogSemiring
-from semiparse.semirings.max_plus import LossAugmentedMaxSemiring, MaxSemiring
-from semiparse.semirings.real import BooleanSemiring, CountingSemiring, RealSemiring
+from semiparse.semirings.builtin import (
+    BooleanSemiring,
+    CountingSemiring,
+    EntropySemiring,
+    ExpectationSemiring,
+    KBestSemiring,
+    LogSemiring,
+    LossAugmentedMaxSemiring,
+    MaxSemiring,
+    RealSemiring,
+)
 
 __all__ = [
     "BooleanSemiring",

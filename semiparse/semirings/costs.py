@@ -1,4 +1,4 @@
-"""The Hamming cost: what each mismatch with a gold tree weighs, and which mismatches count."""
+"""The Hamming cost: the weight of each mismatch with a gold tree, and which mismatches count."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ Charge = Literal["spurious", "missed", "both"]
 Numbers = TypeVar("Numbers", Tensor, Value)
 
 
-class Rates(NamedTuple):
-    """What a tree pays to use an entry, as a multiple of its weight.
+class ChargeRates(NamedTuple):
+    """The cost of using an entry, as a multiple of its weight.
 
-    The gold entries that a tree misses are all of them, which is a constant, less those that it has.
+    missed(y) = |gold| - |gold ∩ y|, so charging for misses is a constant, and -1 for each gold entry in y.
     """
 
     in_gold: int
@@ -29,26 +29,26 @@ class Rates(NamedTuple):
         return self.in_gold * weight, self.elsewhere * weight
 
 
-RATES = {"spurious": Rates(0, 1), "missed": Rates(-1, 0), "both": Rates(-1, 1)}
+RATES = {"spurious": ChargeRates(0, 1), "missed": ChargeRates(-1, 0), "both": ChargeRates(-1, 1)}
 
 
-def rates_of(charge: str) -> Rates:
+def rates_of(charge: str) -> ChargeRates:
     if charge not in RATES:
         raise ValueError(f"charge must be 'spurious', 'missed' or 'both', not {charge!r}")
     return RATES[charge]
 
 
-def charged(scores: Numbers, in_gold: Numbers, if_in_gold: Any, otherwise: Any) -> Numbers:
-    """For tensors and kernels alike."""
+def add_cost(scores: Numbers, in_gold: Numbers, if_in_gold: Any, otherwise: Any) -> Numbers:
+    """It works on tensors and on IR values."""
     return (scores + if_in_gold).where(in_gold, scores + otherwise)
 
 
-def like(scores: Tensor, weight: Weight) -> Weight:
+def weight_like(scores: Tensor, weight: Weight) -> Weight:
     return weight.to(scores) if isinstance(weight, Tensor) else weight
 
 
 def cost_by_part(cost: Cost, shapes: Mapping[str, Sequence[int]]) -> dict[str, Weight]:
-    """`shapes` are those of the parts, with the batch axis."""
+    """Check a cost, and give each part its weight. `shapes` include the batch axis."""
     given = cost if isinstance(cost, Mapping) else dict.fromkeys(shapes, cost)
     for name in given:
         if name not in shapes:

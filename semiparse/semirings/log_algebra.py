@@ -1,60 +1,89 @@
-"""The log semiring as kernels compute it: a weight is mantissa × 2 ** exponent, with a whole exponent.
+"""The log semiring as kernels compute it: on the weights exp(score), so that a sum needs no exp or log.
 
-Products and sums then need no exp or log, and cannot overflow. They keep the mantissa's precision
-while exponents are added exactly. A sentence for which that is in doubt is lowered to +inf.
+A total that an algebra cannot compute accurately is lowered to +inf. The precision policy then retries.
 """
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from semiparse.ir import F64, DType, Value, elementary, maximum, minimum, where
-from semiparse.semirings.algebra import Algebra, Element
+from semiparse.ir import F64, DType, Value, maximum, minimum, where
+from semiparse.ir.math import LN2, exponent_of, log, power_of_two, split_exp
+from semiparse.semirings.algebra import Algebra, Element, Real
 
 OUT_OF_RANGE = math.inf
-_SURE_BITS = 64.0  # Half way to where float32 underflows.
+_SAFE_BITS = 64.0  # 2⁻⁶⁴ is half way to where float32 underflows.
 
-Adjoint = tuple[Value, ...]  # The probability that a tree uses an entry, with a component for each mantissa.
+Adjoint = tuple[Value, ...]  # ∂ log Z / ∂ log(an entry's weight): the expected number of uses of the entry.
+
+
+class LogAlgebra(Algebra):
+    """An algebra with an outside pass, in which a term gets the adjoint `adjoint(cell) × term / cell`."""
+
+    @property
+    @abstractmethod
+    def adjoint_dtypes(self) -> tuple[DType, ...]: ...
+
+    @abstractmethod
+    def is_zero(self, a: Element) -> Value: ...
+
+    @abstractmethod
+    def seed(self, total: Element) -> Adjoint:
+        """The goal's adjoint: 1, or 0 if there is no tree, or NaN."""
+
+    @abstractmethod
+    def ratio(self, adjoint: Adjoint, total: Element) -> Element:
+        """adjoint / total, which all the terms of a cell have in common."""
+
+    @abstractmethod
+    def share(self, ratio: Element, term: Element) -> Adjoint:
+        """ratio × term: the term's share of the cell's adjoint."""
 
 
 class _Limits(NamedTuple):
-    exponent: float  # Up to this, exponents are added exactly, and log Z is right to three decimals.
-    # A mask such as -1e9 is raised to this. Its trees still count for nothing, or put the goal out of range.
+    exponent: float  # Up to this, exponents add exactly, and log Z is right to three decimals.
+    # A mask such as -1e9 is clamped to this. Its trees still weigh nothing, or put the goal out of range.
     lowest_score: float
     highest_score: float  # It would take thousands of these to cancel such a mask.
-    # Exponents so vast that they reach the goal: of a score that is too high, and of NaN and +inf.
-    too_high_mark: float
-    nan_from: float  # Between the two, however many marks are added up.
-    nan_mark: float
+    # Sentinel exponents, so large that they survive to the goal.
+    too_high: float  # For a score above `highest_score`.
+    nan_threshold: float  # Above any sum of `too_high`.
+    nan: float  # For NaN and +inf.
 
 
 @dataclass(frozen=True)
-class ExtendedFloat(Algebra):
-    """An element is (exponent, mantissa)."""
+class ExtendedFloat(LogAlgebra):
+    """Extended-range floats: (exponent, mantissa) stands for mantissa × 2 ** exponent.
+
+    The exponent is a whole number, held in a float. So products and sums cannot overflow, and they keep
+    the mantissa's precision for as long as exponents add exactly.
+    """
 
     dtype: DType
 
     zero = tuple[float, ...]((-math.inf, 0.0))
     one = tuple[float, ...]((0.0, 1.0))
+    supports_matmul = True
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
         return (self.dtype,) * len(self.zero)
 
     @property
-    def inputs(self) -> tuple[DType, ...]:
-        return self.flows
+    def input_dtypes(self) -> tuple[DType, ...]:
+        return self.adjoint_dtypes
 
     @property
-    def results(self) -> tuple[DType, ...]:
-        return (F64,) * len(self.flows)
+    def result_dtypes(self) -> tuple[DType, ...]:
+        return (F64,) * len(self.adjoint_dtypes)
 
     @property
-    def flows(self) -> tuple[DType, ...]:
+    def adjoint_dtypes(self) -> tuple[DType, ...]:
         return self.dtypes[1:]
 
     @property
@@ -64,83 +93,78 @@ class ExtendedFloat(Algebra):
 
     def lift(self, inputs: Element) -> Element:
         score, limits = inputs[0], self._limits
-        bounded = minimum(maximum(score, limits.lowest_score), limits.highest_score)
-        mantissa, exponent = elementary.split_exp(bounded)
+        mantissa, exponent = split_exp(minimum(maximum(score, limits.lowest_score), limits.highest_score))
         exponent = exponent.where(score > -math.inf, -math.inf)
-        mark = score.builder.constant(limits.too_high_mark, self.dtype).where(
-            score < math.inf, limits.nan_mark
-        )
-        return exponent.where(score < limits.highest_score, mark), mantissa
+        sentinel = score.builder.constant(limits.too_high, self.dtype).where(score < math.inf, limits.nan)
+        return exponent.where(score < limits.highest_score, sentinel), mantissa
 
     def times(self, a: Element, b: Element) -> Element:
         return a[0] + b[0], a[1] * b[1]
 
     def plus(self, total: Element, term: Element) -> Element:
         peak = maximum(total[0], term[0])
-        old, new = (elementary.power_of_two(each[0] - peak) for each in (total, term))
+        old, new = (power_of_two(each[0] - peak) for each in (total, term))
         return peak, *(a.multiply_add(old, b * new) for a, b in zip(total[1:], term[1:], strict=True))
 
     def reduce_lanes(self, a: Element) -> Element:
         peak = a[0].reduce_max()
-        factor = elementary.power_of_two(a[0] - peak)
+        factor = power_of_two(a[0] - peak)
         return peak, *((mantissa * factor).reduce_sum() for mantissa in a[1:])
 
     def normalise(self, a: Element) -> Element:
-        shift = elementary.exponent_of(a[1])
-        factor = elementary.power_of_two(-shift)
+        shift = exponent_of(a[1])
+        factor = power_of_two(-shift)
         return a[0] + shift, *(mantissa * factor for mantissa in a[1:])
 
     def lower(self, a: Element) -> Element:
         exponent, mantissa = (each.to(F64) for each in a[:2])
-        in_doubt = (abs(exponent) > self._limits.exponent) & (exponent > -math.inf)
-        value = where(in_doubt, OUT_OF_RANGE, exponent * elementary.LN2 + elementary.log(mantissa))
-        return (value.where(exponent < self._limits.nan_from, math.nan),)
+        is_inexact = (abs(exponent) > self._limits.exponent) & (exponent > -math.inf)
+        value = where(is_inexact, OUT_OF_RANGE, exponent * LN2 + log(mantissa))
+        return (value.where(exponent < self._limits.nan_threshold, math.nan),)
 
     def is_zero(self, a: Element) -> Value:
         return a[0] == -math.inf
 
-    # In a matrix product, weights are ordinary numbers, relative to a power of two.
+    def seed(self, total: Element) -> Adjoint:
+        adjoint = (total[0] > -math.inf).to(self.dtype).where(total[0] < self._limits.nan_threshold, math.nan)
+        return adjoint, *(each * 0.0 for each in total[2:])
+
+    def ratio(self, adjoint: Adjoint, total: Element) -> Element:
+        is_unused = adjoint[0] == 0.0
+        return where(is_unused, -math.inf, -total[0]), where(is_unused, 0.0, adjoint[0] / total[1])
+
+    def share(self, ratio: Element, term: Element) -> Adjoint:
+        factor = power_of_two(term[0], less=-ratio[0])
+        return tuple(mantissa * factor for mantissa in self.times(ratio, term)[1:])
+
+    # A matrix product runs on plain floats, which are the weights divided by 2 ** scale.
 
     def exponent(self, a: Element) -> Value:
         return a[0]
 
-    def relative(self, a: Element, peak: Value) -> Value:
-        return a[1] * elementary.power_of_two(a[0] - peak)
+    def to_plain(self, a: Element, scale: Value) -> Value:
+        return a[1] * power_of_two(a[0] - scale)
 
-    def is_sure(self, total: Element) -> Value:
-        """Whether a sum of such weights lies far above those that underflowed, or has none but zeros."""
-        return (total[1] >= 2.0**-_SURE_BITS) | self.is_zero(total)
+    def is_accurate(self, total: Element) -> Value:
+        """Whether a sum of plain floats is far above any term that underflowed, or has only zero terms."""
+        return (total[1] >= 2.0**-_SAFE_BITS) | self.is_zero(total)
 
-    def relative_ratio(self, ratio: Element, peak: Value) -> tuple[Value, Value]:
-        """What turns such a weight into its share of a flow, and whether its sum was sure."""
-        return self.relative(ratio, -peak), ratio[0] + peak <= _SURE_BITS
-
-    # The outside pass: a term's share of a cell's flow is flow × term / total.
-
-    def seed(self, total: Element) -> Adjoint:
-        """The goal's flow: 1, or 0 if there is no tree, or NaN."""
-        flow = (total[0] > -math.inf).to(self.dtype).where(total[0] < self._limits.nan_from, math.nan)
-        return flow, *(each * 0.0 for each in total[2:])
-
-    def ratio(self, flow: Adjoint, total: Element) -> Element:
-        idle = flow[0] == 0.0
-        return where(idle, -math.inf, -total[0]), where(idle, 0.0, flow[0] / total[1])
-
-    def share(self, ratio: Element, term: Element) -> Adjoint:
-        factor = elementary.power_of_two(term[0], less=-ratio[0])
-        return tuple(mantissa * factor for mantissa in self.times(ratio, term)[1:])
+    def plain_ratio(self, ratio: Element, scale: Value) -> tuple[Value, Value]:
+        """`ratio` for terms that are plain floats, and whether their sum was accurate."""
+        return self.to_plain(ratio, -scale), ratio[0] + scale <= _SAFE_BITS
 
 
 @dataclass(frozen=True)
 class DualExtendedFloat(ExtendedFloat):
-    """(exponent, mantissa, slope), where the slope is the mantissa's derivative along a direction.
+    """Dual numbers (exponent, mantissa, tangent), for forward-mode derivatives along a direction v.
 
-    The inputs are the scores and that direction. The slopes of the flows are then the derivative of
-    the marginals along it, which is the gradient of Σ direction × marginals.
+    The inputs are the scores and v. The tangents of the adjoints are then the Hessian-vector product
+    ∇²log Z · v, which is also the gradient of Σ v × marginals.
     """
 
     zero = (-math.inf, 0.0, 0.0)
     one = (0.0, 1.0, 0.0)
+    supports_matmul = False
 
     def lift(self, inputs: Element) -> Element:
         (score, direction), (exponent, mantissa) = inputs, super().lift(inputs)
@@ -150,13 +174,47 @@ class DualExtendedFloat(ExtendedFloat):
         return *super().times(a, b), a[1].multiply_add(b[2], a[2] * b[1])
 
     def lower(self, a: Element) -> Element:
-        """log Z, and the mean of the direction's sum over a tree."""
+        """log Z, and the expectation of v summed over a tree."""
         return *super().lower(a), (a[2] / a[1]).to(F64)
 
-    def ratio(self, flow: Adjoint, total: Element) -> Element:
-        exponent, mantissa = super().ratio(flow, total)
-        return exponent, mantissa, (flow[1] - mantissa * total[2]) / total[1]
+    def ratio(self, adjoint: Adjoint, total: Element) -> Element:
+        exponent, mantissa = super().ratio(adjoint, total)
+        return exponent, mantissa, (adjoint[1] - mantissa * total[2]) / total[1]
 
     def share(self, ratio: Element, term: Element) -> Adjoint:
-        flow, slope = super().share(ratio, term)
-        return flow, slope.where(flow != 0.0, 0.0)  # Where no tree looks, the direction may be NaN.
+        adjoint, tangent = super().share(ratio, term)
+        return adjoint, tangent.where(adjoint != 0.0, 0.0)  # v may be NaN at an entry that no tree uses.
+
+
+@dataclass(frozen=True)
+class PlainFloat(Real, LogAlgebra):
+    """Weights as plain float64, which is several times faster than `ExtendedFloat`.
+
+    The weights must be probabilities, so that no error grows on its way to the total. Underflow then
+    cannot matter unless the total is tiny, and such a total is lowered to `OUT_OF_RANGE`.
+    """
+
+    adjoint_dtypes = (F64,)
+
+    _LOWEST_SCORE = -690.0
+    _LEAST_WEIGHT = 1e-299  # Just above exp(_LOWEST_SCORE), and above the subnormal numbers, which are slow.
+    _LEAST_TOTAL = 1e-250
+
+    def lift(self, inputs: Element) -> Element:
+        mantissa, exponent = split_exp(maximum(inputs[0], self._LOWEST_SCORE))
+        return (where(inputs[0] > self._LOWEST_SCORE, mantissa * power_of_two(exponent), 0.0),)
+
+    def lower(self, a: Element) -> Element:
+        return (where(a[0] > self._LEAST_TOTAL, log(a[0]), OUT_OF_RANGE),)
+
+    def is_zero(self, a: Element) -> Value:
+        return a[0] < self._LEAST_WEIGHT
+
+    def seed(self, total: Element) -> Adjoint:
+        return (total[0].builder.constant(1.0, F64),)
+
+    def ratio(self, adjoint: Adjoint, total: Element) -> Element:
+        return (where(self.is_zero(total), 0.0, adjoint[0] / total[0]),)
+
+    def share(self, ratio: Element, term: Element) -> Adjoint:
+        return self.times(ratio, term)

@@ -1,7 +1,5 @@
-"""The base classes, which hold the queries, and the algorithms, which hold only rules."""
+"""The algorithms. Each is a class of deduction rules, and inherits its queries from `distribution`."""
 
-from semiparse.distribution.dependency import DependencyStructure, labelled
-from semiparse.distribution.structure import Structure
 from semiparse.structures.chains import LinearChain, SemiMarkov
 from semiparse.structures.cky import CKY
 from semiparse.structures.dmv import DMV
@@ -16,7 +14,6 @@ __all__ = [
     "CKY",
     "DMV",
     "PCFG",
-    "DependencyStructure",
     "Eisner",
     "Eisner2O",
     "EisnerSatta",
@@ -28,6 +25,4 @@ __all__ = [
     "LinearChain",
     "NonProjective",
     "SemiMarkov",
-    "Structure",
-    "labelled",
 ]

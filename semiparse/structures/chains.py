@@ -1,10 +1,9 @@
 """Tagging and segmenting. Position j lies before word j, so a prefix 0..j has j words."""
 
-from semiparse.backends.precision import WordPart
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.distribution.codecs.tags import Tags
-from semiparse.distribution.partial import WordByWord
+from semiparse.distribution.per_word import TaggingStructure
 from semiparse.distribution.structure import Structure
+from semiparse.scores import Scores
 
 emission = Part("emission", "i:word y:tag")
 segment = Part("segment", "i:word k:length y:tag")  # Words i..i+k.
@@ -14,15 +13,12 @@ start, end = Part("start", "y:tag", optional=True), Part("end", "y:tag", optiona
 prefix = Item("prefix", "j y:tag")  # The first j words, of which the last has the tag y.
 
 
-class LinearChain(WordByWord, exhaustive=True):
+class LinearChain(TaggingStructure, exhaustive=True):
     """A tag for each word, in O(nT²) (Lafferty and others, 2001).
 
     Scores `emission`, `transition` and, if they are given, `start` and `end`. A tree is `tags`,
     int64 (B, n), with -1 in padding.
     """
-
-    _codec_type = Tags
-    _word_parts = (WordPart("emission", word_axis=0),)
 
     @rule
     def first(self, y: Index) -> Rule:
@@ -37,7 +33,7 @@ class LinearChain(WordByWord, exhaustive=True):
         return Rule(GOAL, prefix[n, y] * end[y])
 
 
-class SemiMarkov(Structure):
+class SemiMarkov(Structure[Scores]):
     """Tagged segments of up to K words, in O(nKT + nT²) (Sarawagi and Cohen, 2004).
 
     Scores `segment` and `transition`.

@@ -2,12 +2,13 @@
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
 from semiparse.distribution.structure import Structure
+from semiparse.scores import Scores
 
 bracket = Part("bracket", "i:word j:word y:label")  # Words i..j.
 phrase = Item("phrase", "i j")
 
 
-class CKY(Structure):
+class CKY(Structure[Scores]):
     """A label on every node of a binary tree, single words too, in O(n³ + n²L). Scores `bracket`."""
 
     @rule

@@ -1,22 +1,9 @@
 """Dependency trees whose arcs may cross."""
 
-from __future__ import annotations
-
-from typing import ClassVar
-
-from semiparse.backends.dispatch import spanning_solver_for
-from semiparse.backends.problem import Solver
-from semiparse.deduction.reading import WithoutRules
-from semiparse.distribution.codecs.heads import CrossingHeads
+from semiparse.deduction.reading import SpanningSpec
+from semiparse.distribution.codecs.heads import NonProjectiveHeadsCodec
 from semiparse.distribution.dependency import DependencyStructure
-from semiparse.distribution.state import State
 from semiparse.parts import arc
-
-
-class _SpanningState(State):
-    @property
-    def solver(self) -> Solver:
-        return spanning_solver_for(self.multiroot, self.backend, self.batch.device)
 
 
 class NonProjective(DependencyStructure, exhaustive=True):
@@ -26,10 +13,9 @@ class NonProjective(DependencyStructure, exhaustive=True):
     No rules derive these trees, so it refuses `evaluate`, `gradient`, `chart` and `rules`.
     """
 
-    _without_rules = WithoutRules(
+    _spanning_spec = SpanningSpec(
         (arc,),
         "a subtree with crossing arcs covers no span, so no chart of spans can build its trees, "
         "and their sum needs division, which a semiring lacks",
     )
-    _state_type: ClassVar[type[State]] = _SpanningState
-    _codec_type = CrossingHeads
+    _codec_type = NonProjectiveHeadsCodec

@@ -2,6 +2,7 @@
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
 from semiparse.distribution.structure import Structure
+from semiparse.scores import Scores
 
 terminal = Part("terminal", "i:word t:preterminal")
 binary = Part("binary", "a:nonterminal b:nonterminal+preterminal c:nonterminal+preterminal")  # a → b c
@@ -12,7 +13,7 @@ inner = Item("inner", "i j a:nonterminal")  # A phrase that has yet to get its b
 phrase = Item("phrase", "i j a:nonterminal")
 
 
-class PCFG(Structure):
+class PCFG(Structure[Scores]):
     """A weighted grammar with A nonterminals and P preterminals, in O(n³A² + n²A³ + nAP(A + P)).
 
     Scores `terminal`, `binary`, `root` and, if it is given, `bracket`. One word alone has no tree.

@@ -12,14 +12,14 @@ import torch
 
 from semiparse.deduction import Part
 from semiparse.deduction.analysis import unfactored_program
-from semiparse.deduction.audit import few_labels
-from semiparse.deduction.derivations import Derivation, all_derivations
+from semiparse.deduction.derivations import Derivation, all_derivations, few_labels
 from semiparse.deduction.kinds import count_labels
 from semiparse.deduction.program import Program
 from semiparse.deduction.reading import kinds_of, parts_of, require_rules, rules_of
-from semiparse.distribution.codecs.projective import analyse
-from semiparse.structures import DependencyStructure, LinearChain, Structure
-from semiparse.trees import Trees, with_label
+from semiparse.distribution.dependency import DependencyStructure
+from semiparse.distribution.structure import Structure
+from semiparse.structures import LinearChain
+from semiparse.trees import trees_from_heads
 
 Tree = tuple[tuple[str, tuple[int, ...]], ...]  # Its entries, sorted.
 Expected = dict[Tree, str]  # With a description of each.
@@ -34,7 +34,7 @@ def check_structure(
     multiroot: bool | None = None,
     sizes: Mapping[str, int] | None = None,
 ) -> None:
-    """Check that the rules derive each tree exactly once, and that both back ends agree with brute force.
+    """Check that the rules derive each tree exactly once, and that both backends agree with brute force.
 
     Args:
         cls: The structure's class.
@@ -74,7 +74,7 @@ def _expected(
 ) -> Expected:
     listed, parts = None if trees is None else list(trees(n)), parts_of(cls)
     if listed is not None and all(isinstance(tree, Mapping) for tree in listed):
-        return {tree: _spell(tree) for tree in map(_canonical, listed)}
+        return {tree: _format_tree(tree) for tree in map(_canonical, listed)}
     if issubclass(cls, DependencyStructure):
         heads = listed or product([-1], *[range(n + 1)] * n)
         labels = count_labels(parts["arc"].kinds[-1], sizes) if "arc" in parts else 0
@@ -92,12 +92,13 @@ def _from_heads(
     parts: dict[str, Part], candidates: Iterable[Sequence[int]], n: int, multiroot: bool, labels: int
 ) -> Iterator[tuple[Tree, str]]:
     heads = np.array(list(candidates), dtype=np.int64).reshape(-1, n + 1)
-    view, valid = analyse(heads, np.array([n], np.int64), multiroot)
-    view, heads = Trees(*(field[valid] for field in view)), heads[valid]
+    lengths = np.array([n], np.int64)
+    _, valid = trees_from_heads(heads, lengths, multiroot)
+    view, heads = trees_from_heads(heads[valid], lengths, multiroot)[0], heads[valid]
     views = {"": view}
     if labels:
         every = ([-1, *chosen] for chosen in product(range(labels), repeat=n))
-        views = {f" and labels {each}": with_label(view, np.array(each)) for each in every}
+        views = {f" and labels {each}": view.with_labels(np.array(each)) for each in every}
     for its_labels, view in views.items():
         rows = {name: np.stack(part.entries_in(view), axis=-1).tolist() for name, part in parts.items()}
         for number, tree in enumerate(heads.tolist()):
@@ -119,7 +120,7 @@ def _canonical(entries: Mapping[str, Iterable[Sequence[int]]]) -> Tree:
     return tuple(sorted((name, tuple(row)) for name, rows in entries.items() for row in rows))
 
 
-def _spell(tree: Tree) -> str:
+def _format_tree(tree: Tree) -> str:
     return " ".join(f"{name}{list(indices)}" for name, indices in tree)
 
 
@@ -137,7 +138,9 @@ def _check_derivations(program: Program, parts: list[str], n: int, expected: Exp
     for derivation in all_derivations(program, n):
         tree = tuple(sorted((part.name, at) for part, at in derivation.parts() if part.name in parts))
         if tree not in expected:
-            raise AssertionError(f"{case} derives {_spell(tree)}, the parts of no tree:\n\n{derivation}")
+            raise AssertionError(
+                f"{case} derives {_format_tree(tree)}, the parts of no tree:\n\n{derivation}"
+            )
         if tree in derived:
             both = f"{derived[tree]}\n\nand\n\n{derivation}"
             raise AssertionError(
@@ -152,7 +155,7 @@ def _check_derivations(program: Program, parts: list[str], n: int, expected: Exp
 def _check_values(
     cls: type[Structure], program: Program, parts: list[str], multiroot: bool, by_length: dict[int, Expected]
 ) -> None:
-    """One batch of every length, with NaN at the positions where no tree looks."""
+    """Compare values on one batch of every length, with NaN at the positions that no tree uses."""
     by_length = {n: trees for n, trees in by_length.items() if trees}
     generator, size = np.random.default_rng(0), max(by_length) + 1
     shapes = {name: (len(by_length), *program.shape(program.parts[name], size)) for name in parts}
@@ -178,5 +181,5 @@ def _check_values(
             *(("marginals", dist.marginals[name], torch.tensor(marginals[name])) for name in parts),
         ]:
             torch.testing.assert_close(
-                actual, wanted, msg=f"{query} of {dist} is wrong on the {backend} back end"
+                actual, wanted, msg=f"{query} of {dist} is wrong on the {backend} backend"
             )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from semiparse.semirings import Semiring
-from semiparse.semirings.adapter import as_semiring
+from semiparse.semirings.base import as_semiring
 
 Law = Callable[..., tuple[Tensor, Tensor]]  # From some of a, b and c to its two sides.
 

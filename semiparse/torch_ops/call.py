@@ -1,4 +1,4 @@
-"""What the operator is asked to do: to call a function, or to take a derivative of that call."""
+"""What the operator is asked to do: call a function, or differentiate such a call."""
 
 from __future__ import annotations
 
@@ -10,68 +10,71 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from semiparse.backends.autograd import vjp
-from semiparse.torch_ops.plain import revived
+from semiparse.torch_ops.encoding import decode
+from semiparse.utils.torch_private import pytree
 
-Axis = int | None  # Where a tensor has the batch of sentences. None if that is not known.
-SHARED = -1  # It has no such axis, but may be given one at the front.
+Axis = int | None  # A tensor's batch axis, or None if it is not known.
+SHARED = -1  # The tensor has no batch axis, but may be given one at the front.
 
 
-class Layout(NamedTuple):
+class TensorSpec(NamedTuple):
     shape: tuple[int, ...]  # Perhaps symbolic.
     dtype: torch.dtype
     axis: Axis
 
 
 class Pullback(NamedTuple):
-    """The gradient of Σ weights × some outputs, by some inputs. The weights become the last inputs."""
+    """A vector-Jacobian product of the outputs `of`, with respect to the inputs `by`.
+
+    Its weights become the last inputs of the call.
+    """
 
     of: Sequence[int]
     by: Sequence[int]
 
 
 @dataclass(frozen=True)
-class Call:
-    """A sentence's outputs depend on its own inputs alone, and on those that are shared."""
+class OperatorCall:
+    """A sentence's outputs depend only on its own inputs, and on those that are shared."""
 
-    task: Any  # A function and its arguments as plain data, with each tensor's number in its place.
+    task: Any  # An encoded function and its arguments, with each tensor replaced by its number.
     axes: Sequence[Axis]  # Of the inputs.
-    outputs: Sequence[Layout]
+    outputs: Sequence[TensorSpec]
     device: str  # Of the outputs.
     pullbacks: Sequence[Pullback] = ()
 
     @staticmethod
     def of(
-        task: Any, axes: dict[int, Axis], outputs: Sequence[Layout], device: torch.device
-    ) -> tuple[Call, list[Tensor]]:
-        """With its inputs, from plain data. `axes` goes by the `id` of a tensor."""
+        task: Any, axes: dict[int, Axis], outputs: Sequence[TensorSpec], device: torch.device
+    ) -> tuple[OperatorCall, list[Tensor]]:
+        """A call and its input tensors, from an encoded task. `axes` is keyed by the `id` of each tensor."""
         inputs: list[Tensor] = []
 
         def constant(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
                 inputs.append(leaf)
                 return {"input": len(inputs) - 1}
-            # The graph is specialised on any number that the compiler had left open.
+            # This specialises the graph on any number that was symbolic.
             return {torch.SymInt: int, torch.SymFloat: float}.get(type(leaf), lambda same: same)(leaf)
 
         task = pytree.tree_map(constant, task)
-        return Call(task, [axes.get(id(each)) for each in inputs], outputs, str(device)), inputs
+        return OperatorCall(task, [axes.get(id(each)) for each in inputs], outputs, str(device)), inputs
 
-    def pulled_back(self, inputs: Sequence[Tensor], pullback: Pullback) -> Call:
+    def pullback_call(self, inputs: Sequence[Tensor], pullback: Pullback) -> OperatorCall:
         return replace(
             self,
             axes=[*self.axes, *(self.outputs[k].axis for k in pullback.of)],
-            outputs=[Layout(tuple(inputs[k].shape), inputs[k].dtype, self.axes[k]) for k in pullback.by],
+            outputs=[TensorSpec(tuple(inputs[k].shape), inputs[k].dtype, self.axes[k]) for k in pullback.by],
             pullbacks=[*self.pullbacks, pullback],
         )
 
-    def blank_outputs(self) -> list[Tensor]:
+    def zero_outputs(self) -> list[Tensor]:
         return [torch.zeros(shape, dtype=dtype, device=self.device) for shape, dtype, _ in self.outputs]
 
-    def encoded(self) -> tuple[str, list[int]]:
-        """A text, and the sizes of the outputs, which stay apart so that they may be symbolic."""
+    def serialise(self) -> tuple[str, list[int]]:
+        """JSON, and the sizes of the outputs, which are kept apart so that they can be symbolic."""
         outputs = [
             (len(shape), str(dtype).removeprefix("torch."), axis) for shape, dtype, axis in self.outputs
         ]
@@ -79,23 +82,24 @@ class Call:
         return text, [size for output in self.outputs for size in output.shape]
 
     @staticmethod
-    def decoded(text: str, sizes: Sequence[int]) -> Call:
+    def deserialise(text: str, sizes: Sequence[int]) -> OperatorCall:
         (task, axes, outputs, device, pullbacks), each = json.loads(text), iter(sizes)
-        layouts = [
-            Layout(tuple(islice(each, rank)), getattr(torch, dtype), axis) for rank, dtype, axis in outputs
+        specs = [
+            TensorSpec(tuple(islice(each, rank)), getattr(torch, dtype), axis)
+            for rank, dtype, axis in outputs
         ]
-        return Call(task, axes, layouts, device, [Pullback(*fields) for fields in pullbacks])
+        return OperatorCall(task, axes, specs, device, [Pullback(*fields) for fields in pullbacks])
 
     def compute(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Derivatives come from ordinary autograd, which runs the function again."""
         if not self.pullbacks:
             filled = pytree.tree_map_only(_is_input, lambda at: inputs[at["input"]], self.task, _is_input)
-            function, *arguments = revived(filled, lambda tensor: tensor.numpy(force=True))
+            function, *arguments = decode(filled, lambda tensor: tensor.numpy(force=True))
             return pytree.tree_leaves(function(*arguments))
         *earlier, (of, by) = self.pullbacks
 
-        def chosen_outputs(*stand_ins: Tensor) -> list[Tensor]:
-            changed = dict(enumerate(inputs[: -len(of)])) | dict(zip(by, stand_ins, strict=True))
+        def chosen_outputs(*leaves: Tensor) -> list[Tensor]:
+            changed = dict(enumerate(inputs[: -len(of)])) | dict(zip(by, leaves, strict=True))
             outputs = replace(self, pullbacks=earlier).compute(list(changed.values()))
             return [outputs[k] for k in of]
 

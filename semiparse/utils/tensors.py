@@ -1,4 +1,4 @@
-"""What several layers ask of a batch's tensors."""
+"""Helpers for batched tensors, for devices that lack float64, and for random numbers."""
 
 from __future__ import annotations
 
@@ -9,33 +9,33 @@ import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
-WITHOUT_FLOAT64 = {"mps"}  # Types of device.
+WITHOUT_FLOAT64 = {"mps"}  # Device types.
 
 _requires_grad = attrgetter("requires_grad")
 
 
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
-    """Whether autograd would record what is now computed from them."""
+    """Whether autograd would record an operation on these tensors."""
     return torch.is_grad_enabled() and any(map(_requires_grad, tensors))
 
 
 def expand_batch(batch_size: int, part: Tensor) -> Tensor:
-    """A part with one row or with B, as one with B."""
+    """Expand (1, ...) to (B, ...) without copying."""
     return part if part.shape[0] == batch_size else part.expand(batch_size, *part.shape[1:])
 
 
 def unsqueeze_like(by_sentence: Tensor, like: Tensor) -> Tensor:
-    """(B) as (B, 1, ...), which broadcasts to `like`."""
+    """View (B) as (B, 1, ...), to broadcast against `like`."""
     return by_sentence.view(-1, *[1] * (like.ndim - 1))
 
 
 def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
-    """(B) times (B, ...), in the part's dtype."""
+    """Multiply (B, ...) by factors (B), in the part's dtype."""
     return unsqueeze_like(factors.to(part), part) * part
 
 
 def float64_device(device: torch.device) -> torch.device:
-    """The device, or the host if it has no float64."""
+    """The device itself, or the CPU if the device has no float64."""
     return CPU if device.type in WITHOUT_FLOAT64 else device
 
 
@@ -44,8 +44,25 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """On the device, and in float32 if that has no float64."""
+    """`Tensor.to`, except that float64 becomes float32 on a device that lacks it."""
     if tensor.device == device:
         return tensor
     narrows = tensor.dtype == torch.float64 and device.type in WITHOUT_FLOAT64
     return (tensor.float() if narrows else tensor).to(device)
+
+
+def draw_seeds(batch_size: int, generator: torch.Generator | None) -> Tensor:
+    """(B) seeds. A sampling query is a function of these, so that it can be rerun for its gradient."""
+    if generator is None:  # Passing `generator=None` would rule out a symbolic size.
+        return torch.randint(2**62, (batch_size,), device="cpu")
+    return torch.randint(2**62, (batch_size,), generator=generator, device=generator.device)
+
+
+def generator_from(seeds: Tensor, device: torch.device) -> torch.Generator:
+    """One generator for the whole batch."""
+    return torch.Generator(device).manual_seed(int(seeds[:1].sum()))
+
+
+def gumbel_like(like: Tensor, generator: torch.Generator) -> Tensor:
+    noise = torch.empty_like(like).exponential_(generator=generator)
+    return -noise.clamp(min=torch.finfo(noise.dtype).tiny).log()

@@ -1,12 +1,16 @@
-"""Telling when PyTorch is tracing or transforming the caller. It has no public way to ask."""
+"""Every use of PyTorch's private API. Each name here has no public equivalent in PyTorch 2.6."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree  # noqa: F401
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,7 +18,7 @@ _FOLLOWS_VARS = torch.__version__ >= "2.11"
 
 
 def is_traced() -> bool:
-    """By `torch.compile`, `torch.export`, `torch.func` or forward-mode autograd. Values cannot be read."""
+    """Whether `torch.compile`, `torch.export`, `torch.func` or forward-mode autograd is active."""
     return (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
@@ -22,19 +26,38 @@ def is_traced() -> bool:
     )
 
 
-def is_watched() -> bool:
-    """By a dispatch mode, such as that of `make_fx`. It sees operators, and would not see a kernel."""
+def in_dispatch_mode() -> bool:
+    """Whether a dispatch mode, such as that of `make_fx`, is active. It would not see a kernel run."""
     return torch._C._len_torch_dispatch_stack() > 0
 
 
-def constant(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, without the second that it takes to import the compiler."""
+def version_of(tensor: Tensor) -> int:
+    """The counter that each in-place operation increments."""
+    return tensor._version
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor of which this is a view, or the tensor itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def tracking_views() -> AbstractContextManager[Any]:
+    """Turn autograd's tracking of views and in-place operations back on inside a custom operator."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.ADInplaceOrView, False)
+
+
+def forward_mode_enabled() -> AbstractContextManager[Any]:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def assume_constant_result(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without importing TorchDynamo, which takes a second."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:
-    """`vars`, for code that TorchDynamo traces. Its older releases can look up a name, but list none."""
+    """`vars`, for code that TorchDynamo traces. Before 2.11 it can look up attributes, but not list them."""
     if _FOLLOWS_VARS or not torch.compiler.is_dynamo_compiling():
         return vars(instance)
     from torch._dynamo.comptime import comptime
@@ -46,7 +69,7 @@ def attributes_of(instance: Any) -> dict[str, Any]:
 
 
 def _fill_in_names(context: Any) -> None:
-    """It runs at compile time. These internals are those of past releases, so they cannot change."""
+    """Runs at compile time, and only on past releases of PyTorch, so these internals cannot change."""
     from torch._dynamo.guards import GuardBuilder, install_guard
     from torch._dynamo.source import AttrSource
     from torch._dynamo.variables import ConstantVariable

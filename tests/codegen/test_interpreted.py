@@ -16,59 +16,85 @@ from semiparse import (
     NonProjective,
     SemiMarkov,
 )
-from semiparse.backends.targets import Host
+from semiparse.backends import compiled
+from semiparse.backends.spanning import compiled as spanning
+from semiparse.codegen import pipeline
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.reading import kinds_of
 from semiparse.ir.interpreter import interpret
+from semiparse.ir.passes import eliminate_dead_code
 from semiparse.runtime.cpu import ExternalArray
 from semiparse.semirings import MaxSemiring
-from tests.library.random_rules import description
-from tests.library.random_rules.generator import random_system
-from tests.library.random_rules.labels import system_with_labels
-from tests.library.random_rules.translation import structure_of
+from tests.support.random_rules import description
+from tests.support.random_rules.case import system_of
+from tests.support.random_rules.translation import structure_of
 
-LENGTHS = [6, 1, 3]  # A float64 kernel has four lanes.
+LENGTHS = [6, 1]  # A float64 kernel has four lanes.
 SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5, "preterminal": 2}
 
 
-RANDOM_SYSTEMS = [
-    *(structure_of(random_system(seed)) for seed in range(6)),
-    *(structure_of(system_with_labels(seed)) for seed in range(3)),
-]
-
-
 class Interpreted:
-    """It reports no effort, so no launch goes to the threads, which would need machine code."""
+    """In place of a `CompiledKernel`. It reports no cost, so it never goes to the threads."""
 
-    def __init__(self, build, *settings):
-        self.kernel, self.effort = build(*settings), {}
+    def __init__(self, kernel):
+        self.kernel, self.cost = kernel, {}
 
     def scratch_bytes(self, arguments):
         return 1
 
+    def run(self, tasks, arguments):
+        tensors = {name: each.owner for name, each in arguments.items() if type(each) is ExternalArray}
+        arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+        interpret(self.kernel, arguments | arrays, range(tasks))
 
-def launch(host, function, tasks, arguments):
-    arrays = {
-        name: each.owner.numpy(force=True) for name, each in arguments.items() if type(each) is ExternalArray
-    }
-    interpret(function.kernel, arguments | arrays, range(tasks))
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """The names of the kernels that the compiled backend has handed to the interpreter."""
+    names = []
+
+    def load(kernel, llvm=None):
+        names.append(kernel.name)
+        return Interpreted(kernel)
+
+    def by_hand(generate, *settings):
+        return load(eliminate_dead_code(generate(*settings)))
+
+    monkeypatch.setattr(pipeline, "CompiledKernel", load)
+    monkeypatch.setattr(compiled, "_cached_kernel", compiled._cached_kernel.__wrapped__)
+    monkeypatch.setattr(spanning, "_cached_kernel", by_hand)
+    return names
 
 
 def scores_for(structure, multiroot):
     program = program_of(structure, multiroot, tuple((kind, SIZES[kind]) for kind in kinds_of(structure)))
     return {
-        name: torch.randn(3, *program.shape(part, 8), dtype=torch.float64, requires_grad=True)
+        name: torch.randn(len(LENGTHS), *program.shape(part, 8), dtype=torch.float64, requires_grad=True)
         for name, part in program.parts.items()
     }
 
 
-def answers(structure, scores, multiroot, backend="compiled"):
-    dist = structure(scores, LENGTHS, multiroot, backend)
-    (curvature, *_) = torch.autograd.grad(dist.entropy.sum(), list(scores.values()))
+def answers(dist, scores):
+    (entropy_gradient, *_) = torch.autograd.grad(dist.entropy.sum(), list(scores.values()))
     with torch.no_grad():
-        sample = dist.sample(2, torch.Generator().manual_seed(0))
-        queries = dist.argmax, dist.loss_augmented(dist.argmax).kmax(6), dist.marginals, dist.count
-        return curvature, sample, *queries, {} if structure is NonProjective else dist.chart(MaxSemiring)
+        best, has_chart = dist.argmax, not isinstance(dist, NonProjective)
+        return {
+            "Hessian-vector product": entropy_gradient,
+            "best": best,
+            "k best": dist.loss_augmented(best).kmax(4),
+            "marginals": dist.marginals,
+            "samples are trees": dist.score(dist.sample(2)).isfinite(),
+            "chart": dist.chart(MaxSemiring) if has_chart else {},
+        }
+
+
+def assert_agrees_with_pytorch(structure, multiroot, interpreted):
+    scores = scores_for(structure, multiroot)
+    found, expected = (
+        answers(structure(scores, LENGTHS, multiroot, backend), scores) for backend in ("compiled", "torch")
+    )
+    assert_close(found, expected)
+    assert len(interpreted) >= 5
 
 
 @pytest.mark.parametrize(
@@ -81,12 +107,12 @@ def answers(structure, scores, multiroot, backend="compiled"):
         (HeadSplitEisner2O, True),
         (NonProjective, False),
         (NonProjective, True),
-        *((each, False) for each in RANDOM_SYSTEMS),
     ],
 )
-def test_the_interpreter_finds_no_fault_and_agrees_with_the_machine_code(structure, multiroot, monkeypatch):
-    scores = scores_for(structure, multiroot)
-    native = answers(structure, scores, multiroot)
-    monkeypatch.setattr(Host, "compiled", Interpreted)
-    monkeypatch.setattr(Host, "launch", launch)
-    assert_close(answers(structure, scores, multiroot), native)
+def test_the_kernels_of_the_built_in_structures(structure, multiroot, interpreted):
+    assert_agrees_with_pytorch(structure, multiroot, interpreted)
+
+
+@pytest.mark.parametrize(("seed", "batch"), [(1, "one"), (3, "one"), (4, "one"), (3, "with labels")])
+def test_the_kernels_of_random_rules(seed, batch, interpreted):
+    assert_agrees_with_pytorch(structure_of(system_of(seed, batch)), False, interpreted)

@@ -3,15 +3,16 @@
 import pytest
 
 from semiparse.ir.interpreter import interpret
-from semiparse.runtime.cpu import CompiledKernel
+from semiparse.ir.passes import eliminate_dead_code, verify
+from semiparse.runtime.cpu import compile_ir
 
 
 def interpreted(kernel, tasks, **arguments):
-    interpret(kernel, arguments, range(tasks))
+    interpret(verify(eliminate_dead_code(kernel)), arguments, range(tasks))
 
 
 def compiled(kernel, tasks, **arguments):
-    CompiledKernel(kernel)(tasks, **arguments)
+    compile_ir(kernel).run(tasks, arguments)
 
 
 each_way = pytest.mark.parametrize("run", [interpreted, compiled])

@@ -5,7 +5,9 @@ import pytest
 
 from semiparse.ir import F32, I64, Builder, Lanes
 from semiparse.ir.interpreter import interpret
-from semiparse.ir.verifier import KernelError
+from semiparse.ir.nodes import KernelError
+from semiparse.ir.passes import eliminate_dead_code, verify
+from semiparse.ir.printer import format_kernel
 from tests.ir.running import interpreted
 
 
@@ -32,7 +34,7 @@ def one_entry_for_two_tasks(b, array, scratch):
     array[0] = b.task
 
 
-def no_lane_at_work(b, array, scratch):
+def no_active_lane(b, array, scratch):
     scratch[Lanes(b, 3, 2)] = 1
 
 
@@ -44,14 +46,14 @@ def no_lane_at_work(b, array, scratch):
         (no_barrier, r"lanes \[0, 1\] race for scratch\[1\]"),
         (two_lanes_add, r"lanes \[0, 1\] race for array\[1\]"),
         (one_entry_for_two_tasks, r"two tasks race for array\[0\]"),
-        (no_lane_at_work, "the lanes at work cannot be 3 to 2"),
+        (no_active_lane, "the active lanes cannot be 3 to 2"),
     ],
 )
 def test_the_interpreter_catches(write, message):
     b = Builder("faulty")
     write(b, b.array("array", I64, 1), b.scratch("scratch", I64, "size"))
     with pytest.raises(KernelError, match=message):
-        interpreted(b.finish(), 2, array=np.zeros(9, I64), size=9)
+        interpreted(b.kernel, 2, array=np.zeros(9, I64), size=9)
 
 
 def test_among_threads_scalar_code_races_unless_it_has_barriers():
@@ -63,7 +65,7 @@ def test_among_threads_scalar_code_races_unless_it_has_barriers():
             barrier()
             counter[0] = before + 1
             barrier()
-        return b.finish()
+        return b.kernel
 
     found = np.zeros(1, I64)
     with pytest.raises(KernelError, match=r"race for counter\[0\]"):
@@ -76,7 +78,7 @@ def test_types_must_agree():
     b = Builder("mixed")
     b.array("out", F32, 1)[0] = b.task
     with pytest.raises(KernelError, match="store cannot take float32, int64"):
-        b.finish()
+        verify(b.kernel)
 
 
 @pytest.mark.parametrize("formula", [lambda i, x: i * 0.5, lambda i, x: x // 2.0, lambda i, x: i / 2])
@@ -84,7 +86,7 @@ def test_integers_and_floats_do_not_pass_for_each_other(formula):
     def build():
         b = Builder("mixed")
         formula(b.task, b.task.to(F32))
-        b.finish()
+        verify(b.kernel)
 
     with pytest.raises(KernelError):
         build()
@@ -96,11 +98,11 @@ def test_a_value_cannot_leave_its_block():
         double = 2 * i
     b.array("out", I64, 1)[0] = double
     with pytest.raises(KernelError, match="outside the block"):
-        b.finish()
+        verify(b.kernel)
 
 
 def test_python_cannot_branch_on_a_value():
-    with pytest.raises(TypeError, match="use `if_` or `where`"):
+    with pytest.raises(TypeError, match=r"use `Builder\.if_` or `where`"):
         bool(Builder("branch").task > 0)
 
 
@@ -108,14 +110,18 @@ def test_a_kernel_prints_without_what_it_never_uses():
     b = Builder("double", lanes=4)
     memory, n = b.scratch("memory", F32, "size"), b.integer("n")
     with b.loop("i", 0, n - 1, step=4) as i:
-        b.note("twice")
+        b.comment("twice")
         value = memory[i + Lanes(b, 0, 3)]
         value.sqrt()
         memory[i + Lanes(b, 0, 3)] = value * 2.0
-    assert str(b.finish()).splitlines() == [
-        "kernel double(size: int64 integer, memory: float32 scratch, n: int64 integer), 4 lanes:",
-        "  for i from 0 to (n - 1) by 4:",
+    assert format_kernel(eliminate_dead_code(b.kernel)).splitlines() == [
+        "kernel double(",
+        "  size: int64 integer,",
+        "  memory: float32 scratch,",
+        "  n: int64 integer,",
+        "), 4 lanes:",
+        "  for i from 0 to n - 1 by 4:",
         "    # twice",
         "    %1 = memory[i + lane for 0..3]",
-        "    memory[i + lane for 0..3] = (%1 * 2.0)",
+        "    memory[i + lane for 0..3] = %1 * 2.0",
     ]

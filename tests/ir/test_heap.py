@@ -14,6 +14,6 @@ def test_a_heap_sorts(run):
     with b.loop("i", 0, b.integer("count") - 1) as i:
         order[i] = heap.pop()[1]
     given, found = np.random.default_rng(0).integers(0, 20, 50).astype(F64), np.zeros(50, I64)
-    run(b.finish(), 1, keys=given, order=found, count=50)
+    run(b.kernel, 1, keys=given, order=found, count=50)
     assert sorted(found) == list(range(50))
     assert given[found].tolist() == sorted(given)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from semiparse.ir import BOOL, F32, F64, I32, I64, Builder, Lanes, elementary, maximum, minimum, where
+from semiparse.ir import BOOL, F32, F64, I32, I64, Builder, Lanes, maximum, minimum, where
+from semiparse.ir import math as ir_math
 from semiparse.runtime.cost_model import estimate_cost
-from semiparse.runtime.cpu import CompiledKernel, Launch
+from semiparse.runtime.cpu import Launch, compile_ir
 from tests.ir.running import compiled, each_way
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
@@ -18,7 +19,7 @@ def mapped(run, formula, result, *inputs):
     with b.lane_loop("i", 0, len(inputs[0]) - 1) as (i, lane):
         out[i + lane] = formula(*(array[i + lane] for array in arrays))
     values = np.zeros(len(inputs[0]), result)
-    run(b.finish(), 1, out=values, **{f"in{number}": each for number, each in enumerate(inputs)})
+    run(b.kernel, 1, out=values, **{f"in{number}": each for number, each in enumerate(inputs)})
     return values
 
 
@@ -68,8 +69,8 @@ def test_exp_and_log_over_the_whole_range(run, dtype):
         positive = np.concatenate([powers, edges])
         logs = np.log(positive)
     close = {"rtol": 4 * info.eps, "atol": 2 * info.smallest_subnormal}
-    np.testing.assert_allclose(mapped(run, elementary.exp, dtype, x), powers, **close)
-    np.testing.assert_allclose(mapped(run, elementary.log, dtype, positive), logs, **close)
+    np.testing.assert_allclose(mapped(run, ir_math.exp, dtype, x), powers, **close)
+    np.testing.assert_allclose(mapped(run, ir_math.log, dtype, positive), logs, **close)
 
 
 @each_way
@@ -79,12 +80,12 @@ def test_diagonals_of_a_strided_array(run):
     with b.lane_loop("i", 0, b.integer("n") - 1) as (i, lane):
         diagonals.accumulate((b.task, i + lane), matrices[b.task, i + lane, i + lane])
     given, found = np.arange(3 * 22 * 11.0).reshape(3, 22, 11)[::-1, ::2], np.ones((3, 11))
-    run(b.finish(), 3, matrices=given, diagonals=found, n=11)
+    run(b.kernel, 3, matrices=given, diagonals=found, n=11)
     assert found.tolist() == (given.diagonal(axis1=1, axis2=2) + 1).tolist()
 
 
 @each_way
-def test_idle_lanes_leave_scratch_memory_as_it_was(run):
+def test_inactive_lanes_leave_scratch_memory_as_it_was(run):
     b = Builder("overwrite")
     memory, out = b.scratch("memory", I32, "size"), b.array("out", I32, 1)
     memory.clear((0,), 12)
@@ -95,12 +96,12 @@ def test_idle_lanes_leave_scratch_memory_as_it_was(run):
     with b.loop("i", 11, 0, step=-1) as i:
         out[i] = memory[i]
     found = np.ones(12, I32)
-    run(b.finish(), 1, size=12, out=found)
+    run(b.kernel, 1, size=12, out=found)
     assert found.tolist() == [0, *[5] * 10, 0]
 
 
 @each_way
-def test_while_and_when(run):
+def test_while_and_if(run):
     b = Builder("collatz")
     steps, x = b.array("steps", I64, 1), b.variable("x", b.task + 1)
     with b.while_(lambda: x.value != 1):
@@ -110,7 +111,7 @@ def test_while_and_when(run):
             x.value = 3 * before + 1
         steps[b.task] += 1
     found = np.zeros(9, I64)
-    run(b.finish(), 9, steps=found)
+    run(b.kernel, 9, steps=found)
     assert found.tolist() == [0, 1, 7, 2, 5, 8, 16, 3, 19]
 
 
@@ -118,14 +119,14 @@ def test_an_array_of_another_type_is_refused():
     b = Builder("first")
     b.array("out", F32, 1)[0] = 1.0
     with pytest.raises(TypeError, match="out must have 1 axes of float32, not 1 of float64"):
-        compiled(b.finish(), 1, out=np.zeros(1))
+        compiled(b.kernel, 1, out=np.zeros(1))
 
 
-def test_a_stopped_call_does_no_task():
+def test_a_stopped_launch_does_no_task():
     b = Builder("mark")
     b.array("out", I64, 1)[b.task] = 1
     found = np.zeros(3, I64)
-    call = Launch(CompiledKernel(b.finish()), {"out": found})
+    call = Launch(compile_ir(b.kernel), {"out": found})
     call.run(0, 1)
     call.stop()
     call.run(1, 3)
@@ -143,30 +144,30 @@ def test_across_the_lanes(run, dtype):
         np.random.default_rng(0).integers(-99, 99, (20, b.lanes)).astype(dtype),
         np.zeros((20, 2), dtype),
     )
-    run(b.finish(), 20, rows=given, out=found)
+    run(b.kernel, 20, rows=given, out=found)
     assert found.T.tolist() == [given.sum(axis=1).tolist(), given.max(axis=1).tolist()]
 
 
 @each_way
-@pytest.mark.parametrize("mask", range(1, 9))
-def test_idle_lanes_leave_a_packed_array_as_it_was(run, mask):
+@pytest.mark.parametrize("active", range(1, 9))
+def test_inactive_lanes_leave_a_contiguous_array_as_it_was(run, active):
     b = Builder("leading")
-    rows, lanes = b.array("rows", F32, 2, contiguous=True), Lanes(b, 0, mask - 1, offset=1)
+    rows, lanes = b.array("rows", F32, 2, contiguous=True), Lanes(b, 0, active - 1, offset=1)
     first = rows[0, lanes]
     rows[1, lanes] = first
     rows.accumulate((2, lanes), first)
     found = np.arange(30, dtype=F32).reshape(3, 10)
-    expected, some = found.copy(), slice(1, 1 + mask)
+    expected, some = found.copy(), slice(1, 1 + active)
     expected[1:, some] = found[0, some], found[0, some] + found[2, some]
-    run(b.finish(), 1, rows=found)
+    run(b.kernel, 1, rows=found)
     assert found.tolist() == expected.tolist()
 
 
-def test_effort_multiplies_known_turns_and_leaves_out_what_seldom_runs():
-    b = Builder("effort")
+def test_the_cost_model_multiplies_known_trip_counts_and_ignores_unlikely_blocks():
+    b = Builder("cost")
     out = b.array("out", F32, 1)
     with b.loop("i", 0, b.integer("n"), step=2), b.loop("j", 1, 10) as j:
         out[j] = 1.0
         with b.if_(j == 3, unlikely=True):
             out[0] = 2.0
-    assert estimate_cost(b.finish()) == {0: 0, 1: 5}
+    assert estimate_cost(b.kernel) == {0: 0, 1: 5}

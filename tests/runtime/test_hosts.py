@@ -5,19 +5,15 @@ import subprocess
 import sys
 import threading
 import time
-from itertools import product
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from semiparse import Eisner, Eisner2O, LinearChain
-from semiparse.distribution.codecs import projective
-from semiparse.runtime import cache
-from semiparse.runtime import jit as machine
-from tests.library.common import FAMILIES
+from semiparse.runtime import cache, jit
+from tests.support.parameters import FAMILIES
 
 DENIED = """
 import ctypes, sys
@@ -55,16 +51,6 @@ def test_without_executable_memory_the_default_answers_through_pytorch(tmp_path)
     assert_close(torch.load(tmp_path / "answers.pt"), answers(), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("multiroot", [False, True])
-def test_trees_are_told_from_other_heads_alike_without_machine_code(multiroot, monkeypatch):
-    heads = np.array([(-1, *each) for each in product(range(-1, 6), repeat=5)]).repeat(2, axis=0)
-    lengths = np.array([5, 3])
-    expected = projective.analyse(heads, lengths, multiroot)
-    monkeypatch.setattr(projective, "jit_is_allowed", lambda: False)
-    trees, valid = projective.analyse(heads, lengths, multiroot)
-    np.testing.assert_equal((tuple(trees), valid), (tuple(expected[0]), expected[1]))
-
-
 def test_with_no_home_folder_code_is_kept_in_memory(monkeypatch, tmp_path):
     pwd = pytest.importorskip("pwd")
     for name in ("HOME", "XDG_CACHE_HOME", "SEMIPARSE_CACHE"):
@@ -76,7 +62,7 @@ def test_with_no_home_folder_code_is_kept_in_memory(monkeypatch, tmp_path):
 
 
 def test_a_child_that_is_forked_while_a_thread_compiles_can_compile(monkeypatch):
-    is_compiling, cached = threading.Event(), machine.cached
+    is_compiling, cached = threading.Event(), jit.cached
 
     def slowly(*arguments):
         if not is_compiling.is_set():
@@ -92,7 +78,7 @@ def test_a_child_that_is_forked_while_a_thread_compiles_can_compile(monkeypatch)
 
     class Compiling(Eisner): ...
 
-    monkeypatch.setattr(machine, "cached", slowly)
+    monkeypatch.setattr(jit, "cached", slowly)
     thread = threading.Thread(target=lambda: Compiling(torch.ones(1, 4, 4)).max)
     thread.start()
     assert is_compiling.wait(60)

@@ -1,9 +1,13 @@
-"""Which table rows each step reads and writes at each width. A plan knows no scores."""
+"""Index plans: which rows of which tables each step reads and writes at each width.
+
+A plan depends only on the program and the padded length, so it is computed in NumPy, and cached.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,88 +15,90 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.entries import ravel_index
-from semiparse.backends.pytorch.points import Points, lengths_at, limits, points
 from semiparse.backends.pytorch.tables import Rows
 from semiparse.deduction.indices import LENGTH, ORIGIN
+from semiparse.deduction.kinds import Label
 from semiparse.deduction.language import Atom, Item, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.utils.arrays import BoolArray, IntArray, arange
+from semiparse.deduction.zones import Zone
+from semiparse.utils.arrays import BoolArray, IntArray, arange, ravel_index
 
 T = TypeVar("T")
-LARGEST_KEPT_PLAN = 2**22  # In terms of its largest step. A larger plan is made as it is used, and not kept.
-KEPT_BYTES = 2**27  # Of all plans together.
-_BYTES_FOR_A_TENSOR = 600  # Beside its numbers. A plan has thousands of small tensors.
+Points = dict[str, IntArray]  # For each variable, and for 0, its value at each point.
+
+LARGEST_CACHED_PLAN = 2**22  # In terms of its largest step. A larger plan is generated as it is used.
+CACHE_BYTES = 2**27  # For all plans together.
+_BYTES_FOR_A_TENSOR = 600  # Overhead. A plan has thousands of small tensors.
 _NEVER = np.iinfo(np.int32).max
 
 
-class Lengths(NamedTuple):
-    """For each of some entries, the sentence lengths at which it counts."""
+class LengthRange(NamedTuple):
+    """For each of some entries, the sentence lengths at which it exists."""
 
     least: Tensor
     most: Tensor | None
 
     @staticmethod
-    def on(device: torch.device, least: IntArray, most: IntArray | None) -> Lengths:
+    def on(device: torch.device, least: IntArray, most: IntArray | None) -> LengthRange:
         def tensor(array: IntArray) -> Tensor:
             return torch.tensor(array.astype(np.int32), device=device)
 
-        return Lengths(tensor(least), None if most is None else tensor(most))
+        return LengthRange(tensor(least), None if most is None else tensor(most))
 
-    def admit(self, lengths: Tensor, batch_first: bool = False) -> Tensor:
+    def contains(self, lengths: Tensor, batch_first: bool = False) -> Tensor:
         """(..., B) or (B, ...) bool."""
         axis = 0 if batch_first else -1
         lengths = lengths.view(-1, *[1] * self.least.ndim) if batch_first else lengths
-        admitted = self.least.unsqueeze(axis) <= lengths
-        return admitted if self.most is None else admitted & (lengths <= self.most.unsqueeze(axis))
+        is_active = self.least.unsqueeze(axis) <= lengths
+        return is_active if self.most is None else is_active & (lengths <= self.most.unsqueeze(axis))
 
 
-class Move(NamedTuple):
-    """One step at one width: K terms are summed into each of C cells."""
+class StepPlan(NamedTuple):
+    """One step at one width, in which K terms are summed into each of C cells."""
 
     step: Step
     width: int
     conclusion: Rows  # C
     reads: tuple[Rows, ...]  # K, C for each inner premise; C for each outer; the conclusion if it accumulates
-    terms: Lengths | None  # K, C; None if every term counts wherever its cell does
-    cells: Lengths  # C
+    terms: LengthRange | None  # K, C; None if every term counts wherever its cell does
+    cells: LengthRange  # C
     always: bool  # Every cell counts in a sentence of full length.
 
 
-class _Kept(NamedTuple):
+class _Cached(NamedTuple):
     plan: tuple[Any, ...]
     nbytes: int
 
 
 # The most recently used is last. Each access is one atomic operation, so no lock can be held at a fork.
-_kept: dict[object, _Kept] = {}
+_cache: dict[object, _Cached] = {}
 
 
-def _kept_if_small(
+def _cached_if_small(
     make: Callable[[Program, int, torch.device], Iterator[T]],
 ) -> Callable[[Program, int, torch.device], Iterable[T]]:
     def get(program: Program, size: int, device: torch.device) -> Iterable[T]:
-        if any(factor * size**degree > LARGEST_KEPT_PLAN for degree, factor in program.growth.items()):
+        if any(factor * size**degree > LARGEST_CACHED_PLAN for degree, factor in program.growth.items()):
             return make(program, size, device)
         key = make, program, size, device
-        if (kept := _kept.pop(key, None)) is None:
+        if (cached := _cache.pop(key, None)) is None:
             with torch.inference_mode(False):  # Autograd may save these tensors.
                 plan = tuple(make(program, size, device))
-            kept = _Kept(plan, sum(each.nbytes + _BYTES_FOR_A_TENSOR for each in set(_tensors(plan))))
-        if kept.nbytes <= KEPT_BYTES:
-            _kept[key] = kept
-            _drop_the_oldest()
-        return kept.plan
+            cached = _Cached(plan, sum(each.nbytes + _BYTES_FOR_A_TENSOR for each in set(_tensors(plan))))
+        if cached.nbytes <= CACHE_BYTES:
+            _cache[key] = cached
+            _evict()
+        return cached.plan
 
     return get
 
 
-def _drop_the_oldest() -> None:
-    room = KEPT_BYTES
-    for key, kept in reversed(_kept.copy().items()):
-        room -= kept.nbytes
-        if room < 0:
-            _kept.pop(key, None)
+def _evict() -> None:
+    free_bytes = CACHE_BYTES
+    for key, cached in reversed(_cache.copy().items()):
+        free_bytes -= cached.nbytes
+        if free_bytes < 0:
+            _cache.pop(key, None)
 
 
 def _tensors(plan: object) -> Iterator[Tensor]:
@@ -103,8 +109,8 @@ def _tensors(plan: object) -> Iterator[Tensor]:
             yield from _tensors(each)
 
 
-@_kept_if_small
-def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[Symbol, Lengths]]:
+@_cached_if_small
+def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[Symbol, LengthRange]]:
     """For each set of usable entries, the lengths at which each entry of the part lies in it."""
     for entries in program.usable:
         atom, labels, shape = entries.atom, dict(entries.labels), [*program.shape(entries.atom.symbol, size)]
@@ -119,21 +125,23 @@ def usable(program: Program, size: int, device: torch.device) -> Iterator[tuple[
         np.minimum.at(least.ravel(), flat, shortest)
         if longest is not None:
             np.maximum.at((most := np.zeros(shape, np.int64)).ravel(), flat, longest)
-        yield atom.symbol, Lengths.on(device, least, most)
+        yield atom.symbol, LengthRange.on(device, least, most)
 
 
-@_kept_if_small
-def moves(program: Program, size: int, device: torch.device) -> Iterator[Move]:
-    def once(steps: Iterable[Step]) -> Iterator[Move]:
+@_cached_if_small
+def step_plans(program: Program, size: int, device: torch.device) -> Iterator[StepPlan]:
+    def once(steps: Iterable[Step]) -> Iterator[StepPlan]:
         listed = ((step, _cells(step, size)) for step in steps)
-        return (_move(program, step, 0, cells, size, device) for step, cells in listed if len(cells[ORIGIN]))
+        return (
+            _plan_step(program, step, 0, cells, size, device) for step, cells in listed if len(cells[ORIGIN])
+        )
 
-    yield from once(program.first_steps)
+    yield from once(program.prologue)
     cells = {step: _by_width(step, _cells(step, size)) for step in program.steps}
     for width, step in product(range(size), program.steps):
         if width in cells[step]:
-            yield _move(program, step, width, cells[step][width], size, device)
-    yield from once(program.goal_steps)
+            yield _plan_step(program, step, width, cells[step][width], size, device)
+    yield from once(program.epilogue)
 
 
 def _cells(step: Step, size: int) -> Points:
@@ -150,7 +158,7 @@ def _by_width(step: Step, cells: Points) -> dict[int, Points]:
 
 
 def _terms(step: Step, cells: Points, size: int) -> tuple[Points, BoolArray]:
-    """The value of every variable in each term of each cell, and which terms are real."""
+    """The value of each variable in each term of each cell, and which terms are not padding."""
     terms = {name: values[None] for name, values in cells.items()}  # K, C or broadcast to it
     inside = np.ones_like(terms[ORIGIN], dtype=bool)
     for x in step.summed:
@@ -166,7 +174,9 @@ def _terms(step: Step, cells: Points, size: int) -> tuple[Points, BoolArray]:
     return terms, inside
 
 
-def _move(program: Program, step: Step, width: int, cells: Points, size: int, device: torch.device) -> Move:
+def _plan_step(
+    program: Program, step: Step, width: int, cells: Points, size: int, device: torch.device
+) -> StepPlan:
     terms, inside = _terms(step, cells, size)
     everywhere = np.ones(inside.shape[1], dtype=bool)
 
@@ -177,9 +187,9 @@ def _move(program: Program, step: Step, width: int, cells: Points, size: int, de
             flat[~wanted] = math.prod(shape)  # An extra row, which stays zero.
         return Rows(atom.symbol, torch.as_tensor(flat.ravel(), device=device), wanted.shape)
 
-    def lengths(values: Points, wanted: BoolArray) -> Lengths:
+    def lengths(values: Points, wanted: BoolArray) -> LengthRange:
         least, most = lengths_at(step.zone, values)
-        return Lengths.on(device, np.where(wanted, least, _NEVER), most)
+        return LengthRange.on(device, np.where(wanted, least, _NEVER), most)
 
     inner = [rows(atom, terms, inside) for atom in step.inner]
     conclusion, *outer = [rows(atom, cells, everywhere) for atom in (step.conclusion, *step.outer)]
@@ -187,7 +197,7 @@ def _move(program: Program, step: Step, width: int, cells: Points, size: int, de
         limit.name == LENGTH for x in step.summed_positions for side in step.limits(x) for limit in side
     )
     no_zero_row = not inside.all() and not any(isinstance(atom.symbol, Item) for atom in step.inner)
-    return Move(
+    return StepPlan(
         step,
         width,
         conclusion,
@@ -196,3 +206,39 @@ def _move(program: Program, step: Step, width: int, cells: Points, size: int, de
         cells=lengths(cells, everywhere),
         always=all(step.zone.bounds[LENGTH, x] == math.inf for x in (ORIGIN, *step.cell_positions)),
     )
+
+
+def points(zone: Zone, variables: Iterable[str], labels: Mapping[str, Label], size: int) -> Points:
+    """Every value of these variables, for any length below `size`, with the labels varying fastest."""
+    found = {ORIGIN: np.zeros(int(size - 1 >= -zone.bounds[ORIGIN, LENGTH]), np.int64)}
+    for x in (*variables, *labels):
+        lowest, highest = limits(zone, labels, x, found, size)
+        counts = np.maximum(highest - lowest + 1, 0)
+        found = {name: values.repeat(counts) for name, values in found.items()}
+        found[x] = arange(counts.sum()) + (lowest + counts - counts.cumsum()).repeat(counts)
+    return found
+
+
+def limits(
+    zone: Zone, labels: Mapping[str, Label], x: str, known: Points, size: int
+) -> tuple[IntArray, IntArray]:
+    """The least and the greatest value of one more variable, shaped like `known[ORIGIN]`."""
+    if x in labels:
+        return known[ORIGIN], known[ORIGIN] + (labels[x].size - 1)
+    bounds, places = zone.bounds, in_zone(zone, known)
+    lower = [value - int(bounds[y, x]) for y, value in places.items() if bounds[y, x] < math.inf]
+    places[LENGTH] = known[ORIGIN] + (size - 1)
+    upper = [value + int(bounds[x, y]) for y, value in places.items() if bounds[x, y] < math.inf]
+    return reduce(np.maximum, lower), reduce(np.minimum, upper)
+
+
+def lengths_at(zone: Zone, known: Points) -> tuple[IntArray, IntArray | None]:
+    """The shortest sentence in which each point lies in the zone, and the longest if there is one."""
+    bounds, places = zone.bounds, in_zone(zone, known)
+    least = reduce(np.maximum, [value - int(bounds[x, LENGTH]) for x, value in places.items()])
+    most = [value + int(bounds[LENGTH, x]) for x, value in places.items() if bounds[LENGTH, x] < math.inf]
+    return least, reduce(np.minimum, most) if most else None
+
+
+def in_zone(zone: Zone, known: Points) -> Points:
+    return {name: values for name, values in known.items() if name == ORIGIN or name in zone.variables}

@@ -1,8 +1,8 @@
-"""Tables that autograd can read and write at the cost of the rows touched.
+"""Tables that autograd can read and write at a cost proportional to the rows touched.
 
-Ordinary indexing gives every read a gradient the size of the whole table, which makes an n³
-algorithm n⁴. Here each access hands the table on to the next, so the backward pass meets them in a
-chain and updates one gradient buffer in place.
+With ordinary indexing, every read has a gradient as large as the whole table, which makes an n³ algorithm
+n⁴. Here each access passes the table on to the next, so the backward pass visits them in a chain and
+updates one gradient buffer in place.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Tables:
         self._pending: tuple[Rows, Tensor] | None = None
 
     def write(self, rows: Rows, values: Tensor) -> None:
-        """The write waits for the next `read`, so that autograd sees one operation for both."""
+        """The write is delayed until the next `read`, so that autograd records one operation for both."""
         assert self._pending is None
         self._pending = rows, values
 
@@ -45,14 +45,14 @@ class Tables:
         ):
             tracked[write.symbol] = None
         if not tracked:
-            return _access(self._tables, write, values, reads)
+            return _write_then_read(self._tables, write, values, reads)
         request = self._tables, list(tracked), write, reads
-        results = _Access.apply(request, values, *(self._tables[symbol] for symbol in tracked))
+        results = _WriteThenRead.apply(request, values, *(self._tables[symbol] for symbol in tracked))
         self._tables.update(zip(tracked, results, strict=False))
         return results[len(tracked) :]
 
 
-def _access(
+def _write_then_read(
     tables: dict[Symbol, Tensor], write: Rows | None, values: Any, reads: Sequence[Rows]
 ) -> list[Tensor]:
     if write:
@@ -64,12 +64,12 @@ def _access(
     ]
 
 
-class _Access(torch.autograd.Function):
+class _WriteThenRead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, request: Any, values: Tensor | None, *tracked: Tensor) -> Any:
         tables, ctx.symbols, ctx.write, ctx.reads = request
         ctx.mark_dirty(*tracked)
-        return *tracked, *_access(tables, ctx.write, values, ctx.reads)
+        return *tracked, *_write_then_read(tables, ctx.write, values, ctx.reads)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:

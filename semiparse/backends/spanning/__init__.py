@@ -1,1 +1,1 @@
-"""Solvers for spanning trees, in which arcs may cross. No rules derive those, so they are written out."""
+"""The solvers for non-projective trees. No rules derive those, so their algorithms are written out."""

@@ -1,66 +1,71 @@
-"""What both solvers of spanning trees have in common."""
+"""What the two solvers of spanning trees share: the usable arcs, and exact counts."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NoReturn
-
+import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from semiparse.backends.precision import PrecisionPolicy
-from semiparse.backends.problem import ByPart, Parses, Problem
-from semiparse.backends.spanning.counting import exact_counts
-from semiparse.backends.surprise import entropy_from_marginals
-from semiparse.semirings import Semiring
+from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.solver import Solver
+from semiparse.utils.arrays import BoolArray, IntArray
+
+_PRIME = 2**31 - 1  # Far above the rounding error, and two remainders multiply within int64.
+_SURELY_EXACT, _NEVER_EXACT = 2**32, 2**54
 
 
-@dataclass(frozen=True)
-class SpanningSolver(ABC):
+class SpanningSolver(Solver):
     """Its problems have one part, `arc`."""
 
-    multiroot: bool
+    has_exact_zero_marginals = False  # The marginals involve a subtraction.
 
-    keeps_small_marginals = False
-
-    @abstractmethod
-    def chart_entries(self, longest: int, batch_size: int) -> int: ...
-
-    @abstractmethod
-    def best_trees(self, problem: Problem, k: int) -> Parses: ...
-
-    @abstractmethod
-    def sample(self, problem: Problem, count: int, seeds: Tensor) -> Parses: ...
-
-    @abstractmethod
-    def log_partition(self, problem: Problem) -> Tensor: ...
-
-    @abstractmethod
-    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]: ...
+    def __init__(self, multiroot: bool) -> None:
+        self.multiroot = multiroot
 
     def usable(self, problem: Problem) -> ByPart:
-        own = torch.arange(problem.size, device=problem.like.device)
-        is_there = own <= torch.from_numpy(problem.lengths).to(own.device)[:, None]
-        return {"arc": is_there[:, :, None] & (is_there & (own > 0))[:, None] & (own[:, None] != own)}
-
-    def best_scores(self, problem: Problem, k: int) -> Tensor:
-        return self.best_trees(problem, k).scores_with_gradient(problem).to(problem.like.dtype)
+        position = torch.arange(problem.size, device=problem.like.device)
+        h, d = rearrange(position, "h -> 1 h 1"), rearrange(position, "d -> 1 1 d")
+        n = rearrange(torch.from_numpy(problem.lengths).to(position.device), "b -> b 1 1")
+        return {"arc": (h <= n) & ((d >= 1) & (d <= n)) & (h != d)}
 
     def count(self, problem: Problem) -> Tensor:
         problem = problem.reserve(5 * problem.nbytes)
         allowed = problem.scores["arc"].isfinite()
-        roughly = (
-            PrecisionPolicy(self)
-            .log_partition(problem.with_scores({"arc": allowed.double().log()}))
-            .totals.exp()
-        )
-        return exact_counts(roughly, allowed, problem.lengths, self.multiroot)
+        uniform = problem.with_scores({"arc": allowed.double().log()})
+        approximate = PrecisionPolicy(self).log_partition(uniform).totals.exp()
+        return _exact_counts(approximate, allowed, problem.lengths, self.multiroot)
 
-    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
-        return entropy_from_marginals(self, problem)
 
-    def evaluate(self, problem: Problem, semiring: Semiring) -> NoReturn:
-        raise NotImplementedError("a structure without rules refuses a semiring before it asks its solver")
+def _exact_counts(approximate: Tensor, allowed: Tensor, lengths: IntArray, multiroot: bool) -> Tensor:
+    """Restore the last digits, which division has rounded away, from the count modulo a prime."""
+    counts = approximate.round()
+    for b in ((counts > _SURELY_EXACT) & (counts < _NEVER_EXACT)).nonzero()[:, 0].tolist():
+        rough, size = int(counts[b]), lengths[b] + 1
+        remainder = _determinant(_laplacian(allowed[b, :size, :size].numpy(force=True), multiroot))
+        counts[b] = float(rough + (remainder - rough + _PRIME // 2) % _PRIME - _PRIME // 2)
+    return counts
 
-    chart = evaluate
+
+def _laplacian(allowed: BoolArray, multiroot: bool) -> IntArray:
+    """Its determinant is the count, by the matrix-tree theorem (for one root: Koo et al., 2007)."""
+    from_root, among_words = allowed[0, 1:], allowed[1:, 1:].astype(np.int64)
+    laplacian = np.diag(among_words.sum(axis=0) + from_root * multiroot) - among_words
+    if not multiroot:
+        laplacian[0] = from_root
+    return laplacian
+
+
+def _determinant(matrix: IntArray) -> int:
+    """By Gaussian elimination modulo the prime."""
+    matrix, determinant = matrix % _PRIME, 1
+    while len(matrix):
+        row = int(matrix[:, 0].argmax())
+        if not (pivot := int(matrix[row, 0])):
+            return 0
+        determinant = determinant * pivot * (-1) ** row % _PRIME
+        others = np.delete(matrix, row, axis=0)
+        factors = others[:, :1] * pow(pivot, -1, _PRIME) % _PRIME
+        matrix = (others[:, 1:] - factors * matrix[row, 1:]) % _PRIME
+    return determinant

@@ -1,26 +1,31 @@
-"""Trees as columns with a number for each word, such as its head or its tag. Some may be `UNKNOWN`."""
+"""Trees as columns that hold one number for each word, such as its head or its tag, or `UNKNOWN`."""
 
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from semiparse.backends.entries import Entries, to_column
+from semiparse.backends.entries import TreeEntries
 from semiparse.distribution import inputs
-from semiparse.distribution.codecs.codec import Codec
-from semiparse.distribution.state import Known
+from semiparse.distribution.codecs.base import Codec
+from semiparse.distribution.state import Constraint
+from semiparse.ir import I64, Builder
+from semiparse.runtime.cpu import Arguments, compile_or_interpret
 from semiparse.trees import UNKNOWN
-from semiparse.utils.arrays import BoolArray, IntArray
+from semiparse.utils.arrays import BoolArray, IntArray, minus_ones, unravel_index
+
+_EXTENTS = [f"extent{axis}" for axis in range(64)]  # A tensor has no more axes.
 
 
 class Column(NamedTuple):
-    """A tree has one entry of the part for each word. The column holds that entry's index on some axis."""
+    """A tree has one entry of the part for each word. The column holds that entry's index on `axis`."""
 
-    name: str  # Of one number, such as "head".
+    name: str  # Such as "head", for error messages.
     part: str
     axis: int
     word_axis: int
@@ -33,7 +38,7 @@ class GivenColumns(NamedTuple):
 
 
 class ColumnCodec(Codec):
-    columns: tuple[Column, ...]  # With the word's, they are all the axes of one part.
+    columns: tuple[Column, ...]  # With the word's axis, they cover all the axes of one part.
     first_word: int
 
     def split(self, trees: Any) -> tuple[Any, ...]:
@@ -42,9 +47,9 @@ class ColumnCodec(Codec):
 
     def read_columns(self, trees: Any) -> GivenColumns:
         given = self._read_unchecked(trees)
-        for column, array, stray in zip(self.columns, given.arrays, self._strays(given), strict=True):
-            if stray.any():
-                tree, word = np.argwhere(stray)[0]
+        for column, array, is_bad in zip(self.columns, given.arrays, self._out_of_range(given), strict=True):
+            if is_bad.any():
+                tree, word = np.argwhere(is_bad)[0]
                 raise ValueError(
                     f"the tree of sentence {tree % self.state.batch_size} has a {column.name} out of range, "
                     f"{array[tree, word]} at position {word}: use UNKNOWN for an open one, and `lengths` to "
@@ -54,9 +59,9 @@ class ColumnCodec(Codec):
 
     def in_range(self, trees: Any) -> Any:
         given = self._read_unchecked(trees)
-        is_stray = np.any(self._strays(given), axis=(0, 2))[:, None]
+        is_bad = np.any(self._out_of_range(given), axis=(0, 2))[:, None]
         columns = [
-            np.where(is_stray, -1, array).reshape(*given.shape, array.shape[1]) for array in given.arrays
+            np.where(is_bad, -1, array).reshape(*given.shape, array.shape[1]) for array in given.arrays
         ]
         return columns if len(columns) > 1 else columns[0]
 
@@ -76,55 +81,61 @@ class ColumnCodec(Codec):
             raise ValueError(f"the tree's columns differ in their leading axes: {sorted(shapes)}")
         return GivenColumns(shapes.pop(), arrays)
 
-    def read_partial(self, trees: Any) -> tuple[Known, ...]:
-        """What one tree for each sentence rules out."""
+    def read_partial(self, trees: Any) -> tuple[Constraint, ...]:
+        """The constraints that one partial tree for each sentence imposes."""
         given = self.read_columns(trees)
         if len(given.shape) > 1:
             raise ValueError(
                 f"{self.columns[0].name}s must have shape {given.arrays[0].shape[1:]} for each sentence, "
                 "with no sample axes"
             )
-        return self.masks(given)[0]
+        return self.constraints(given)[0]
 
-    def masks(self, given: GivenColumns) -> list[tuple[Known, ...]]:
-        """For each batch of trees."""
+    def constraints(self, given: GivenColumns) -> list[tuple[Constraint, ...]]:
+        """The constraints of each batch of trees."""
 
-        def known(column: Column, batch: IntArray) -> Known:
+        def known(column: Column, batch: IntArray) -> Constraint:
             others = set(range(len(self.columns) + 1)) - {column.word_axis}
-            return Known(column.part, column.axis + 1, np.expand_dims(batch, [axis + 1 for axis in others]))
+            return Constraint(
+                column.part, column.axis + 1, np.expand_dims(batch, [axis + 1 for axis in others])
+            )
 
         batches = (array.reshape(math.prod(given.shape[:-1]), *self._is_word.shape) for array in given.arrays)
         return [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
 
-    def lacks_a_value(self, array: IntArray) -> BoolArray:
-        """(trees,) whether a column is open at some word, or belongs to "no tree"."""
+    def is_incomplete(self, array: IntArray) -> BoolArray:
+        """(trees) whether a column is negative at some word: `UNKNOWN`, or "no tree"."""
         return (self._by_batch(array < 0) & self._is_word).any(axis=2).ravel()
 
-    def blank(self, given: GivenColumns, valid: BoolArray) -> BoolArray:
-        """Which trees are the marker for "no tree". Any that is not valid for being partial is refused."""
+    def is_blank(self, given: GivenColumns, valid: BoolArray) -> BoolArray:
+        """Which trees are the marker for "no tree". A partial tree is rejected."""
         if valid.all():
             return ~valid
         for column, array in zip(self.columns, given.arrays, strict=True):
             fault = f"has UNKNOWN {column.name}s, which only log_prob and condition accept"
-            self.refuse((array == UNKNOWN).any(axis=1), fault)
+            self.reject((array == UNKNOWN).any(axis=1), fault)
         return (given.arrays[0] == -1).all(axis=1)
 
-    def write_column(self, column: Column, entries: Entries, shape: tuple[int, ...]) -> Tensor:
-        array = to_column(entries[column.part], self.state.shape(column.part), column.axis, column.word_axis)
+    def write_column(self, column: Column, entries: TreeEntries, shape: tuple[int, ...]) -> Tensor:
+        flat, part_shape = entries[column.part], self.state.shape(column.part)
+        array = minus_ones(len(flat), part_shape[column.word_axis])
+        arguments = {"entries": flat, "slots": flat.shape[1], "column": array}
+        arguments.update(zip(_EXTENTS, part_shape, strict=False))
+        _column_kernel(len(part_shape), column.axis, column.word_axis)(len(flat), arguments)
         return self.tensor(array.reshape(*shape, array.shape[1]))
 
-    def _strays(self, given: GivenColumns) -> list[BoolArray]:
-        """For each column (trees, words), what is neither in range, nor open, nor the -1 of "no tree"."""
-        strays, lengths = [], self.state.batch.lengths
+    def _out_of_range(self, given: GivenColumns) -> list[BoolArray]:
+        """For each column, (trees, words): what is neither in range, `UNKNOWN`, nor the -1 of "no tree"."""
+        out_of_range, lengths = [], self.state.batch.lengths
         for column, array in zip(self.columns, given.arrays, strict=True):
             highest = self.state.shape(column.part)[column.axis] - 1 if column.is_label else lengths[:, None]
             values = self._by_batch(array)
-            stray = ((values < 0) | (values > highest)) & self._is_word
-            if stray.any():
+            is_bad = ((values < 0) | (values > highest)) & self._is_word
+            if is_bad.any():
                 is_a_tree = self._by_batch(given.arrays[0] != -1).any(axis=2, keepdims=True)
-                stray &= (values != UNKNOWN) & ((values != -1) | is_a_tree)
-            strays.append(stray.reshape(array.shape))
-        return strays
+                is_bad &= (values != UNKNOWN) & ((values != -1) | is_a_tree)
+            out_of_range.append(is_bad.reshape(array.shape))
+        return out_of_range
 
     def _by_batch(self, array: np.ndarray) -> np.ndarray:
         """(trees, words) to (samples, B, words)."""
@@ -136,3 +147,14 @@ class ColumnCodec(Codec):
         is_word = np.arange(-first, batch.size - 1) < batch.lengths[:, None]
         is_word[:, :first] = False
         return is_word
+
+
+@cache
+def _column_kernel(rank: int, axis: int, word_axis: int) -> Callable[[int, Arguments], None]:
+    """column[tree, word] = the index on `axis` of the word's entry. NumPy would take longer than a parse."""
+    b = Builder("entries_to_column")
+    entries, column = b.array("entries", I64, rank=2), b.array("column", I64, rank=2)
+    with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.if_(entries[b.task, slot] >= 0):
+        indices = unravel_index(entries[b.task, slot], list(map(b.integer, _EXTENTS[:rank])))
+        column[b.task, indices[word_axis]] = indices[axis]
+    return compile_or_interpret(b.kernel)

@@ -1,29 +1,30 @@
-"""Trees as the head of each word, and perhaps the label of its arc."""
+"""Dependency trees as the head of each word, and perhaps the label of its arc."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from semiparse import parts
-from semiparse.backends.entries import Entries, flatten, heads_from_spans
+from semiparse.backends.entries import TreeEntries
 from semiparse.deduction import Part
-from semiparse.distribution.codecs.codec import GivenTrees
+from semiparse.distribution.codecs.base import GivenTrees
 from semiparse.distribution.codecs.columns import Column, ColumnCodec
-from semiparse.distribution.codecs.projective import analyse
-from semiparse.trees import LabelledTrees, Trees, with_label
-from semiparse.utils.arrays import IntArray, arange
+from semiparse.ir import I32, I64, Builder, maximum, where
+from semiparse.runtime.cpu import Arguments, compile_or_interpret
+from semiparse.trees import LabelledTrees, Trees, trees_from_heads
+from semiparse.utils.arrays import IntArray, arange, ravel_padded_index, unravel_index
 
 _HEAD = Column("head", "arc", axis=0, word_axis=1, is_label=False)
 _LABEL = Column("label", "arc", axis=2, word_axis=1)
 
 
-def _entries_in(trees: Trees, part: Part, shape: tuple[int, ...]) -> Sequence[IntArray]:
-    """A user's function may give any indices, and kernels check no bounds."""
+def _checked_entries(trees: Trees, part: Part, shape: tuple[int, ...]) -> Sequence[IntArray]:
+    """A part's indices in some trees. Those from a user's function are checked, as kernels check none."""
     indices = part.entries_in(trees)
     if vars(parts).get(part.name) is not part:
         is_present = reduce(np.minimum, indices) >= 0
@@ -33,55 +34,59 @@ def _entries_in(trees: Trees, part: Part, shape: tuple[int, ...]) -> Sequence[In
     return indices
 
 
-class Heads(ColumnCodec):
-    hint = ": is it projective, free of cycles, and right in its number of roots?"
+class HeadsCodec(ColumnCodec):
+    error_hint = ": is it projective, free of cycles, and right in its number of roots?"
     columns: tuple[Column, ...] = (_HEAD,)
     first_word = 1
 
-    def write(self, entries: Entries, shape: tuple[int, ...]) -> Any:
+    def write(self, entries: TreeEntries, shape: tuple[int, ...]) -> Any:
         if "arc" in entries:
             return self.write_column(_HEAD, entries, shape)
         if "span" not in entries:
             raise ValueError(
                 f"{self.structure.__name__} must read the part 'arc' or 'span' for its trees to have heads"
             )
-        size = self.state.batch.size
-        return self.tensor(heads_from_spans(entries["span"], size).reshape(*shape, size))
+        spans, size = entries["span"], self.state.batch.size
+        heads = np.empty((len(spans), size), I64)
+        _heads_from_spans()(
+            len(spans), {"spans": spans, "slots": spans.shape[1], "size": size, "heads": heads}
+        )
+        return self.tensor(heads.reshape(*shape, size))
 
     def _decode(self, trees: Any) -> GivenTrees:
         state, given = self.state, self.read_columns(trees)
         heads, *labels = given.arrays
-        view, valid = analyse(heads, state.batch.lengths, state.multiroot)
+        described, valid = trees_from_heads(heads, state.batch.lengths, state.multiroot)
         for array in labels:
-            valid &= ~self.lacks_a_value(array)
-            view = with_label(view, array)
+            valid &= ~self.is_incomplete(array)
+            described = described.with_labels(array)
         entries = {
-            name: flatten(_entries_in(view, part, state.shape(name)), state.shape(name))
+            name: ravel_padded_index(_checked_entries(described, part, state.shape(name)), state.shape(name))
             for name, part in state.program.parts.items()
         }
-        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
+        return GivenTrees(given.shape, entries, valid, self.is_blank(given, valid))
 
 
-class CrossingHeads(Heads):
-    hint = ": is it free of cycles, and right in its number of roots?"
+class NonProjectiveHeadsCodec(HeadsCodec):
+    error_hint = ": is it free of cycles, and right in its number of roots?"
 
     def _decode(self, trees: Any) -> GivenTrees:
         state, given = self.state, self.read_columns(trees)
         (heads,), size = given.arrays, state.batch.size
         above = heads.clip(0, size - 1)
-        for _ in range(size.bit_length()):  # Each turn looks twice as far up.
+        for _ in range(size.bit_length()):  # Pointer jumping: each round doubles the distance.
             above = np.take_along_axis(above, above, axis=1)
-        valid = ~(self.lacks_a_value(heads) | (above > 0).any(axis=1))
+        valid = ~(self.is_incomplete(heads) | (above > 0).any(axis=1))
         if not state.multiroot:
             valid &= (heads == 0).sum(axis=1) == 1
-        entries = {"arc": flatten([heads, arange(size)], state.shape("arc"))}
-        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
+        entries = {"arc": ravel_padded_index([heads, arange(size)], state.shape("arc"))}
+        return GivenTrees(given.shape, entries, valid, self.is_blank(given, valid))
 
 
-class HeadsAndLabels(Heads):
+class LabelledHeadsCodec(HeadsCodec):
     columns = (_HEAD, _LABEL)
 
-    def write(self, entries: Entries, shape: tuple[int, ...]) -> LabelledTrees:
+    def write(self, entries: TreeEntries, shape: tuple[int, ...]) -> LabelledTrees:
         return LabelledTrees(*(self.write_column(column, entries, shape) for column in self.columns))
 
     def split(self, trees: Any) -> tuple[Any, ...]:
@@ -91,3 +96,21 @@ class HeadsAndLabels(Heads):
                 "fill the labels with UNKNOWN to leave them open"
             )
         return tuple(trees)
+
+
+@cache
+def _heads_from_spans() -> Callable[[int, Arguments], None]:
+    """A word's head is the other word whose span is the narrowest that contains it."""
+    b = Builder("heads_from_spans")
+    spans, heads = b.array("spans", I64, rank=2), b.array("heads", I64, rank=2, contiguous=True)
+    size = b.integer("size")
+    with b.lane_loop("d", 0, size - 1) as (first, lanes):
+        d, head = lanes.numbers() + first.to(I32), b.variable("head", -1, I32, vector=True)
+        narrowest = b.variable("narrowest", size.to(I32), vector=True)
+        with b.loop("slot", 0, b.integer("slots") - 1) as slot, b.if_(spans[b.task, slot] >= 0):
+            l, r, h = (index.to(I32) for index in unravel_index(spans[b.task, slot], [size] * 3))
+            is_narrower = (d >= l) & (d <= r) & (d != h) & (r - l < narrowest.value)
+            head.value = where(is_narrower, h, where(d == h, maximum(head.value, 0), head.value))
+            narrowest.value = where(is_narrower, r - l, narrowest.value)
+        heads[b.task, first + lanes] = head.value.to(I64)
+    return compile_or_interpret(b.kernel)

@@ -1,4 +1,4 @@
-"""Trees as `Scores` that count how often each entry of each part is used."""
+"""Any tree as its indicators: `Scores` that count the uses of each entry of each part."""
 
 from __future__ import annotations
 
@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from semiparse.backends.entries import Entries, from_indicators, to_indicators
+from semiparse.backends.entries import TreeEntries, from_indicators, to_indicators
 from semiparse.backends.problem import Problem
 from semiparse.deduction import RuleError
 from semiparse.deduction.analysis import may_read_no_part
 from semiparse.deduction.reading import parts_of
 from semiparse.distribution import inputs
-from semiparse.distribution.codecs.codec import Codec, GivenTrees
+from semiparse.distribution.codecs.base import Codec, GivenTrees
 from semiparse.scores import Scores
 
 
-class Indicators(Codec):
+class IndicatorsCodec(Codec):
     def problem_for(self, trees: int) -> Problem:
         self._refuse_empty_derivations()
         problem = self.state.problem()
         return problem.reserve(trees * problem.dense_bytes, trees)
 
-    def write(self, entries: Entries, shape: tuple[int, ...]) -> Scores:
+    def write(self, entries: TreeEntries, shape: tuple[int, ...]) -> Scores:
         public = {name: entries[name] for name in parts_of(self.structure)}
-        problem, trees = self.state.problem(parsing=False), math.prod(shape[:-1])
-        problem.require(trees * problem.dense_bytes, trees)
+        problem, trees = self.state.problem(needs_chart=False), math.prod(shape[:-1])
+        problem.check_memory(trees * problem.dense_bytes, trees)
         dense = to_indicators(public, problem.scores)
         return Scores({name: part.view(*shape, *part.shape[1:]) for name, part in dense.items()})
 
@@ -49,12 +49,12 @@ class Indicators(Codec):
             entries[name] = from_indicators(tensor.flatten(0, -parts[name].rank - 1))
         if len(shapes) > 1:
             raise ValueError(f"the tree's parts differ in their leading axes: {sorted(shapes)}")
-        blank = np.all([(flat < 0).all(axis=1) for flat in entries.values()], axis=0)
-        return GivenTrees(shapes.pop(), entries, ~blank, blank)
+        is_blank = np.all([(flat < 0).all(axis=1) for flat in entries.values()], axis=0)
+        return GivenTrees(shapes.pop(), entries, ~is_blank, is_blank)
 
     @torch.no_grad()
     def _refuse_empty_derivations(self) -> None:
-        """Their counts would be all 0, which means "no tree"."""
+        """A derivation that reads no part would have all-zero indicators, which mean "no tree"."""
         state = self.state
         if not may_read_no_part(state.rule_class, state.multiroot):
             return

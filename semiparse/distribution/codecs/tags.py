@@ -1,4 +1,4 @@
-"""Trees as the tag of each word."""
+"""Tag sequences as the tag of each word."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.entries import Entries, flatten, on_host, to_indicators
+from semiparse.backends.entries import TreeEntries, to_indicators
 from semiparse.deduction.kinds import WORD
-from semiparse.deduction.reading import parts_of
-from semiparse.distribution.codecs.codec import GivenTrees
+from semiparse.deduction.reading import is_built_in, parts_of, per_class, rules_of
+from semiparse.distribution.codecs.base import GivenTrees
 from semiparse.distribution.codecs.columns import Column, ColumnCodec
 from semiparse.distribution.state import State
-from semiparse.utils.arrays import IntArray, arange
+from semiparse.utils.arrays import IntArray, arange, ravel_padded_index
 
 _TAG = Column("tag", "emission", axis=1, word_axis=0)
 
 
-class Tags(ColumnCodec):
-    hint = ": do the rules allow each word's tag there?"
+class TagsCodec(ColumnCodec):
+    error_hint = ": do the rules allow each word's tag there?"
     columns = (_TAG,)
     first_word = 0
 
@@ -34,37 +34,44 @@ class Tags(ColumnCodec):
             )
         super().__init__(state, structure, exhaustive)
 
-    def write(self, entries: Entries, shape: tuple[int, ...]) -> Tensor:
+    def write(self, entries: TreeEntries, shape: tuple[int, ...]) -> Tensor:
         return self.write_column(_TAG, entries, shape)
 
     def _decode(self, trees: Any) -> GivenTrees:
         given = self.read_columns(trees)
-        valid = ~self.lacks_a_value(given.arrays[0])
+        valid = ~self.is_incomplete(given.arrays[0])
         tags = np.where(valid[:, None], given.arrays[0], -1)
         lengths = np.tile(self.state.batch.lengths, math.prod(given.shape[:-1]))
         entries = self._first_order(tags, lengths)
-        if not (self.exhaustive and entries.keys() == self.state.program.parts.keys()):
+        if not (self.exhaustive and _has_built_in_rules(self.structure, self.state.multiroot)):
             entries = self._parsed(entries["emission"], lengths)
             valid &= (entries["emission"] >= 0).any(axis=1)
-        return GivenTrees(given.shape, entries, valid, self.blank(given, valid))
+        return GivenTrees(given.shape, entries, valid, self.is_blank(given, valid))
 
-    def _derived(self, trees: GivenTrees) -> Any:
+    def _derivable(self, trees: GivenTrees) -> Any:
         return trees.valid  # They have been parsed already.
 
-    def _first_order(self, tags: IntArray, lengths: IntArray) -> Entries:
+    def _first_order(self, tags: IntArray, lengths: IntArray) -> TreeEntries:
         words, count = self.state.shape("emission")
         return {
-            "emission": flatten((arange(words), tags), (words, count)),
+            "emission": ravel_padded_index((arange(words), tags), (words, count)),
             "end": np.take_along_axis(tags, lengths[:, None] - 1, axis=1),
             "start": tags[:, :1],
-            "transition": flatten((tags[:, :-1], tags[:, 1:]), (count, count)),
+            "transition": ravel_padded_index((tags[:, :-1], tags[:, 1:]), (count, count)),
         }
 
-    def _parsed(self, emissions: IntArray, lengths: IntArray) -> Entries:
-        """A subclass's rules tell what else a tree contains, once they may use only its tags."""
+    def _parsed(self, emissions: IntArray, lengths: IntArray) -> TreeEntries:
+        """Find a subclass's other parts by a parse in which only the given tags are allowed."""
         problem = self.state.problem()._replace(lengths=lengths)
         problem = problem.reserve(2 * problem.dense_bytes)
         scores = {name: part.new_zeros(1, *part.shape[1:]) for name, part in problem.scores.items()}
         scores["emission"] = torch.log(to_indicators({"emission": emissions}, scores)["emission"])
         parses = self.state.solver.best_trees(problem.with_scores(scores), 1)
-        return on_host(parses.entries)
+        return parses.entries
+
+
+@per_class
+def _has_built_in_rules(cls: type, multiroot: bool) -> bool:
+    """Only then are a tree's entries known to be those of `_first_order`."""
+    built_in = next(filter(is_built_in, cls.__mro__))
+    return repr(rules_of(cls, multiroot)) == repr(rules_of(built_in, multiroot))

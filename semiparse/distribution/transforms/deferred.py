@@ -1,27 +1,34 @@
-"""A structure whose arguments have not been read, as under `torch.compile` and `torch.func`."""
+"""A structure whose tensors cannot be read yet, and a query that is yet to run on it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from semiparse.backends.problem import HammingCost
 from semiparse.distribution import inputs
-from semiparse.distribution.attributes import QUERIES
-from semiparse.distribution.state import Known, State
+from semiparse.distribution.state import Constraint, State
+
+# What a query returns. `OutputSpec` gives each kind its shape.
+ResultKind = Literal[
+    "number", "count", "lengths", "trees", "arcs", "marginals", "indicators", "scores", "gradient", "value",
+    "chart", "structure",
+]  # fmt: skip
+
+QUERIES: dict[str, Callable[..., Any]] = {}  # The eager method of each query, by qualified name.
 
 
-class Question(NamedTuple):
+class QueryCall(NamedTuple):
     query: str  # Its key in `QUERIES`.
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def ask(self, deferred: Deferred) -> Any:
-        return self.put_to(deferred.structure())
+    def run(self, deferred: Deferred) -> Any:
+        return self.run_on(deferred.structure())
 
-    def put_to(self, structure: Any) -> Any:
+    def run_on(self, structure: Any) -> Any:
         def read(value: Any) -> Any:
             return value.structure() if isinstance(value, Deferred) else value
 
@@ -30,7 +37,10 @@ class Question(NamedTuple):
 
 
 class Deferred(NamedTuple):
-    """It stands in for a `State`, and holds nothing that depends on a length but tensors."""
+    """A structure's unchecked arguments, in place of its `State`.
+
+    Lengths are held only in tensors, so that one compiled graph serves batches of any lengths.
+    """
 
     cls: Any
     scores: Any
@@ -39,9 +49,9 @@ class Deferred(NamedTuple):
     backend: str
     max_bytes: int
     rule_class: type
-    masks: tuple[Known, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
     costs: tuple[HammingCost, ...] = ()
-    changes: tuple[Question, ...] = ()  # Each returns a structure, as `condition` does.
+    changes: tuple[QueryCall, ...] = ()  # Each returns a structure, as `condition` does.
 
     @staticmethod
     def given(
@@ -58,24 +68,31 @@ class Deferred(NamedTuple):
     def of(cls: type, state: State) -> Deferred:
         settings = state.multiroot, state.backend, state.max_bytes
         return Deferred(
-            cls, state.scores, state.batch.lengths, *settings, state.rule_class, state.masks, state.costs
+            cls,
+            state.scores,
+            state.batch.lengths,
+            *settings,
+            state.rule_class,
+            state.constraints,
+            state.costs,
         )
 
-    def changed(self, **fields: Any) -> Deferred:
+    def replace(self, **fields: Any) -> Deferred:
         return Deferred(**{**self._asdict(), **fields})  # PyTorch 2.9 cannot return what `_replace` makes.
 
     def structure(self) -> Any:
-        """With all of it read and checked."""
+        """The eager structure, with every argument read and checked."""
         settings: dict[str, Any] = {
             "multiroot": self.multiroot,
             "backend": self.backend,
             "max_bytes": self.max_bytes,
         }
-        state = inputs.state_of(self.cls, self.scores, self.lengths, **settings)
+        state = inputs.make_state(self.cls, self.scores, self.lengths, **settings)
         structure = object.__new__(self.cls)
         vars(structure).update(
-            settings, _state=state.changed(rule_class=self.rule_class, masks=self.masks, costs=self.costs)
+            settings,
+            _state=state.replace(rule_class=self.rule_class, constraints=self.constraints, costs=self.costs),
         )
         for change in self.changes:
-            structure = change.put_to(structure)
+            structure = change.run_on(structure)
         return structure

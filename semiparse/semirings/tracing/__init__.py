@@ -1,6 +1,6 @@
-"""From a semiring's `times` and `sum` to a kernel's arithmetic, so that an algebra is written only once."""
+"""Turn a semiring's `times` and `sum` into an `Algebra`, so that a user writes them only once, in PyTorch."""
 
-from semiparse.semirings.tracing.tape import NoKernel
-from semiparse.semirings.tracing.traced import algebra_of
+from semiparse.semirings.tracing.algebra import trace_algebra
+from semiparse.semirings.tracing.tape import UntraceableSemiring
 
-__all__ = ["NoKernel", "algebra_of"]
+__all__ = ["UntraceableSemiring", "trace_algebra"]

@@ -1,4 +1,4 @@
-"""ATen's arithmetic, over the values of the loop IR. A truth value is an int32, 0 or 1."""
+"""ATen's operators as formulas over IR values. A Boolean is an int32, 0 or 1."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from semiparse.ir import BOOL, Value, where
-from semiparse.ir.elementary import LN2, exp, log
+from semiparse.ir.math import LN2, exp, log
 from semiparse.ir.nodes import Op
-from semiparse.semirings.tracing.tape import NoKernel
+from semiparse.semirings.tracing.tape import UntraceableSemiring
 
 Row = Sequence[Value]
 
@@ -51,13 +51,13 @@ def _power(base: Value, exponent: Value) -> Value:
         product = math.prod([base] * abs(int(known)), start=base.builder.constant(1, base.dtype))
         return product if known >= 0 else 1.0 / product
     if base.dtype.kind != "f" or known % 1 == 0:
-        raise NoKernel("it takes a whole power that is large, or not a constant")
+        raise UntraceableSemiring("it takes a whole power that is large, or not a constant")
     return base.sqrt() if known == 0.5 else exp(exponent * log(base)).where(exponent != 0.0, 1.0)
 
 
 def _remainder(x: Value, modulus: Value) -> Value:
     if x.dtype.kind != "i" or modulus.node.op is not Op.CONSTANT or modulus.node.attribute < 1:
-        raise NoKernel("it takes a remainder, other than an integer's by a positive constant")
+        raise UntraceableSemiring("it takes a remainder, other than an integer's by a positive constant")
     return where(x < 0, modulus - 1 - ~x % modulus, x % modulus)
 
 
@@ -78,7 +78,7 @@ def _log_softmax(row: Row) -> list[Value]:
     return [x - total for x in shifted]
 
 
-def ranked(row: Row, count: int, descending: bool) -> tuple[list[Value], list[Value]]:
+def sorted_prefix(row: Row, count: int, descending: bool) -> tuple[list[Value], list[Value]]:
     """The first `count` values in a stable order, and their positions. NaN counts as the largest."""
     kept: list[tuple[Value, ...]] = []
     for position, value in enumerate(row):

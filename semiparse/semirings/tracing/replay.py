@@ -1,7 +1,7 @@
-"""Playing a tape over a kernel's values.
+"""Replay a tape over IR values.
 
-A tensor of values is an integer tensor of their numbers. So PyTorch itself does whatever only moves
-numbers about, such as views, stacks and writes in place, and only arithmetic needs a formula.
+A tensor of IR values is represented by an integer tensor of their numbers. So PyTorch itself performs the
+operators that only move data, such as views, stacks and in-place writes, and only arithmetic needs a formula.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ from torch import Tensor
 from semiparse.ir import BOOL, F32, F64, I32, I64, DType, Value, where
 from semiparse.ir.nodes import Op
 from semiparse.semirings.tracing import formulas
-from semiparse.semirings.tracing.tape import Call, Literal, NoKernel, Slot, Tape, each_of
+from semiparse.semirings.tracing.tape import Literal, Slot, Tape, TapeEntry, UntraceableSemiring, map_nested
 
-MOST_FORMULAS = 1000  # In one tape. More would take minutes to compile.
+MAX_OPERATIONS = 1000  # In one tape. More would take minutes to compile.
 
 _DTYPES = {torch.float32: F32, torch.float64: F64, torch.int32: I32, torch.int64: I64, torch.bool: I32}
 _MOVES = {"cat", "stack", "clone", "flip", "roll", "repeat", "index", "index_select", "index_put", "gather"}
@@ -30,18 +30,18 @@ _INDEX_POSITIONS = {"index": 1, "index_put": 1, "index_select": 2, "gather": 2}
 
 def dtype_in_kernels(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
-        raise NoKernel(f"it computes in {dtype}")
+        raise UntraceableSemiring(f"it computes in {dtype}")
     return _DTYPES[dtype]
 
 
-def play(tape: Tape, *inputs: Sequence[Value]) -> tuple[Value, ...]:
-    """Inputs and the result are flat."""
-    player = _Player(inputs[0][0])
+def replay(tape: Tape, *inputs: Sequence[Value]) -> tuple[Value, ...]:
+    """The inputs and the result are flattened."""
+    replayer = _Replayer(inputs[0][0])
     for slot, values in zip(tape.inputs, inputs, strict=True):
-        player.slots[slot.number] = player.tensor(values, slot.shape, slot.dtype)
+        replayer.slots[slot.number] = replayer.tensor(values, slot.shape, slot.dtype)
     for call in tape.calls:
-        player.play(call)
-    return tuple(player.values_of(player.find(tape.result).numbers))
+        replayer.replay(call)
+    return tuple(replayer.values_of(replayer.find(tape.result).numbers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +50,14 @@ class _Symbolic:
     dtype: torch.dtype
 
 
-class _Player:
+class _Replayer:
     def __init__(self, like: Value) -> None:
         self.slots: dict[int, _Symbolic] = {}
         self._b, self._formulas = like.builder, 0
         self._values: list[Value] = []
 
-    def play(self, call: Call) -> None:
-        arguments, options = each_of(Slot | Literal, self.find, [call.arguments, call.options])
+    def replay(self, call: TapeEntry) -> None:
+        arguments, options = map_nested(Slot | Literal, self.find, [call.arguments, call.options])
         slots = call.results if isinstance(call.results, list) else [call.results]
         results = self._results(call.operation, arguments, options, slots)
         # A formula may give more than is wanted, as `max` over every axis has no use for positions.
@@ -79,14 +79,14 @@ class _Player:
             number = self._cast(filler[0] if filler else 0, slot.dtype).numbers.item()
             return _Symbolic(operation(source.numbers, padding, number), slot.dtype)
         if stem in _MOVES or (operation.is_view and stem not in ("view", "as_strided")):
-            return self._moved(operation, arguments, options, _INDEX_POSITIONS.get(stem), slot.dtype)
+            return self._data_movement(operation, arguments, options, _INDEX_POSITIONS.get(stem), slot.dtype)
         if stem.endswith("_like") or stem.startswith("new_") or stem.startswith("empty"):
-            blanks = each_of(_Symbolic, lambda x: torch.zeros_like(x.numbers, dtype=x.dtype), arguments)
+            blanks = map_nested(_Symbolic, lambda x: torch.zeros_like(x.numbers, dtype=x.dtype), arguments)
             made = operation(*blanks, **options)
             return self._constant(made.zero_() if "empty" in stem else made)
         if stem == name and self._is_constant([arguments, options]):
-            arguments, options = each_of(_Symbolic, self._real, [arguments, options])
-            return each_of(Tensor, self._constant, operation(*arguments, **options))
+            arguments, options = map_nested(_Symbolic, self._concrete, [arguments, options])
+            return map_nested(Tensor, self._constant, operation(*arguments, **options))
         result = self._computed(stem, arguments, options, slot)
         if stem == name:
             return result
@@ -96,66 +96,74 @@ class _Player:
     def _computed(self, name: str, arguments: list[Any], options: dict[str, Any], slot: Slot) -> Any:
         source, *settings = arguments
         if name == "_local_scalar_dense":
-            raise NoKernel("it turns a value into a Python number, or branches on one")
+            raise UntraceableSemiring("it turns a value into a Python number, or branches on one")
         if name == "bitwise_not":
-            return self._mapped(lambda x: x == 0 if slot.dtype == torch.bool else ~x, [source], slot.dtype)
+            return self._elementwise(
+                lambda x: x == 0 if slot.dtype == torch.bool else ~x, [source], slot.dtype
+            )
         if name in formulas.TESTS:
             real = [
                 torch.zeros_like(x.numbers, dtype=x.dtype) if isinstance(x, _Symbolic) else x
                 for x in arguments
             ]
             common = torch.result_type(real[0], real[-1])
-            return self._mapped(formulas.TESTS[name], [self._cast(x, common) for x in arguments], slot.dtype)
+            return self._elementwise(
+                formulas.TESTS[name], [self._cast(x, common) for x in arguments], slot.dtype
+            )
         if name in formulas.ARITHMETIC and _accepts(formulas.ARITHMETIC[name], arguments, options):
             formula = partial(formulas.ARITHMETIC[name], **options)
-            return self._mapped(formula, [self._cast(x, slot.dtype) for x in arguments], slot.dtype)
+            return self._elementwise(formula, [self._cast(x, slot.dtype) for x in arguments], slot.dtype)
         axes = settings[0] if settings else None
         if name in formulas.REDUCTIONS:
             reduced = formulas.REDUCTIONS[name]
-            return self._along(self._cast(source, slot.dtype), axes, lambda row: [[reduced(row)]], slot)
+            return self._along_axes(self._cast(source, slot.dtype), axes, lambda row: [[reduced(row)]], slot)
         if name in formulas.ALONG_AN_AXIS:
-            return self._along(source, axes, formulas.ALONG_AN_AXIS[name], slot)
+            return self._along_axes(source, axes, formulas.ALONG_AN_AXIS[name], slot)
         if name in ("topk", "sort"):
             count, axis, descending = (_topk if name == "topk" else _sort)(*settings, **options)
-            self._spend(source.numbers.numel() * slot.shape[axis])
-            return self._along(
-                source, axis, lambda row: formulas.ranked(row, count or len(row), descending), slot
+            self._count_operations(source.numbers.numel() * slot.shape[axis])
+            return self._along_axes(
+                source, axis, lambda row: formulas.sorted_prefix(row, count or len(row), descending), slot
             )
-        raise NoKernel(f"kernels have no formula for {name}, as it is called there")
+        raise UntraceableSemiring(f"kernels have no formula for {name}, as it is called there")
 
     # Four kinds of operation
 
-    def _moved(
+    def _data_movement(
         self, operation: Any, arguments: list[Any], options: Any, index: int | None, dtype: Any
     ) -> Any:
         if index is not None and not self._is_constant(arguments[index]):
-            raise NoKernel(f"it indexes by its values, with {operation}")
+            raise UntraceableSemiring(f"it indexes by its values, with {operation}")
         if operation.overloadpacket.__name__.startswith("index_put") and any(arguments[3:]):
-            raise NoKernel(f"it accumulates with {operation}")
+            raise UntraceableSemiring(f"it accumulates with {operation}")
         numbers = (
-            each_of(
-                _Symbolic, self._real if position == index else lambda x: self._cast(x, dtype).numbers, each
+            map_nested(
+                _Symbolic,
+                self._concrete if position == index else lambda x: self._cast(x, dtype).numbers,
+                each,
             )
             for position, each in enumerate(arguments)
         )
-        return each_of(Tensor, lambda to_device: _Symbolic(to_device, dtype), operation(*numbers, **options))
+        return map_nested(Tensor, lambda moved: _Symbolic(moved, dtype), operation(*numbers, **options))
 
-    def _mapped(self, formula: Callable[..., Value], operands: list[Any], dtype: torch.dtype) -> _Symbolic:
+    def _elementwise(
+        self, formula: Callable[..., Value], operands: list[Any], dtype: torch.dtype
+    ) -> _Symbolic:
         shape = torch.broadcast_shapes(*(x.numbers.shape for x in operands if x is not None))
-        self._spend(math.prod(shape))
+        self._count_operations(math.prod(shape))
         columns = [
             [None] * math.prod(shape) if x is None else self.values_of(x.numbers.expand(shape))
             for x in operands
         ]
         return self.tensor(map(formula, *columns), shape, dtype)
 
-    def _along(
+    def _along_axes(
         self, source: _Symbolic, axes: Any, formula: Callable[..., Any], slot: Slot
     ) -> list[_Symbolic]:
         numbers, axes = source.numbers, [axes] if isinstance(axes, int) else axes
         axes = sorted(axis % numbers.ndim for axis in axes or range(numbers.ndim))
         rows = numbers.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
-        self._spend(rows.numel())
+        self._count_operations(rows.numel())
         results, by_row = [], [formula(self.values_of(row)) for row in rows.reshape(-1, rows.shape[-1])]
         for number, result in enumerate(zip(*by_row, strict=True)):
             dtype = torch.int64 if number else slot.dtype  # A second result holds positions.
@@ -172,7 +180,7 @@ class _Player:
 
         everywhere = (torch.full_like(index.numbers, each) for each in range(source.numbers.shape[axis]))
         choices = [_Symbolic(source.numbers.gather(axis, each), source.dtype) for each in everywhere]
-        return self._mapped(picked, [index, *choices], source.dtype)
+        return self._elementwise(picked, [index, *choices], source.dtype)
 
     # Tensors of values
 
@@ -196,13 +204,13 @@ class _Player:
         self._values += [self._b.constant(number, kind) for number in real.flatten().tolist()]
         return _Symbolic(torch.arange(first, len(self._values), device="cpu").reshape(real.shape), real.dtype)
 
-    def _real(self, constant: _Symbolic) -> Tensor:
+    def _concrete(self, constant: _Symbolic) -> Tensor:
         numbers = [value.node.attribute.item() for value in self.values_of(constant.numbers)]
         return torch.tensor(numbers, dtype=constant.dtype, device="cpu").reshape(constant.numbers.shape)
 
     def _is_constant(self, nested: Any) -> bool:
         values: list[Value] = []
-        each_of(_Symbolic, lambda x: values.extend(self.values_of(x.numbers)), nested)
+        map_nested(_Symbolic, lambda x: values.extend(self.values_of(x.numbers)), nested)
         return all(value.node.op is Op.CONSTANT for value in values)
 
     def _cast(self, operand: Any, dtype: torch.dtype) -> Any:
@@ -211,13 +219,15 @@ class _Player:
         if not isinstance(operand, _Symbolic):
             return self._constant(torch.tensor(operand, dtype=dtype, device="cpu"))
         if self._is_constant(operand):
-            return self._constant(self._real(operand).to(dtype))
+            return self._constant(self._concrete(operand).to(dtype))
         return self.tensor(self.values_of(operand.numbers), operand.numbers.shape, dtype)
 
-    def _spend(self, count: int) -> None:
+    def _count_operations(self, count: int) -> None:
         self._formulas += count
-        if self._formulas > MOST_FORMULAS:
-            raise NoKernel(f"it takes more than {MOST_FORMULAS} operations for one pair of values")
+        if self._formulas > MAX_OPERATIONS:
+            raise UntraceableSemiring(
+                f"it takes more than {MAX_OPERATIONS} operations for one pair of values"
+            )
 
 
 def _accepts(formula: Callable[..., Any], arguments: list[Any], options: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Recording the operations that a function applies to tensors."""
+"""Record the operators that a function applies to tensors."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode  # Documented under this name.
 
 from semiparse.runtime import forks
 from semiparse.utils.tensors import CPU
+from semiparse.utils.torch_private import TorchDispatchMode
 
 _LARGEST_LITERAL = 4096
 # A dispatch mode sets, and then restores, flags that all threads share.
 _lock = forks.outermost(threading.RLock())
 
 
-class NoKernel(ValueError):
-    """Why a semiring cannot run in a kernel."""
+class UntraceableSemiring(ValueError):
+    """A semiring cannot be compiled. The message says why."""
 
 
 class Slot(NamedTuple):
-    """A tensor that the function was given, or made."""
+    """A tensor that the function was given, or computed."""
 
     number: int
     shape: tuple[int, ...]
@@ -31,14 +31,14 @@ class Slot(NamedTuple):
 
 
 class Literal(NamedTuple):
-    """A tensor from outside, such as a parameter, with the values that it had."""
+    """A tensor that the function closes over, such as a parameter, with its values at the time."""
 
     values: Any
     shape: tuple[int, ...]
     dtype: torch.dtype
 
 
-class Call(NamedTuple):
+class TapeEntry(NamedTuple):
     operation: Any
     arguments: Sequence[Any]
     options: dict[str, Any]
@@ -47,7 +47,7 @@ class Call(NamedTuple):
 
 class Tape(NamedTuple):
     inputs: list[Slot]
-    calls: list[Call]
+    calls: list[TapeEntry]
     result: Slot | Literal
 
 
@@ -59,32 +59,34 @@ def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_grad
     return Tape(slots, recorder.calls, recorder.refer_to(result))
 
 
-def each_of(kind: Any, change: Callable[[Any], Any], nested: Any) -> Any:
-    """Change everything of one kind in a call's arguments, options or results."""
+def map_nested(kind: Any, change: Callable[[Any], Any], nested: Any) -> Any:
+    """Apply `change` to everything of one type in nested lists, tuples and dicts."""
     if isinstance(nested, kind):
         return change(nested)
     if isinstance(nested, dict):
-        return {name: each_of(kind, change, each) for name, each in nested.items()}
-    return [each_of(kind, change, each) for each in nested] if isinstance(nested, list | tuple) else nested
+        return {name: map_nested(kind, change, each) for name, each in nested.items()}
+    return [map_nested(kind, change, each) for each in nested] if isinstance(nested, list | tuple) else nested
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, wants_gradients: bool) -> None:
         super().__init__()
-        self.calls: list[Call] = []
+        self.calls: list[TapeEntry] = []
         self._wants_gradients = wants_gradients
         self._slots: dict[int, Slot] = {}
         self._alive: list[Tensor] = []  # So that no id is used twice.
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.nondeterministic_seeded in operation.tags:
-            raise NoKernel(f"it draws random numbers, with {operation}")
-        arguments, options = each_of(Tensor, self.refer_to, [args, kwargs or {}])
-        options = each_of(torch.device, lambda device: CPU, options)  # A tape is replayed on the host.
+            raise UntraceableSemiring(f"it draws random numbers, with {operation}")
+        arguments, options = map_nested(Tensor, self.refer_to, [args, kwargs or {}])
+        options = map_nested(torch.device, lambda device: CPU, options)  # A tape is replayed on the host.
         if operation.overloadpacket.__name__.endswith("_") and isinstance(arguments[0], Literal):
-            raise NoKernel(f"it changes a tensor of its own, with {operation}")
+            raise UntraceableSemiring(f"it changes a tensor of its own, with {operation}")
         results = operation(*args, **kwargs or {})
-        self.calls.append(Call(operation, arguments, options, each_of(Tensor, self.remember, results)))
+        self.calls.append(
+            TapeEntry(operation, arguments, options, map_nested(Tensor, self.remember, results))
+        )
         return results
 
     def remember(self, tensor: Tensor) -> Slot:
@@ -96,7 +98,7 @@ class _Recorder(TorchDispatchMode):
         if id(tensor) in self._slots:
             return self._slots[id(tensor)]
         if tensor.requires_grad and self._wants_gradients:
-            raise NoKernel("it reads a parameter that needs a gradient")
+            raise UntraceableSemiring("it reads a parameter that needs a gradient")
         if tensor.numel() > _LARGEST_LITERAL:
-            raise NoKernel(f"it reads a tensor of more than {_LARGEST_LITERAL} numbers")
+            raise UntraceableSemiring(f"it reads a tensor of more than {_LARGEST_LITERAL} numbers")
         return Literal(tensor.tolist(), tuple(tensor.shape), tensor.dtype)

@@ -1,0 +1,238 @@
+"""The compiled backend: it compiles each query's kernel from the rules on first use, and launches it."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.backends.kernel_solver import KernelSolver
+from semiparse.backends.launch import (
+    kernel_dtype,
+    launch,
+    part_as_array,
+)
+from semiparse.backends.problem import ByPart, Inputs, Problem
+from semiparse.backends.pytorch.chart import lift_scores
+from semiparse.backends.pytorch.solver import TorchSolver
+from semiparse.backends.solver import ScoredTrees
+from semiparse.codegen.context import input_names, must_be_contiguous
+from semiparse.codegen.hamming import gold_arguments
+from semiparse.codegen.layout import Layout
+from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, scratch_sizes
+from semiparse.codegen.schedule import LoopKind, Schedule, choose_storage
+from semiparse.deduction.analysis import program_of
+from semiparse.deduction.kinds import Sizes
+from semiparse.deduction.program import Program
+from semiparse.ir import F64, I64
+from semiparse.runtime.cpu import Arguments, CompiledKernel
+from semiparse.semirings import CountingSemiring, Semiring
+from semiparse.semirings.algebra import Algebra, Counting, MaxPlus
+from semiparse.semirings.base import has_plain_lift
+from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
+from semiparse.semirings.tracing import UntraceableSemiring, trace_algebra
+from semiparse.utils.arrays import minus_ones
+from semiparse.utils.tensors import CPU, to_device
+
+_MAX_ENTRIES_PER_WORD = 4  # The most capacity that is remembered from one call to the next.
+
+
+class _TracedInputs(NamedTuple):
+    """A user's semiring and the lifted scores, as a kernel takes them."""
+
+    algebra: Algebra
+    inputs: Inputs  # One for each component.
+    components: tuple[int, ...]  # The shape of one value.
+
+
+class CompiledSolver(KernelSolver):
+    """Solves any rules with kernels.
+
+    Unless it must `always_compile`, it leaves to PyTorch a semiring that cannot be compiled quickly.
+    """
+
+    def __init__(self, rule_class: type, multiroot: bool, sizes: Sizes, always_compile: bool) -> None:
+        self._source, self._always_compile = (rule_class, multiroot, sizes), always_compile
+        self._program = program_of(*self._source)
+        self.pytorch = TorchSolver(self._program)
+        self._entries_per_word = 1  # Of one part in one tree. It grows if a tree did not fit.
+
+    def chart_size(self, longest: int, batch_size: int) -> int:
+        return _largest_table(self._program, longest)
+
+    def usable(self, problem: Problem) -> ByPart:
+        return self.pytorch.usable(problem)
+
+    def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
+        if not _kernel_adds_costs(problem):
+            problem = problem.with_costs_added()
+        arguments, dtype = self.input_arguments(problem, [problem.scores]), kernel_dtype(problem)
+        for gold, weights, rates in problem.costs:
+            costs = [rates.times(weights.get(name, 0)) for name in self._program.parts]
+            arguments |= gold_arguments(self._program, gold, costs, dtype)
+        output = Output.BEST_TREE if k == 1 else Output.K_BEST_TREES
+        spec = KernelSpec(output, MaxPlus(dtype), loss_augmented=bool(problem.costs))
+        return self.launch_for_trees(spec, problem, arguments, k)
+
+    def count(self, problem: Problem) -> Tensor:
+        return self.run_inside(problem, Counting(kernel_dtype(problem)), [problem.scores])[0]
+
+    # Any semiring. The scores may be on any device: `lift` and `lower` run there.
+
+    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
+        device = problem.like.device
+        if type(semiring) is CountingSemiring:  # A subclass may have changed the algebra.
+            return to_device(self.count(problem.to(CPU)), device)
+        skips_lift = has_plain_lift(semiring)  # Entries that no tree can use never reach the goal.
+        if (traced := self._trace(problem, semiring, skips_lift)) is None:
+            return self.pytorch.evaluate(problem, semiring)
+        problem = problem.reserve(0 if skips_lift else _lifted_bytes(problem, semiring))
+        totals = [each.to(device) for each in self.run_inside(problem, traced.algebra, traced.inputs)]
+        if not traced.components:
+            return semiring.lower(*totals)
+        return semiring.lower(torch.stack(totals, dim=1).unflatten(1, traced.components))
+
+    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
+        if (traced := self._trace(problem, semiring, skips_lift=False)) is None:
+            return self.pytorch.chart(problem, semiring)
+        (algebra, inputs, components), program = traced, self._program
+        zero = np.array(algebra.zero, algebra.result_dtypes[0]).reshape(components)
+        shapes = {
+            item.name: (len(problem.lengths), *program.shape(item, problem.size)) for item in program.items
+        }
+        table_bytes = sum(map(math.prod, shapes.values())) * zero.nbytes
+        problem = problem.reserve(_lifted_bytes(problem, semiring) + 2 * table_bytes)  # `lower` may copy.
+        tables = {name: np.full(shape + components, zero) for name, shape in shapes.items()}
+        outputs = {
+            f"item{number}:{name}": table[..., *index]
+            for name, table in tables.items()
+            for number, index in enumerate(np.ndindex(components))
+        }
+        self.launch(
+            KernelSpec(Output.CHART, algebra), problem, self.input_arguments(problem, inputs) | outputs
+        )
+        device = problem.like.device
+        return {name: semiring.lower(torch.from_numpy(table).to(device)) for name, table in tables.items()}
+
+    def _trace(self, problem: Problem, semiring: Semiring, skips_lift: bool) -> _TracedInputs | None:
+        """None if PyTorch should run the semiring, as it must for a gradient: traced kernels have none."""
+        if problem.needs_gradient and not self._always_compile:
+            return None
+
+        def lift() -> ByPart:
+            if skips_lift:
+                return problem.with_costs_added().scores
+            problem.check_memory(5 * _lifted_bytes(problem, semiring))
+            return lift_scores(self._program, problem, semiring)
+
+        try:  # With `always_compile`, a semiring that cannot be traced is refused even for a gradient.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not problem.needs_gradient):
+                algebra, lifted = trace_algebra(
+                    semiring, problem.batched_scores(), lift, self._always_compile
+                )
+        except UntraceableSemiring:
+            if self._always_compile:
+                raise
+            return None
+        components = tuple(next(iter(lifted.values())).shape[problem.like.ndim :])
+        inputs = [
+            {name: part[..., *index] if index else part for name, part in lifted.items()}
+            for index in np.ndindex(components)
+        ]
+        return None if problem.needs_gradient else _TracedInputs(algebra, inputs, components)
+
+    def compile(self, problem: Problem, query: str | Semiring) -> Compilation:
+        """For reading: the kernel of a named query, or the one that is traced from a semiring."""
+        if isinstance(query, Semiring):
+            traced = self._trace(problem, query, skips_lift=False)
+            assert traced is not None
+            return compile_kernel(*self._source, KernelSpec(Output.TOTAL, traced.algebra))
+        dtype, adds_costs = kernel_dtype(problem), _kernel_adds_costs(problem)
+        specs = {
+            **dict.fromkeys(["max", "argmax"], KernelSpec(Output.BEST_TREE, MaxPlus(dtype), adds_costs)),
+            **dict.fromkeys(["kmax", "topk"], KernelSpec(Output.K_BEST_TREES, MaxPlus(dtype), adds_costs)),
+            "margin_loss": KernelSpec(Output.BEST_TREE, MaxPlus(dtype), loss_augmented=not problem.costs),
+            "log_partition": KernelSpec(Output.TOTAL, ExtendedFloat(dtype)),
+            "marginals": KernelSpec(Output.MARGINALS, ExtendedFloat(dtype)),
+            "sample": KernelSpec(Output.SAMPLES, ExtendedFloat(dtype)),
+            "entropy": KernelSpec(Output.TOTAL, DualExtendedFloat(F64)),
+            "count": KernelSpec(Output.TOTAL, Counting(dtype)),
+        }
+        if query not in specs:
+            raise ValueError(f"query must be one of {', '.join(map(repr, specs))}, not {query!r}")
+        return compile_kernel(*self._source, specs[query])
+
+    # Launching
+
+    def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        arguments: Arguments = {}
+        for number, parts in enumerate(inputs):
+            for name, part in parts.items():
+                array = part_as_array(problem, part, *_input_format(self._program, name, problem.size))
+                array_name, rows_name = input_names(number, name)
+                arguments[array_name], arguments[rows_name] = array, array.shape[0]
+        return arguments
+
+    def launch_for_trees(
+        self,
+        spec: KernelSpec,
+        problem: Problem,
+        arguments: Arguments,
+        trees: int,
+        capacity: int = 0,
+    ) -> ScoredTrees:
+        """Launch a kernel that writes trees. If one has more entries of a part than fit, launch it again."""
+        parts, batch_size, longest = self._program.parts, len(problem.lengths), problem.longest
+        capacity = capacity or longest * self._entries_per_word
+        # Two more rows, for the heads or tags that are made from the entries.
+        problem = problem.reserve(
+            trees * batch_size * ((len(parts) + 2) * capacity + 1) * I64.itemsize, trees
+        )
+        scores = arguments["scores"] = np.empty((trees, batch_size), spec.algebra.result_dtypes[0])
+        needed = arguments["needed"] = np.empty(batch_size, I64)
+        entries = arguments["entries"] = minus_ones(len(parts), trees * batch_size, capacity)
+        arguments |= {"capacity": capacity, "trees": trees, "batch_size": batch_size}
+        self.launch(spec, problem, arguments, backtraces=trees)
+        if batch_size and (most := max(needed.tolist())) > capacity:
+            self._entries_per_word = min(math.ceil(most / longest), _MAX_ENTRIES_PER_WORD)
+            return self.launch_for_trees(spec, problem, arguments, trees, most)
+        return ScoredTrees(torch.from_numpy(scores), {name: entries[row] for row, name in enumerate(parts)})
+
+    def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
+        schedule, kernel = _cached_kernel(*self._source, spec)
+        arguments |= scratch_sizes(schedule, problem.longest)
+        launch(kernel, problem, arguments, backtraces, threads=schedule.batch is LoopKind.THREADS)
+
+
+def _kernel_adds_costs(problem: Problem) -> bool:
+    """A kernel can add one Hamming cost, if it has one weight for each part."""
+    return len(problem.costs) == 1 and problem.costs[0].is_uniform
+
+
+@cache
+def _cached_kernel(
+    rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec
+) -> tuple[Schedule, CompiledKernel]:
+    compilation = compile_kernel(rule_class, multiroot, sizes, spec)
+    return compilation.schedule, compilation.machine_code  # The IR is large, and no longer needed.
+
+
+@lru_cache(maxsize=4096)
+def _input_format(program: Program, name: str, size: int) -> tuple[tuple[int, ...], bool]:
+    """A part's shape for one sentence, and whether its last axis must be contiguous."""
+    return program.part_shape(name, size), must_be_contiguous(program.parts[name])
+
+
+@lru_cache(maxsize=4096)
+def _largest_table(program: Program, n: int) -> int:
+    """A lower bound on the size of the chart, whichever tables the compiler's later passes keep."""
+    tables = ({item: choose_storage(program, item, region)} for item, region in program.regions.items())
+    return max(Layout(program, table, n).size for table in tables)
+
+
+def _lifted_bytes(problem: Problem, semiring: Semiring) -> int:
+    return problem.dense_bytes * int(np.size(semiring.zero))

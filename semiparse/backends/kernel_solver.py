@@ -1,0 +1,219 @@
+"""What the compiled solvers share: log Z, its derivatives and samples from kernels, joined to autograd.
+
+The first derivative of log Z is the marginals, from the outside pass. The second is a Hessian-vector
+product, from the same pass over dual numbers. Higher ones come from the PyTorch backend.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from semiparse.backends.autograd import vjp, with_linear_gradient, with_recomputed_gradient
+from semiparse.backends.launch import allocate_gradients, allocate_totals, as_array, kernel_dtype
+from semiparse.backends.precision import PrecisionPolicy
+from semiparse.backends.problem import ByPart, Inputs, Problem
+from semiparse.backends.solver import ScoredTrees, Solver
+from semiparse.codegen.pipeline import KernelSpec, Output
+from semiparse.runtime.cpu import Arguments
+from semiparse.semirings.algebra import Algebra
+from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
+from semiparse.utils.tensors import expand_batch, scaled_by_sentence
+
+# A shared part has marginals for each sentence. Past this size, the backward pass recomputes them.
+_MAX_SAVED_BYTES = 2**26
+
+
+class KernelSolver(Solver):
+    """A subclass says how to pass the scores to its kernels, and how to launch them."""
+
+    pytorch: Solver
+
+    @abstractmethod
+    def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        """The kernel's arguments for the scores."""
+
+    @abstractmethod
+    def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
+        """Run a kernel, which is compiled on first use."""
+
+    @abstractmethod
+    def launch_for_trees(
+        self, spec: KernelSpec, problem: Problem, arguments: Arguments, trees: int
+    ) -> ScoredTrees:
+        """Run a kernel that writes this many trees for each sentence."""
+
+    def run_inside(self, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
+        """(B) for each of the algebra's results, without a gradient."""
+        arguments = self.input_arguments(problem, inputs)
+        totals = allocate_totals(problem, algebra, arguments)
+        self.launch(KernelSpec(Output.TOTAL, algebra), problem, arguments)
+        return totals
+
+    def run_inside_outside(
+        self, problem: Problem, algebra: Algebra, inputs: Inputs
+    ) -> tuple[list[Tensor], ByPart]:
+        """The same, and the last component of each part's adjoint, (B, ...)."""
+        problem = problem.reserve(problem.dense_bytes)
+        arguments = self.input_arguments(problem, inputs)
+        totals = allocate_totals(problem, algebra, arguments)
+        gradients = allocate_gradients(problem, arguments)
+        self.launch(KernelSpec(Output.MARGINALS, algebra), problem, arguments)
+        return totals, gradients
+
+    def sample(self, problem: Problem, count: int, seeds: Tensor) -> ScoredTrees:
+        problem = problem.with_costs_added()
+        arguments = self.input_arguments(problem, [problem.scores]) | {"seeds": as_array(seeds)}
+        spec = KernelSpec(Output.SAMPLES, ExtendedFloat(kernel_dtype(problem)))
+        return self.launch_for_trees(spec, problem, arguments, count)
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        problem = problem.with_costs_added()
+        if not problem.needs_gradient:
+            return self._total(problem)
+        problem = problem.reserve(2 * problem.nbytes)  # For the gradient.
+        shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
+        at_once = max(min(_MAX_SAVED_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
+        if at_once >= len(problem.lengths):
+            return self._differentiable_marginals(problem)[0]
+        return torch.cat([self._checkpointed_total(piece) for piece in problem.split(int(at_once))])
+
+    def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        problem = problem.with_costs_added()
+        if not problem.needs_gradient:
+            return self.detached_marginals(problem)
+        # The backward pass holds the marginals, their incoming gradient, and its own result.
+        return self._differentiable_marginals(problem.reserve(2 * problem.dense_bytes + problem.nbytes))
+
+    def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        """H = log Z - E[s(y)], in one pass over dual numbers whose direction is the scores s themselves."""
+        problem = problem.with_costs_added()
+        problem = problem.reserve((1 + problem.needs_gradient) * problem.nbytes)
+        algebra, inputs = (
+            DualExtendedFloat(kernel_dtype(problem)),
+            [problem.scores, _as_direction(problem.scores)],
+        )
+        if problem.needs_gradient:
+            (log_partition, mean), tangents = self.run_inside_outside(problem, algebra, inputs)
+        else:
+            (log_partition, mean), tangents = self.run_inside(problem, algebra, inputs), {}
+        value = (log_partition - mean).masked_fill_(log_partition == -math.inf, 0)
+        if tangents:
+            value = _Entropy.apply(self, problem, value, tangents, *problem.scores.values())
+        return log_partition, value
+
+    def detached_marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        (value,), marginals = self.run_inside_outside(
+            problem, ExtendedFloat(kernel_dtype(problem)), [problem.scores]
+        )
+        return value, marginals
+
+    def hessian_vector_product(self, problem: Problem, directions: Sequence[Tensor]) -> Sequence[Tensor]:
+        """∇²log Z · directions, which is the gradient of Σ directions × marginals, for each sentence."""
+        problem = problem.with_scores(problem.batched_scores())
+        directions = [expand_batch(len(problem.lengths), each) for each in directions]
+
+        def marginals_in_pytorch(*scores: Tensor) -> list[Tensor]:
+            solution = PrecisionPolicy(self.pytorch).marginals(problem.with_scores(problem.by_part(scores)))
+            return [part.to(problem.like.dtype) for part in solution.results.values()]
+
+        def in_pytorch(*scores: Tensor) -> Sequence[Tensor]:
+            return vjp(marginals_in_pytorch, scores, directions)
+
+        @torch.no_grad()
+        def in_kernel(*scores: Tensor) -> Sequence[Tensor]:
+            inputs = [problem.scores, problem.by_part(each.to(problem.like.dtype) for each in directions)]
+            return list(
+                self.run_inside_outside(problem, DualExtendedFloat(kernel_dtype(problem)), inputs)[1].values()
+            )
+
+        products = with_recomputed_gradient(in_pytorch, in_kernel, list(problem.scores.values()))
+        # The Hessian is symmetric, so the same kernel gives the gradient with respect to the directions.
+        return with_linear_gradient(directions, products, partial(self.hessian_vector_product, problem))
+
+    def _total(self, problem: Problem) -> Tensor:
+        return self.run_inside(problem, ExtendedFloat(kernel_dtype(problem)), [problem.scores])[0]
+
+    def _differentiable_marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
+        value, *marginals = _Marginals.apply(self, problem, *problem.scores.values())
+        return value, problem.by_part(marginals)
+
+    def _checkpointed_total(self, problem: Problem) -> Tensor:
+        """log Z, whose backward pass parses again."""
+        return with_recomputed_gradient(
+            lambda *scores: self._differentiable_marginals(problem.with_scores(problem.by_part(scores)))[:1],
+            lambda *scores: [self._total(problem.with_scores(problem.by_part(scores)))],
+            list(problem.scores.values()),
+        )[0]
+
+
+def _as_direction(scores: ByPart) -> ByPart:
+    """Infinite, NaN and hugely negative scores have probability 0, but would turn a tangent into NaN."""
+    return {name: part.nan_to_num(0, 0, 0).clamp_(min=-(2.0**60)) for name, part in scores.items()}
+
+
+def _weighted(weights: Tensor, rows: Tensor, scores: Tensor) -> Tensor:
+    """weights (B) × rows (B, ...), summed over the batch if the scores are shared."""
+    if len(scores) == len(rows):
+        return scaled_by_sentence(weights, rows)
+    return rows.flatten(1).T.mv(weights).view_as(scores)  # Autocast would narrow any product but `mv`.
+
+
+class _Marginals(torch.autograd.Function):
+    """From the scores to log Z and the marginals."""
+
+    @staticmethod
+    def forward(ctx: Any, solver: KernelSolver, problem: Problem, *scores: Tensor) -> tuple[Tensor, ...]:
+        value, marginals = solver.detached_marginals(problem)
+        ctx.solver, ctx.problem, ctx.names = solver, problem.with_scores({}), tuple(problem.scores)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*scores, *marginals.values())
+        return value, *marginals.values()
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
+        (of_value, *of_marginals), saved = incoming, ctx.saved_tensors
+        scores, marginals = saved[: len(of_marginals)], saved[len(of_marginals) :]
+        gradients: list[Any] = [None] * len(scores)
+        if any(each is not None for each in of_marginals):
+            problem = ctx.problem.with_scores(dict(zip(ctx.names, scores, strict=True)))
+            directions = [
+                part.new_zeros(()).expand_as(part) if each is None else each
+                for each, part in zip(of_marginals, marginals, strict=True)
+            ]
+            products = ctx.solver.hessian_vector_product(problem, directions)
+            gradients = [rows.sum_to_size(part.shape) for rows, part in zip(products, scores, strict=True)]
+        if of_value is not None:
+            weights = of_value.to(marginals[0].dtype).contiguous()
+            terms = [_weighted(weights, *pair) for pair in zip(marginals, scores, strict=True)]
+            gradients = [term if g is None else g + term for g, term in zip(gradients, terms, strict=True)]
+        return None, None, *gradients
+
+
+class _Entropy(torch.autograd.Function):
+    """Attaches the gradient ∇H = -∇²log Z · s to an entropy. Both have been computed already."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, solver: KernelSolver, problem: Problem, value: Tensor, tangents: ByPart, *scores: Tensor
+    ) -> Tensor:
+        ctx.solver, ctx.problem, ctx.names = solver, problem.with_scores({}), tuple(problem.scores)
+        ctx.save_for_backward(*scores, *tangents.values())
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        scores, products = dict(zip(ctx.names, saved, strict=False)), saved[len(ctx.names) :]
+        if torch.is_grad_enabled():  # The gradient will be differentiated in turn, so it needs a graph.
+            directions = list(_as_direction(scores).values())
+            products = ctx.solver.hessian_vector_product(ctx.problem.with_scores(scores), directions)
+        weights = -incoming[0].to(products[0].dtype)
+        gradients = (_weighted(weights, *pair) for pair in zip(products, scores.values(), strict=True))
+        return None, None, None, None, *gradients

@@ -1,0 +1,81 @@
+"""Pass a problem's tensors to a kernel, and run it with a task for each sentence."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.backends.problem import ByPart, Problem
+from semiparse.ir import F32, F64, DType
+from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray
+from semiparse.runtime.threads import run_tasks
+from semiparse.semirings.algebra import Algebra
+from semiparse.utils.tensors import CPU
+
+
+def kernel_dtype(problem: Problem) -> DType:
+    return F64 if problem.like.dtype == torch.float64 else F32
+
+
+def as_array(tensor: Tensor, contiguous: bool = False) -> ExternalArray:
+    """A tensor from any device, for a kernel to read. If `contiguous`, its last axis gets stride 1."""
+    address, strides = tensor.is_cpu and tensor.data_ptr(), tensor.stride()
+    if not address or tensor.is_neg() or (contiguous and strides[-1] != 1):
+        tensor = tensor.detach().to(CPU, copy=True, memory_format=torch.contiguous_format)
+        address, strides = tensor.data_ptr(), tensor.stride()
+    # Not `Tensor.numpy`, after which the user's tensor could never be resized, as `out=` may need.
+    dtype, byte_strides = _in_numpy_terms(tensor.dtype, strides)
+    return ExternalArray(tensor, address, dtype, len(strides), tensor.shape, byte_strides)
+
+
+def part_as_array(
+    problem: Problem, part: Tensor, shape: tuple[int, ...], contiguous: bool, may_be_shared: bool = True
+) -> ExternalArray:
+    """A kernel checks no bounds, so this is the last check of the shape of what it reads."""
+    if contiguous and part.stride()[-1] != 1:
+        problem.check_memory(part.nbytes)
+    array, batch_size = as_array(part, contiguous), len(problem.lengths)
+    if array.shape != (batch_size, *shape) and not (may_be_shared and array.shape == (1, *shape)):
+        raise ValueError(
+            f"scores of shape {(batch_size, *shape)} have become {tuple(array.shape)}: "
+            "neither an in-place operation nor a semiring's `lift` may change their axes"
+        )
+    return array
+
+
+def allocate_totals(problem: Problem, algebra: Algebra, arguments: Arguments) -> list[Tensor]:
+    """Add the outputs `total0`, `total1`, ... to the arguments, and return them as tensors (B)."""
+    totals = []
+    for number, dtype in enumerate(algebra.result_dtypes):
+        total = arguments[f"total{number}"] = np.empty(len(problem.lengths), dtype)
+        totals.append(torch.from_numpy(total))
+    return totals
+
+
+def allocate_gradients(problem: Problem, arguments: Arguments) -> ByPart:
+    """Likewise for the outputs `gradient:name`, (B, ...). The caller must reserve `dense_bytes`."""
+    gradients, batch_size, dtype = {}, len(problem.lengths), kernel_dtype(problem)
+    for name, part in problem.scores.items():
+        # NumPy asks for huge pages, which makes the first write to an n³ array several times faster.
+        gradient = arguments[f"gradient:{name}"] = np.empty((batch_size, *part.shape[1:]), dtype)
+        gradients[name] = torch.from_numpy(gradient)
+    return gradients
+
+
+def launch(
+    kernel: CompiledKernel, problem: Problem, arguments: Arguments, backtraces: int = 0, threads: bool = True
+) -> None:
+    """Add the arguments `lengths` and `size`, and run. `backtraces` is the number of trees for a sentence."""
+    arguments["lengths"], arguments["size"] = problem.lengths, problem.size
+    scratch_bytes = kernel.scratch_bytes(arguments)
+    problem.check_memory(scratch_bytes)
+    max_threads = min(torch.get_num_threads(), problem.free_bytes // scratch_bytes) if threads else 1
+    run_tasks(kernel, arguments, problem.lengths, problem.longest, backtraces, max_threads)
+
+
+@lru_cache(maxsize=4096)
+def _in_numpy_terms(dtype: torch.dtype, strides: tuple[int, ...]) -> tuple[DType, list[int]]:
+    return np.dtype(str(dtype).removeprefix("torch.")), [stride * dtype.itemsize for stride in strides]

@@ -1,0 +1,63 @@
+"""Add the Hamming cost as a kernel reads the scores, so that loss-augmented decoding copies no tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from semiparse.codegen.layout import Layout
+from semiparse.codegen.loops import LoopPoint
+from semiparse.codegen.schedule import choose_storage
+from semiparse.deduction.language import Atom
+from semiparse.deduction.program import Program
+from semiparse.ir import BOOL, I64, Builder, DType, Operand, Value
+from semiparse.semirings.costs import add_cost
+from semiparse.utils.arrays import IntArray, unravel_index
+
+
+class GoldMask:
+    """A Boolean table for each part, which is true at the gold tree's entries."""
+
+    def __init__(self, b: Builder, program: Program, n: Value, dtype: DType) -> None:
+        self._b, self._program, self._n, self._layout = b, program, n, _layout(program, n)
+        self._is_gold = b.scratch("is_gold", BOOL, size="gold_mask_size")
+        costs = b.array("costs", dtype, rank=2)
+        self._costs = {name: (costs[row, 0], costs[row, 1]) for row, name in enumerate(program.parts)}
+
+    def fill(self) -> None:
+        b, program = self._b, self._program
+        self._is_gold.clear((0,), self._layout.size)
+        for name, part in program.parts.items():
+            gold = b.array(f"gold:{name}", I64, rank=2)
+            with b.loop("slot", 0, b.integer(f"slots:{name}") - 1) as slot:
+                flat = gold[b.task, slot]
+                with b.if_(flat >= 0):
+                    indices = unravel_index(flat, program.shape(part, b.integer("size")))
+                    with b.if_(*(indices[axis] <= self._n for axis in part.position_axes)):
+                        self._is_gold[self._layout.offset(part, indices)] = True
+        b.barrier()
+
+    def add_cost(self, score: Value, atom: Atom, point: LoopPoint) -> Value:
+        is_gold = self._is_gold[self._layout.address(atom, point)]
+        return add_cost(score, is_gold, *self._costs[atom.symbol.name])
+
+
+def gold_arguments(
+    program: Program, gold: Mapping[str, IntArray], costs: list[tuple[float, float]], dtype: DType
+) -> dict[str, Any]:
+    """What a `GoldMask` reads. `costs` has, for each part, that of a gold entry and that of any other."""
+    arguments: dict[str, Any] = {"costs": np.array(costs, dtype)}
+    for name in program.parts:
+        entries = gold.get(name, np.empty((0, 0), I64))
+        arguments |= {f"gold:{name}": entries, f"slots:{name}": entries.shape[1]}
+    return arguments
+
+
+def gold_mask_size(program: Program, n: int) -> int:
+    return _layout(program, n).size
+
+
+def _layout(program: Program, n: Operand) -> Layout:
+    return Layout(program, {part: choose_storage(program, part) for part in program.parts.values()}, n)

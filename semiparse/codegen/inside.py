@@ -1,0 +1,96 @@
+"""The inside pass, with which every kernel starts. Each step fills its cells with
+
+conclusion ⊕= (⊕ over the summed variables of ⊗ inner premises) ⊗ outer premises
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from semiparse.codegen.context import KernelContext
+from semiparse.codegen.loops import LoopPoint
+from semiparse.codegen.schedule import LoopNest, loop_nest
+from semiparse.deduction.program import Step
+from semiparse.ir import Variables
+from semiparse.semirings.algebra import Element
+
+
+def emit_inside(context: KernelContext, zero_fill: bool) -> None:
+    """Fill the chart. With `zero_fill`, entries that no step writes are the semiring's zero."""
+    if context.gold:
+        context.gold.fill()
+    if zero_fill or context.program.needs_zero_fill:
+        context.chart.fill(context.algebra.zero)
+    for nest, cell in context.loops.sweep(context.schedule):
+        if nest.matmul:
+            _emit_matmul(context, nest, cell)
+        else:
+            _emit_step(context, nest, cell, nest.unroll)
+        for matmul in context.matmuls_with(nest.step.conclusion.symbol):
+            matmul.prepare_matrix()
+
+
+def emit_total(context: KernelContext) -> None:
+    """Write the goal's value to `total0`, `total1`, ..., each (B)."""
+    b = context.b
+    for number, value in enumerate(context.algebra.lower(context.chart.goal)):
+        b.array(f"total{number}", value.dtype, rank=1)[b.task] = value
+
+
+def emit_chart_export(context: KernelContext) -> None:
+    """Write each item's values to `item0:name`, `item1:name`, ..., each (B, ...)."""
+    b, algebra, loops = context.b, context.algebra, context.loops
+    for item in context.program.items:
+        step = context.program.every_entry(item)
+        nest = loop_nest(step, algebra)
+        arrays = [
+            b.array(f"item{number}:{item.name}", dtype, item.rank + 1)
+            for number, dtype in enumerate(algebra.result_dtypes)
+        ]
+        with loops.positions(nest) as cell:
+            for point in loops.nested(step, nest.labels, cell):
+                values = algebra.lower(context.chart[step.conclusion, point])
+                for array, value in zip(arrays, values, strict=True):
+                    array[b.task, *point.subscripts(step.conclusion)] = value
+
+
+def _emit_step(context: KernelContext, nest: LoopNest, cell: LoopPoint, unroll: int) -> None:
+    step = nest.step
+    for block in context.loops.nested(step, nest.labels, cell, unroll):
+        points = block.each_vector()
+        sums = _emit_sums(context, nest, block) if step.inner else [None] * len(points)
+        for point, total in zip(points, sums, strict=True):
+            _store_conclusion(context, step, point, total)
+
+
+def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequence[Element]:
+    """The sum over the terms, for each vector of an unrolled block."""
+    b, algebra, step, cells = context.b, context.algebra, nest.step, block.each_vector()
+    zero = algebra.constant(b, algebra.zero)
+    sums = [Variables(b, "sum", zero, vector=nest.reduces_lanes or bool(block.vectors)) for _ in cells]
+    for terms in context.loops.nested(step, nest.terms, block):
+        for total, cell, term in zip(sums, cells, terms.each_vector(), strict=True):
+            before = total.values
+            after = algebra.plus(before, context.product(step.inner, term))
+            total.values = [term.masked(*pair, within=cell) for pair in zip(after, before, strict=True)]
+    return [algebra.reduce_lanes(total.values) if nest.reduces_lanes else total.values for total in sums]
+
+
+def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None:
+    b, matmul = context.b, context.matmuls[nest]
+    scale, is_accurate = matmul.multiply(cell)
+    with b.if_(is_accurate):
+        for point in context.loops.nested(nest.step, nest.labels, cell):
+            _store_conclusion(context, nest.step, point, matmul.result_at(point, scale))
+    with b.if_(~is_accurate, unlikely=True):
+        _emit_step(context, nest, cell, unroll=1)
+
+
+def _store_conclusion(context: KernelContext, step: Step, point: LoopPoint, total: Element | None) -> None:
+    algebra, chart = context.algebra, context.chart
+    factors = [total] if total else []
+    factors += [context.product(step.outer, point)] if step.outer else []
+    value = algebra.product(context.b, factors)
+    if step.accumulates:
+        value = algebra.plus(chart[step.conclusion, point], value)
+    chart[step.conclusion, point] = algebra.normalise(value)

@@ -1,0 +1,161 @@
+"""The outside pass: reverse-mode differentiation of the inside pass.
+
+An entry's adjoint is the expected number of times that a derivation uses it, so those of the parts are the
+marginals. The goal's is 1. The steps run in reverse, and each term of a sum adds
+
+    adjoint(conclusion) × term / conclusion
+
+to the adjoint of each of its premises.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import combinations
+
+from semiparse.codegen.context import KernelContext
+from semiparse.codegen.layout import Chart
+from semiparse.codegen.loops import LoopPoint
+from semiparse.codegen.schedule import LoopNest
+from semiparse.deduction.indices import Index
+from semiparse.deduction.language import Atom, Part, Symbol
+from semiparse.deduction.program import Program, Step
+from semiparse.ir import Buffer, DType, Variables
+from semiparse.semirings.algebra import Element
+from semiparse.semirings.log_algebra import Adjoint, LogAlgebra
+
+
+def emit_outside(context: KernelContext) -> None:
+    """Write the last component of each part's adjoint to `gradient:name`, a contiguous (B, ...)."""
+    algebra = context.algebra
+    assert isinstance(algebra, LogAlgebra)
+    parts = context.program.parts.values()
+    gradients = {part: _zeroed_gradient(context, part, algebra.adjoint_dtypes[-1]) for part in parts}
+    adjoints = Chart(context.b, "adjoint", context.chart.layout, algebra.adjoint_dtypes)
+    adjoints.fill([0.0] * len(algebra.adjoint_dtypes))
+    adjoints.goal = algebra.seed(context.chart.goal)
+    for matmul in context.matmuls.values():
+        matmul.prepare_backward()
+    context.b.barrier()
+
+    backward = _Backward(context, algebra, adjoints, gradients)
+    for nest, cell in context.loops.sweep(context.schedule, backward=True):
+        for matmul in context.matmuls_with(nest.step.conclusion.symbol):
+            matmul.finish_matrix_adjoint(adjoints)
+        if nest.matmul:
+            backward.emit_matmul(nest, cell)
+        else:
+            backward.emit_step(nest, cell, nest.unroll)
+
+
+def _zeroed_gradient(context: KernelContext, part: Part, dtype: DType) -> Buffer:
+    b, (rows, *others) = context.b, context.program.shape(part, context.size)
+    gradient = b.array(f"gradient:{part.name}", dtype, part.rank + 1, contiguous=True)
+    with b.loop("row", 0, rows - 1 if others else 0) as row:
+        b.poll_interrupt()
+        gradient.clear((b.task, row, *[0] * len(others)), math.prod(others or [rows]))
+    return gradient
+
+
+class _Backward:
+    """Emits the backward code of one step at a time."""
+
+    def __init__(
+        self, context: KernelContext, algebra: LogAlgebra, adjoints: Chart, gradients: dict[Part, Buffer]
+    ) -> None:
+        self._context, self._b, self._algebra = context, context.b, algebra
+        self._adjoints, self._gradients = adjoints, gradients
+        self._read_once: set[Symbol] = {part for part in gradients if _is_read_once(part, context.program)}
+
+    def emit_step(self, nest: LoopNest, cell: LoopPoint, unroll: int) -> None:
+        step = nest.step
+        for block in self._context.loops.nested(step, nest.labels, cell, unroll):
+            if step.inner or step.conclusion.symbol in self._context.program.accumulated_items:
+                adjoints = self._emit_terms(nest, block)
+            else:  # The cell has one term, which gets its whole adjoint.
+                adjoints = [self._adjoints[step.conclusion, point] for point in block.each_vector()]
+            for atom in step.outer:
+                self._accumulate(atom, block, adjoints)
+
+    def emit_matmul(self, nest: LoopNest, cell: LoopPoint) -> None:
+        step, matmul = nest.step, self._context.matmuls[nest]
+        is_accurate = matmul.load_ratios(cell, partial(self._ratio, step))
+        with self._b.if_(is_accurate):
+            matmul.backward(cell, self._adjoints)
+            for point in self._context.loops.nested(step, nest.labels, cell):
+                for atom in step.outer:
+                    self._accumulate(atom, point, [self._adjoints[step.conclusion, point]])
+        with self._b.if_(~is_accurate, unlikely=True):
+            self.emit_step(nest, cell, unroll=1)
+
+    def _ratio(self, step: Step, cell: LoopPoint) -> Element:
+        """adjoint(conclusion) × outer premises / conclusion: all that is constant over the terms."""
+        context, algebra = self._context, self._algebra
+        ratio = algebra.ratio(self._adjoints[step.conclusion, cell], context.chart[step.conclusion, cell])
+        return algebra.times(ratio, context.product(step.outer, cell)) if step.outer else ratio
+
+    def _emit_terms(self, nest: LoopNest, block: LoopPoint) -> list[Adjoint]:
+        """Add each term's share to its inner premises, and return their sums, which outer premises get."""
+        context, algebra, step, cells = self._context, self._algebra, nest.step, block.each_vector()
+        ratios = [self._ratio(step, cell) for cell in cells]
+        zero = [self._b.constant(0.0, dtype) for dtype in algebra.adjoint_dtypes]
+        is_vector = nest.reduces_lanes or bool(block.vectors)
+        sums = [Variables(self._b, "shares", zero, vector=is_vector) for _ in cells if step.outer]
+        self._b.barrier()
+        for terms in context.loops.nested(step, nest.terms, block):
+            points = terms.each_vector()
+            pairs = zip(ratios, points, strict=True)
+            shares = [algebra.share(ratio, context.product(step.inner, term)) for ratio, term in pairs]
+            for atom in step.inner:
+                self._accumulate(atom, terms, shares, race_free=_is_race_free(nest, atom))
+            for total, cell, term, share in zip(sums, cells, points, shares, strict=False):
+                amounts = [term.masked(amount, 0.0, within=cell) for amount in share]
+                total.values = map(operator.add, total.values, amounts)
+        return [tuple(x.reduce_sum() if nest.reduces_lanes else x for x in total.values) for total in sums]
+
+    def _accumulate(
+        self, atom: Atom, block: LoopPoint, adjoints: Sequence[Adjoint], race_free: bool = False
+    ) -> None:
+        """Add to a premise's adjoint. Barriers order the lanes' updates, so results repeat bit for bit."""
+        if not race_free:
+            self._b.barrier()
+        updates = list(zip(block.each_vector(), adjoints, strict=True))
+        if block.vectors and not block.lane_axes(atom):  # Every lane has read the same entry.
+            amounts = ([point.masked(amount, 0.0) for amount in adjoint] for point, adjoint in updates)
+            components = zip(*amounts, strict=True)
+            updates = [(block, tuple(reduce(operator.add, each).reduce_sum() for each in components))]
+        for point, adjoint in updates:
+            if not isinstance(atom.symbol, Part):
+                self._adjoints.accumulate(atom, point, adjoint)
+                continue
+            gradient, entry = self._gradients[atom.symbol], (self._b.task, *point.subscripts(atom))
+            if atom.symbol in self._read_once:
+                gradient[entry] = adjoint[-1]  # Unlike +=, a store need not wait for a cache miss.
+            else:
+                gradient.accumulate(entry, adjoint[-1])
+
+
+def _is_race_free(nest: LoopNest, atom: Atom) -> bool:
+    """Whether all the terms that update one entry of this premise are in the same lane."""
+    if sum(other.symbol is atom.symbol for other in nest.step.inner) > 1:
+        return False
+    vectorised = {nest.vector_label} if nest.vector_label else nest.step.cell_positions
+    return any(index.name in vectorised for index in atom.indices if isinstance(index, Index))
+
+
+def _is_read_once(part: Part, program: Program) -> bool:
+    """Whether each entry of a part occurs in at most one term of one cell."""
+    zones = []
+    for step in program.all_steps:
+        for atom in (atom for atom in step.premises if atom.symbol is part):
+            loops = {*step.conclusion.variables, *(step.summed if atom in step.inner else ())}
+            free = (
+                x for x in loops.difference(atom.variables) if x in step.labels or not step.zone.is_pinned(x)
+            )
+            if atom.distances or any(free):
+                return False
+            zones.append(step.zone.project(atom.positions))
+    return not any(first.intersects(second) for first, second in combinations(zones, 2))

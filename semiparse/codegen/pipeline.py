@@ -1,0 +1,134 @@
+"""The compiler's pipeline. `compile_kernel` lists every pass from rules to machine code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from semiparse.codegen.backtrace import emit_best_tree, stack_size
+from semiparse.codegen.context import KernelContext
+from semiparse.codegen.hamming import gold_mask_size
+from semiparse.codegen.inside import emit_chart_export, emit_inside, emit_total
+from semiparse.codegen.kbest import emit_k_best_trees
+from semiparse.codegen.layout import Layout
+from semiparse.codegen.outside import emit_outside
+from semiparse.codegen.sample import emit_samples
+from semiparse.codegen.schedule import Schedule, choose_schedule
+from semiparse.deduction.analysis import analyse
+from semiparse.deduction.factoring import factor_sums
+from semiparse.deduction.kinds import Sizes
+from semiparse.deduction.program import Program
+from semiparse.deduction.reading import read_rules
+from semiparse.deduction.rewrites import pack_parts, propagate_copies, share_sums, verify_program
+from semiparse.deduction.sizing import bind_sizes
+from semiparse.ir import Kernel
+from semiparse.ir.passes import eliminate_dead_code, verify
+from semiparse.ir.printer import format_kernel
+from semiparse.runtime.cpu import CompiledKernel, native_assembly
+from semiparse.runtime.llvm import emit_llvm
+from semiparse.semirings.algebra import Algebra
+
+
+class Output(StrEnum):
+    """What a kernel computes after the inside pass."""
+
+    TOTAL = auto()  # The value of the goal.
+    CHART = auto()  # The value of every item.
+    MARGINALS = auto()  # The total, and the adjoint of each part.
+    BEST_TREE = auto()
+    K_BEST_TREES = auto()
+    SAMPLES = auto()
+
+
+class KernelSpec(NamedTuple):
+    output: Output
+    algebra: Algebra
+    loss_augmented: bool = False  # Whether it adds a Hamming cost to the scores as it reads them.
+
+
+def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec) -> Compilation:
+    """Run every pass, in order. The PyTorch backend runs the program as it is after `factor_sums`."""
+    rules = read_rules(rule_class, multiroot)
+
+    program = analyse(rules)
+    program = bind_sizes(program, sizes)
+    program = factor_sums(program)
+    if spec.output is not Output.CHART:  # A chart shows every item, so none may be optimised away.
+        program = propagate_copies(program)
+        program = share_sums(program)
+    program = pack_parts(program)
+    program = verify_program(program)
+
+    schedule = choose_schedule(program, spec.algebra)
+
+    kernel = generate_ir(schedule, spec)
+    kernel = eliminate_dead_code(kernel)
+    kernel = verify(kernel)
+
+    llvm = emit_llvm(kernel)
+    machine_code = CompiledKernel(kernel, llvm)  # LLVM compiles it, unless the disk cache has it.
+
+    return Compilation(program, schedule, kernel, llvm, machine_code)
+
+
+def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
+    """The kernel for one sentence: the inside pass, and then whatever gives the output."""
+    context = KernelContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
+    emit_inside(context, zero_fill=spec.output is Output.CHART)
+    match spec.output:
+        case Output.TOTAL:
+            emit_total(context)
+        case Output.CHART:
+            emit_chart_export(context)
+        case Output.MARGINALS:
+            emit_total(context)
+            emit_outside(context)
+        case Output.BEST_TREE:
+            emit_best_tree(context)
+        case Output.K_BEST_TREES:
+            emit_k_best_trees(context)
+        case Output.SAMPLES:
+            emit_samples(context)
+    return context.b.kernel
+
+
+@lru_cache(maxsize=4096)
+def scratch_sizes(schedule: Schedule, longest: int) -> dict[str, int]:
+    """The arguments that size a kernel's scratch buffers, for sentences of up to `longest` words."""
+    return {
+        "chart_size": Layout(schedule.program, schedule.storage, longest).size,
+        "gold_mask_size": gold_mask_size(schedule.program, longest),
+        "stack_size": stack_size(schedule.program, longest),
+    }
+
+
+@dataclass(frozen=True, repr=False)
+class Compilation:
+    """One kernel at each stage of the compiler. The stages are for reading, and their formats may change.
+
+    Attributes:
+        program: The rules after analysis and optimisation, with the range of each variable.
+        schedule: The order of the loops, which of them are vectorised, and the layout of each table.
+        llvm: The LLVM IR, before LLVM optimises it.
+    """
+
+    program: Program
+    schedule: Schedule
+    kernel: Kernel
+    llvm: str
+    machine_code: CompiledKernel
+
+    @property
+    def ir(self) -> str:
+        """The kernel in semiparse's loop IR."""
+        return format_kernel(self.kernel)
+
+    @property
+    def assembly(self) -> str:
+        """The machine code for this processor."""
+        return native_assembly(self.llvm)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.name}: print its .program, .schedule, .ir, .llvm or .assembly>"

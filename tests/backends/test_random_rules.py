@@ -1,0 +1,137 @@
+"""Both backends agree with a plain interpreter on random rule systems."""
+
+import pytest
+import torch
+
+from semiparse.semirings import MaxSemiring
+from tests.support.random_rules import interpreter
+from tests.support.random_rules.case import BATCHES, K, assert_agree, case_of, system_of
+from tests.support.random_rules.features import features_of
+from tests.support.random_rules.translation import source_of
+from tests.support.user_semirings import PlainLog
+
+# Between them these use every construct of the language, as the last test checks. Add seeds to fuzz.
+PLAIN_SEEDS, LABELLED_SEEDS = (1, 2, 3, 4, 6, 8, 9), (5, 6, 8, 9)
+TURNS = 4  # Each test compiles one system in so many. Set it to 1 to fuzz the code generator.
+SYSTEMS = [
+    *((seed, batch) for seed in PLAIN_SEEDS for batch in ("one", "mixed")),
+    *((seed, "with labels") for seed in LABELLED_SEEDS),
+]
+
+
+class TwiceTheLog(PlainLog):
+    """It is traced, and its scores are lifted in PyTorch."""
+
+    def __init__(self):
+        super().__init__(temperature=2)
+
+    def lift(self, scores, part):
+        return 2 * scores
+
+
+def pytest_generate_tests(metafunc):
+    """PyTorch answers every query of every system. Compiling is slow, so the kernels take turns."""
+    if "case" not in metafunc.fixturenames:
+        return
+    turn = [name for name in globals() if name.startswith("test_")].index(metafunc.function.__name__)
+    compiled = {*PLAIN_SEEDS[turn % TURNS :: TURNS]}, {*LABELLED_SEEDS[turn % TURNS :: TURNS]}
+    metafunc.parametrize(
+        ("seed", "batch", "backend"),
+        [(seed, batch, "torch") for seed, batch in SYSTEMS]
+        + [(seed, batch, "compiled") for seed, batch in SYSTEMS if seed in compiled[batch == "with labels"]],
+    )
+
+
+@pytest.fixture
+def case(seed, batch):
+    print(source_of(system_of(seed, batch)))  # Shown with a failure.
+    return case_of(seed, batch)
+
+
+def test_the_best_derivation(case, backend):
+    dist = case.parse(backend)
+    assert_agree(dist.max, case.kmax[0])
+    # Derivations that tie under random scores have the same parts, but for those that are left out.
+    best = case.as_given(case.best_parts)
+    assert_agree(case.as_given(dist.argmax), best)
+    gradient = case.as_given(dist.gradient(MaxSemiring))
+    assert_agree(gradient, case.as_given(best, lambda rows: rows.sum(0)))
+
+
+def test_the_k_best_derivations(case, backend):
+    dist = case.parse(backend)
+    assert_agree(dist.kmax(K), case.kmax)
+    totals = sum(
+        (counts * case.scores[name]).where(counts != 0, 0).flatten(2).sum(2)
+        for name, counts in dist.topk(K).items()
+    )
+    assert_agree(totals, case.kmax.nan_to_num(neginf=0))
+
+
+def test_sums_over_derivations(case, backend):
+    dist = case.parse(backend)
+    assert_agree(dist.count, case.count)
+    assert_agree(dist.log_partition, case.log_partition)
+    assert_agree(dict(dist.marginals), case.marginals)
+
+
+def test_the_hessian_vector_product(case, backend):
+    scores = {name: part.clone().requires_grad_() for name, part in case.given().items()}
+    marginals = case.parse(backend, scores).marginals
+    weighted = sum((case.direction[name] * part).sum() for name, part in marginals.items())
+    gradients = torch.autograd.grad(weighted, list(scores.values()))
+    expected = case.as_given(case.hvp, lambda rows: rows.sum(0))
+    assert_agree(dict(zip(scores, gradients, strict=True)), expected)
+
+
+def test_a_semiring_that_is_traced(case, backend):
+    assert_agree(case.parse(backend).evaluate(TwiceTheLog()) / 2, case.log_partition)
+
+
+def test_the_chart(case, backend):
+    chart = {name: table.numpy() for name, table in case.parse(backend).chart(TwiceTheLog()).items()}
+    for sentence, inside in enumerate(case.inside):
+        expected = {entry: value for entry, value in inside.items() if entry != interpreter.GOAL_ENTRY}
+        actual = {(name, at): chart[name][sentence, *at] / 2 for name, at in expected}
+        assert actual == pytest.approx(expected, rel=1e-8, abs=1e-8)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_most_sentences_have_many_derivations(batch):
+    counts = torch.cat([case_of(seed, own).count for seed, own in SYSTEMS if own == batch])
+    assert (counts > K).double().mean() > 0.6
+
+
+def test_some_sentences_have_no_derivation_or_fewer_than_k():
+    counts = torch.cat([case_of(seed, "mixed").count for seed in PLAIN_SEEDS])
+    assert (counts == 0).any()
+    assert ((counts > 0) & (counts < K)).any()
+
+
+def test_the_systems_cover_the_language():
+    cases = [case_of(seed, batch) for seed, batch in SYSTEMS if batch != "one"]
+    assert {feature for case in cases for feature in features_of(case.system, case.multiroot)} == {
+        *(f"{table} with {count} positions" for table in ("item", "part") for count in range(4)),
+        *("named span", "named end", "label before a position"),
+        *(
+            f"{axis} of {table}"
+            for axis in ("word", "fixed kind", "joined kinds")
+            for table in ("an item", "a part")
+        ),
+        *(
+            "optional part by sentence",
+            "optional part left out",
+            "optional part shared",
+            "part by sentence",
+            "part shared",
+        ),
+        *("0 summed", "1 summed", "2 summed", "offset", "constant", "length"),
+        *("integer label", "label on its share of an axis", "label across kinds", "repeated label"),
+        *(f"distance in {place}" for place in ("a conclusion", "an item", "a part")),
+        *("distance from 0", "distance to 0", "distance from n", "distance to n", "distance backwards"),
+        *("distance plus an offset", "distance less an offset", "distance whose end is past n"),
+        *("<", "<=", "==", ">=", ">", "chained condition", "several conditions", "bounded distance"),
+        *("axiom", "copy", "overlapping rules", "shared product", "several goals"),
+        *("repeated premise", "repeated part", "premise outside the conclusion"),
+        *("rule of this root mode", "rule of the other root mode", "overridden", "dropped", "extended"),
+    }

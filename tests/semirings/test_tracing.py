@@ -1,0 +1,242 @@
+"""Any semiring gets a kernel that agrees with PyTorch, or is told why not."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from semiparse import Eisner, EisnerSatta, semirings
+from semiparse.backends.compiled import CompiledSolver
+from semiparse.ir import Builder
+from semiparse.semirings.tracing.replay import dtype_in_kernels, replay
+from semiparse.semirings.tracing.tape import record
+from tests.ir.running import interpreted
+from tests.support.brute_force import random_scores
+from tests.support.user_semirings import TRACEABLE, MinPlus, PlainLog, Viterbi
+
+LENGTHS = [10, 3, 1, 7]
+BUILT_IN = [
+    semirings.MaxSemiring(),
+    semirings.LossAugmentedMaxSemiring({"arc": torch.eye(11).roll(1, 1).expand(4, -1, -1)}, 0.5),
+    semirings.LogSemiring(0.7),
+    semirings.RealSemiring(),
+    semirings.CountingSemiring(),
+    semirings.BooleanSemiring(),
+    semirings.KBestSemiring(4),
+    semirings.ExpectationSemiring({"arc": torch.arange(11.0).expand(4, 11, 11)}),
+    semirings.EntropySemiring(),
+]
+
+
+def both(structure=Eisner, dtype=torch.float32):
+    scores = random_scores(structure, len(LENGTHS), 11, dtype)
+    scores["arc"][:, 2, 3] = -math.inf
+    scores["arc"][1, 4:] = math.nan  # In padding.
+    return [structure(scores, LENGTHS, backend=backend) for backend in ("compiled", "torch")]
+
+
+SEMIRINGS = {type(each).__name__: each for each in BUILT_IN + [each() for each in TRACEABLE]}
+
+
+@pytest.mark.parametrize("name", SEMIRINGS)
+def test_a_kernel_agrees_with_pytorch_in_float32(name):
+    assert_close(*(dist.evaluate(SEMIRINGS[name]) for dist in both()), rtol=1e-4, atol=1e-4)
+
+
+# Floats, booleans and integers, with components on no axis, on one and on two.
+@pytest.mark.parametrize(
+    "name", ["LogSemiring", "BooleanSemiring", "Modular", "ExpectationSemiring", "AtFourTemperatures"]
+)
+def test_a_kernels_chart_agrees_with_pytorch_in_float64(name):
+    assert_close(*(dist.chart(SEMIRINGS[name]) for dist in both(EisnerSatta, torch.float64)))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_tracing_works_without_autograd_and_draws_no_random_number(mode):
+    dist, state = Eisner(torch.zeros(1, 5, 5), backend="compiled"), torch.get_rng_state()
+    with mode():
+        assert dist.evaluate(PlainLog(3.0)).item() == pytest.approx(3 * math.log(30))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_changed_semiring_never_finds_a_stale_kernel(monkeypatch):
+    (kernel, pytorch), semiring = both(), PlainLog()
+    for temperature in (1.0, 2.0, torch.tensor(3.0)):
+        semiring.temperature = temperature
+        assert_close(kernel.evaluate(semiring), pytorch.evaluate(semirings.LogSemiring(temperature)))
+    semiring.temperature.fill_(4)
+    assert_close(kernel.evaluate(semiring), pytorch.evaluate(semirings.LogSemiring(4)))
+    monkeypatch.setattr(PlainLog, "sum", lambda self, values: values.amax(0))
+    assert_close(kernel.evaluate(semiring), pytorch.max)
+
+
+@pytest.mark.parametrize("backend", ["auto", "compiled"])
+def test_the_gradient_uses_the_semirings_settings_at_the_forward_pass(backend):
+    arc, settings = torch.randn(2, 6, 6, requires_grad=True), {"temperature": 1.0}
+    semiring = with_sum(lambda v: PlainLog(**settings).sum(v) if v.requires_grad else v.amax(0))
+    value = Eisner(arc, backend=backend).evaluate(semiring)
+    settings["temperature"] = 5.0
+    assert_close(value, Eisner(arc).log_partition)
+    assert_close(torch.autograd.grad(value.sum(), arc)[0], Eisner(arc).marginals.arc)
+
+
+def test_lower_sees_the_state_that_lift_stored_for_the_real_scores():
+    class Shifted(semirings.RealSemiring):
+        def lift(self, scores, part):
+            self.shift = scores.max()
+            return (scores - self.shift).exp()
+
+        def lower(self, values):
+            return values.log() + 4 * self.shift
+
+    dist = Eisner(torch.randn(2, 5, 5), backend="compiled")
+    assert_close(dist.evaluate(Shifted), dist.log_partition)
+
+
+def test_a_semiring_may_define_its_members_on_the_instance():
+    class Wrapper(semirings.Semiring):
+        def __init__(self, inner):
+            self.inner, self.lift = inner, lambda scores, part: 2 * scores
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        times, sum = PlainLog.times, PlainLog.sum
+
+    arc = torch.randn(2, 5, 5)
+    assert_close(Eisner(arc, backend="compiled").evaluate(Wrapper(PlainLog())), Eisner(2 * arc).log_partition)
+
+
+def test_a_parameter_of_lift_gets_its_gradient():
+    arc, values = torch.randn(2, 5, 5), torch.ones(2, 5, 5, requires_grad=True)
+    semiring = semirings.ExpectationSemiring({"arc": values})
+    Eisner(arc).evaluate(semiring).sum().backward()
+    assert_close(values.grad, Eisner(arc).marginals.arc)
+    with pytest.raises(ValueError, match="a parameter that needs a gradient"):
+        Eisner(arc, backend="compiled").evaluate(semiring)
+
+
+def test_compiled_refuses_a_semiring_without_a_kernel_for_its_gradient_too():
+    with pytest.raises(ValueError, match="not its sum of two"):
+        Eisner(torch.randn(1, 5, 5), backend="compiled").gradient(with_sum(lambda v: v.mean(0), Viterbi))
+
+
+def test_a_chart_has_a_gradient():
+    arc = torch.randn(2, 6, 6, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(
+        lambda arc: Eisner(arc, [5, 3], backend="compiled").chart(semirings.RealSemiring)["done_r"],
+        arc,
+        fast_mode=True,
+    )
+
+
+def with_sum(function, parent=PlainLog):
+    return type("Odd", (parent,), {"sum": lambda self, values: function(values)})()
+
+
+TEMPERATURE = torch.ones((), requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("semiring", "reason"),
+    [
+        (with_sum(lambda v: v.mean(0), Viterbi), "not its sum of two"),
+        (with_sum(lambda v: v.topk(min(3, len(v)), dim=0).values.logsumexp(0)), "not its sum of two"),
+        (with_sum(lambda v: (v.softmax(0) * v).nan_to_num().sum(0), Viterbi), "not its sum of two"),
+        (with_sum(lambda v: torch.from_numpy(v.numpy().max(0))), "not its sum of two"),
+        (with_sum(lambda v: v.sum(0) + 1e-12, Viterbi), "sum of zeros is not zero"),
+        (with_sum(lambda v: v.sum(0).clamp(min=1e-12), Viterbi), "sum of zeros is not zero"),
+        (with_sum(lambda v: v.amax(0) + 0 * torch.rand(())), "random numbers"),
+        (with_sum(lambda v: v[0] if v.sum() > 1e9 else v.amax(0)), "branches on one"),
+        (with_sum(lambda v: v.cummax(0).values[-1]), "no formula for cummax"),
+        (with_sum(lambda v: v.half().amax(0).float()), "computes in torch.float16"),
+        (with_sum(lambda v: v.amax(0) + torch.zeros(4)), r"it makes torch.float32 \(1, 4\)"),
+        (with_sum(lambda v: v.amax(0) + TEMPERATURE), "needs a gradient"),
+    ],
+)
+def test_a_semiring_without_a_kernel_runs_in_pytorch_or_says_why(semiring, reason):
+    kernel, pytorch = both()
+    auto = Eisner(pytorch.scores, LENGTHS)
+    for query in ("evaluate", "chart"):
+        with pytest.raises(ValueError, match=f"no compiled kernel for Odd, because .*{reason}"):
+            getattr(kernel, query)(semiring)
+        assert_close(getattr(auto, query)(semiring), getattr(pytorch, query)(semiring))
+
+
+def test_values_with_very_many_components_run_in_pytorch():
+    kernel, pytorch = both()
+    with pytest.raises(ValueError, match="more than 1000 operations"):
+        kernel.chart(semirings.KBestSemiring(40))
+    assert_close(kernel.evaluate(semirings.KBestSemiring(40)), pytorch.kmax(40).T)
+
+
+def launched_algebras(monkeypatch):
+    algebras, launch = [], CompiledSolver.launch
+    monkeypatch.setattr(
+        CompiledSolver, "launch", lambda *given: algebras.append(given[1].algebra) or launch(*given)
+    )
+    return algebras
+
+
+def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
+    dist, launched = Eisner(torch.randn(1, 5, 5)), launched_algebras(monkeypatch)
+    for k in (4, 8):
+        dist.chart(semirings.KBestSemiring(k))
+    assert [len(algebra.zero) for algebra in launched] == [4]
+
+
+def test_auto_stops_compiling_a_semiring_that_keeps_changing(monkeypatch):
+    class Annealed(PlainLog):
+        pass
+
+    dist, launched = Eisner(torch.zeros(1, 5, 5)), launched_algebras(monkeypatch)
+    for temperature in range(1, 12):
+        assert dist.evaluate(Annealed(temperature)).item() == pytest.approx(temperature * math.log(30))
+    assert len(launched) == 8
+
+
+def test_an_empty_batch():
+    dist = Eisner(torch.zeros(0, 4, 4))
+    assert dist.evaluate(MinPlus).shape == (0,)
+    assert dist.chart(semirings.KBestSemiring(2))["link_l"].shape == (0, 4, 4, 2)
+
+
+SPECIAL = torch.tensor(
+    [0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e-9, math.inf, -math.inf, math.nan], dtype=torch.float64
+)
+FORMULAS = [
+    *(torch.add, torch.sub, torch.mul, torch.div, torch.maximum, torch.minimum, torch.logaddexp, torch.xlogy),
+    *(torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge),
+    *(torch.logical_and, torch.logical_or, torch.logical_xor),
+    lambda x, y: torch.stack([x.neg(), x.abs(), x.floor(), x.ceil(), x.sqrt(), x.reciprocal(), x.relu()]),
+    lambda x, y: torch.stack([x.exp(), x.exp2(), x.log(), x.log2(), x.log1p(), x.sigmoid(), 2 - x]),
+    lambda x, y: torch.stack(
+        [x**2, x**-3, x**0, x.abs() ** 1.5, 2**x, x.nan_to_num(), x.nan_to_num(1, 2, 3)]
+    ),
+    lambda x, y: torch.stack(
+        [x.isnan(), x.isinf(), x.isposinf(), x.isneginf(), x.isfinite(), ~(x > 0) ^ (y > 0)]
+    ),
+    lambda x, y: torch.stack([x.clamp(-1, 2), x.clamp(max=0), x.masked_fill(y > 0, 3), x.add(y, alpha=2)]),
+    lambda x, y: torch.cat([x.nan_to_num(0, 9, -9).long() % 4, (x > 0) + (y > 0), x.logical_not()]),
+    lambda x, y: torch.cat([each(torch.stack([x, y]), 0) for each in (torch.prod, torch.amin, torch.all)]),
+    lambda x, y: torch.cat([x, y, x]).sort(stable=True).indices,
+    lambda x, y: torch.cat([x, y, x * 0]).topk(2, largest=False).values,
+    lambda x, y: torch.stack(torch.cat([x, y]).min(0)),
+    lambda x, y: torch.cat([x, y]).clamp(-9, 9).log_softmax(0).flip(0).roll(1),
+    lambda x, y: torch.nn.functional.pad(torch.cat([x, y])[[1, 1, 0]], (1, 0), value=5.0),
+]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_each_formula_is_pytorchs_even_on_special_values(formula):
+    pairs = torch.cartesian_prod(SPECIAL, SPECIAL)
+    expected = torch.stack([formula(*pair[:, None]).flatten() for pair in pairs])
+    b, dtype = Builder("formula"), dtype_in_kernels(expected.dtype)
+    given, results = b.array("given", pairs.numpy().dtype, 2), b.array("results", dtype, 2)
+    tape = record(formula, list(pairs[0, :, None].clone()), wants_gradients=False)
+    for column, value in enumerate(replay(tape, [given[b.task, 0]], [given[b.task, 1]])):
+        results[b.task, column] = value
+    found = expected.numpy().astype(dtype) + 1
+    interpreted(b.kernel, len(pairs), given=pairs.numpy(), results=found)
+    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=0)

@@ -1,0 +1,1 @@
+"""What the library's tests share: brute-force references, the suite that structures inherit, and helpers."""

@@ -1,0 +1,19 @@
+"""Running a test's body in a process that has compiled no kernel, and that may crash or hang."""
+
+import multiprocessing
+
+# Importing PyTorch takes seconds, so it is done once, in a server from which each process is forked.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["pytest", "torch._dynamo"])
+
+
+def run_in_new_process(function, *arguments, copies=1):
+    """Fail unless `function(*arguments)` returns within two minutes, in each of the concurrent copies."""
+    processes = [_context.Process(target=function, args=arguments, daemon=True) for _ in range(copies)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(120)
+        process.kill()
+    exit_codes = [process.exitcode for process in processes]
+    assert exit_codes == [0] * copies, f"{function.__name__} exited with {exit_codes}"
