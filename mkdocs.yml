@@ -41,7 +41,12 @@ nav:
       - notebooks/6-tags-and-grammars.ipynb
   - Reference:
       - api.md
+  - Internals:
       - internals/architecture.md
+      - internals/compiler.md
+      - internals/parser.md
+      - internals/glossary.md
+      - internals/contributing.md
 
 validation:
   omitted_files: warn
