@@ -42,15 +42,30 @@ def imports_of(root, package):
     return {name: set(imported(path)) for path, name in names.items()}
 
 
+def package_of(module):
+    return [*module.split("."), None][1]
+
+
 def test_packages_import_only_from_lower_layers():
     height = {name: number for number, layer in enumerate(LAYERS) for name in layer}
     for module, imports in imports_of(ROOT, "semiparse").items():
-        own = [*module.split("."), None][1]
+        own = package_of(module)
         for package, *inside in (each.split(".") for each in imports):
             assert package != "semiparse_models", module
             assert package != "torch" or own not in ("deduction", "ir", "runtime", "codegen"), module
             if package == "semiparse":
                 assert inside[0] == own or height[inside[0]] < height[own], (module, inside)
+
+
+def test_a_package_of_the_parser_imports_only_those_before_it_in_the_manuals_table():
+    modules = imports_of(ROOT / "models", "semiparse_models")
+    page = (ROOT / "docs/internals/parser.md").read_text("utf-8")
+    order = re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE)
+    assert set(order) == {package_of(module) for module in modules if module.count(".") > 1}
+    rank = {package: index for index, package in enumerate([*order, "__main__"])}
+    for module, imports in modules.items():
+        for imported in imports & modules.keys():
+            assert rank.get(package_of(imported), -1) <= rank.get(package_of(module), -1), (module, imported)
 
 
 @pytest.mark.parametrize(("root", "package"), [(ROOT, "semiparse"), (ROOT / "models", "semiparse_models")])

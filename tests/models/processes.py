@@ -4,7 +4,6 @@ The processes are forked from a server that has done the imports once. They skip
 and shutdown, so a test of either needs `support.COMMAND`.
 """
 
-import multiprocessing
 import os
 import signal
 import socket
@@ -13,11 +12,7 @@ import time
 from contextlib import ExitStack, contextmanager
 
 from semiparse_models.cli import main
-
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["pytest", "torch._dynamo", "semiparse_models.cli.app", "semiparse_models.training.run"]
-)
+from tests.support.processes import FORK_SERVER
 
 
 def _main(arguments, environment, log):
@@ -32,7 +27,7 @@ def _main(arguments, environment, log):
 @contextmanager
 def started(*arguments, environment=(), log=None):
     """The running command, which is killed at the end of the block. `log` gets its standard error."""
-    process = _CONTEXT.Process(target=_main, args=(list(map(str, arguments)), dict(environment), log))
+    process = FORK_SERVER.Process(target=_main, args=(list(map(str, arguments)), dict(environment), log))
     process.start()
     try:
         yield process

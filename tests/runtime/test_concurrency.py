@@ -50,9 +50,8 @@ def test_threads_give_the_serial_answers(structure):
 
 @on_both_backends
 def test_a_forked_child_on_one_thread_answers_after_its_parent_used_several(backend):
-    batch_size, size = (
-        (24, 45) if backend == "compiled" else (8, 16)
-    )  # Kernels use threads only for much work.
+    # Kernels use threads only for much work.
+    batch_size, size = (24, 45) if backend == "compiled" else (8, 16)
     scores = random_scores(HeadSplitEisner2O, batch_size, size, torch.float32)
 
     def in_the_child():

@@ -3,13 +3,15 @@
 import multiprocessing
 
 # Importing PyTorch takes seconds, so it is done once, in a server from which each process is forked.
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "torch._dynamo"])
+FORK_SERVER = multiprocessing.get_context("forkserver")
+FORK_SERVER.set_forkserver_preload(
+    ["pytest", "torch._dynamo", "semiparse_models.cli.app", "semiparse_models.training.run"]
+)
 
 
 def run_in_new_process(function, *arguments, copies=1):
     """Fail unless `function(*arguments)` returns within two minutes, in each of the concurrent copies."""
-    processes = [_context.Process(target=function, args=arguments, daemon=True) for _ in range(copies)]
+    processes = [FORK_SERVER.Process(target=function, args=arguments, daemon=True) for _ in range(copies)]
     for process in processes:
         process.start()
     for process in processes:
