@@ -4,6 +4,5 @@ import lazy_loader
 
 # The names in the stub are imported on first use, so that what needs no tensor does not wait for PyTorch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [
-    name for name in __all__ if name == "labelled" or not name.islower()
-]  # `import *` brings no modules.
+# `import *` brings no modules.
+__all__ = [name for name in __all__ if name == "labelled" or not name.islower()]

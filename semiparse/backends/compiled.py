@@ -11,11 +11,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import (
-    kernel_dtype,
-    launch,
-    part_as_array,
-)
+from semiparse.backends.launch import kernel_dtype, launch, part_as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import lift_scores
 from semiparse.backends.pytorch.solver import TorchSolver

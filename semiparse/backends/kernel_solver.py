@@ -95,10 +95,8 @@ class KernelSolver(Solver):
         """H = log Z - E[s(y)], in one pass over dual numbers whose direction is the scores s themselves."""
         problem = problem.with_costs_added()
         problem = problem.reserve((1 + problem.needs_gradient) * problem.nbytes)
-        algebra, inputs = (
-            DualExtendedFloat(kernel_dtype(problem)),
-            [problem.scores, _as_direction(problem.scores)],
-        )
+        algebra = DualExtendedFloat(kernel_dtype(problem))
+        inputs = [problem.scores, _as_direction(problem.scores)]
         if problem.needs_gradient:
             (log_partition, mean), tangents = self.run_inside_outside(problem, algebra, inputs)
         else:

@@ -21,9 +21,8 @@ from semiparse.runtime.cost_model import estimate_cost
 
 Arguments = dict[str, Any]  # Integers and arrays, by name.
 
-_SIGNATURE = ctypes.CFUNCTYPE(
-    None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
-)  # A call releases the GIL.
+# A call releases the GIL.
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _NO_BYTES = ctypes.c_char * 0
 
 

@@ -381,9 +381,8 @@ class _TaskEmitter:
         return ""
 
     def select(self, condition: str, chosen: str, otherwise: str) -> str:
-        return self.let(
-            f"select {condition}, {chosen}, {otherwise}, !unpredictable !{{}}"
-        )  # Or LLVM may branch.
+        # Without the hint, LLVM may turn it into a branch.
+        return self.let(f"select {condition}, {chosen}, {otherwise}, !unpredictable !{{}}")
 
     def splat(self, element: str, scalar: str) -> str:
         kind = f"<{self.lanes} x {element}>"

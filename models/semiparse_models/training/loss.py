@@ -12,9 +12,8 @@ from semiparse_models.network.scorers import PartScores
 from semiparse_models.training.examples import Example
 
 _TEMPERATURES = [round(1.05**power, 3) for power in range(-6, 19)]
-_MARGIN_TEMPERATURES = [
-    round(1.07**power, 3) for power in range(-34, 35)
-]  # Margin scores have an arbitrary scale.
+# Margin scores have an arbitrary scale.
+_MARGIN_TEMPERATURES = [round(1.07**power, 3) for power in range(-34, 35)]
 
 
 class ParserLoss(nn.Module):

@@ -10,11 +10,7 @@ import numpy as np
 import torch
 
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import (
-    kernel_dtype,
-    launch,
-    part_as_array,
-)
+from semiparse.backends.launch import kernel_dtype, launch, part_as_array
 from semiparse.backends.problem import Inputs, Problem
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.spanning import edmonds, elimination
@@ -55,9 +51,8 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
         self, spec: KernelSpec, problem: Problem, arguments: Arguments, trees: int
     ) -> ScoredTrees:
         batch_size, longest = len(problem.lengths), problem.longest
-        problem.check_memory(
-            2 * trees * batch_size * (longest + 1) * I64.itemsize, trees
-        )  # With their heads.
+        # The entries, and the heads that are made from them.
+        problem.check_memory(2 * trees * batch_size * (longest + 1) * I64.itemsize, trees)
         scores, entries = np.empty((trees, batch_size), F64), minus_ones(trees, batch_size, longest)
         self.launch(spec, problem, arguments | {"scores": scores, "entries": entries, "trees": trees}, trees)
         return ScoredTrees(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
@@ -65,10 +60,8 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
         dtype, longest = kernel_dtype(problem), problem.longest
         if spec.output is Output.K_BEST_TREES:
-            kernel, sizes = (
-                _cached_kernel(edmonds.k_best_kernel, dtype),
-                edmonds.scratch_sizes(longest, backtraces),
-            )
+            kernel = _cached_kernel(edmonds.k_best_kernel, dtype)
+            sizes = edmonds.scratch_sizes(longest, backtraces)
             # Each further tree runs Edmonds' algorithm twice, and each run takes as long as n/4 backtraces.
             backtraces = (backtraces - 1) * longest // 2
         else:

@@ -176,9 +176,8 @@ class _Subsets:
         self.parent, self.rank, self.word = (
             b.scratch(name, I64, "subsets") for name in ("parent", "rank", "word")
         )
-        self.number = b.scratch(
-            "number", I64, "trees"
-        )  # Of the current subset whose best tree has each rank.
+        # Of the current subset whose best tree has each rank.
+        self.number = b.scratch("number", I64, "trees")
 
     def search(self, rank: Value, is_last: Value) -> Value:
         number, cost = self.number[rank], self.b.variable("cost", math.inf, F64)

@@ -232,9 +232,8 @@ class Elimination(Graph):
             out_of[k, x.padded] = x.masked(algebra.normalise(outgoing.values), algebra.zero)
             into[k, x.padded] = weights = x.masked(algebra.normalise(incoming.values), algebra.zero)
             pivot.values = algebra.plus(pivot.values, weights)
-        return algebra.reduce_lanes(
-            pivot.values
-        )  # Not normalised, so that the shares sum to 1 at any exponent.
+        # Not normalised, so that the shares sum to 1 at any exponent.
+        return algebra.reduce_lanes(pivot.values)
 
     def _eliminate(self, k: Value, pivot: Element) -> None:
         algebra = self.algebra
