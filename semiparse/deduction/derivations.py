@@ -140,6 +140,18 @@ def all_derivations(program: Program, sentence: Sentence) -> list[Derivation]:
     return of(GOAL_ENTRY)
 
 
+def short_derivations(
+    rule_class: type, multiroot: bool, sizes: Sizes
+) -> Iterator[tuple[Sentence, list[Derivation]]]:
+    """Short sentences with few labels, each with all its derivations."""
+    program = _with_few_labels(rule_class, multiroot, sizes)
+    for sentence in short_sentences(program, _FEW_WORDS):
+        derivations = all_derivations(program, sentence)
+        yield sentence, derivations
+        if len(derivations) >= _ENOUGH_DERIVATIONS:
+            return
+
+
 class AmbiguityReport(NamedTuple):
     """The result for a class whose trees are identified by their entries of one part."""
 
@@ -162,12 +174,11 @@ def few_labels(rules: Iterable[Rule], kind: str) -> int:
 def check_ambiguity(
     rule_class: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int
 ) -> AmbiguityReport:
-    program = _with_few_labels(rule_class, multiroot, sizes)
-    part, one_for_each_word = program.parts[name], True
+    part, one_for_each_word = _with_few_labels(rule_class, multiroot, sizes).parts[name], True
     first_word = int(part.kinds[word_axis] != WORD)
-    for sentence in short_sentences(program, _FEW_WORDS):
+    for sentence, derivations in short_derivations(rule_class, multiroot, sizes):
         seen: dict[tuple[tuple[int, ...], ...], Derivation] = {}
-        for derivation in all_derivations(program, sentence):
+        for derivation in derivations:
             tree = tuple(sorted(indices for symbol, indices in derivation.parts() if symbol is part))
             words = sorted(indices[word_axis] - first_word for indices in tree)
             one_for_each_word &= words == list(range(sentence.lengths[0]))
@@ -175,8 +186,6 @@ def check_ambiguity(
                 text = " ".join(str(Entry(part, indices)) for indices in tree)
                 both = f"the tree {text} has two derivations:\n\n{seen[tree]}\n\nand\n\n{derivation}"
                 return AmbiguityReport(both, one_for_each_word=False)
-        if len(seen) >= _ENOUGH_DERIVATIONS:
-            break
     return AmbiguityReport(None, one_for_each_word)
 
 

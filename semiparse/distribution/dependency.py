@@ -13,7 +13,7 @@ from semiparse.deduction.labelling import with_labels
 from semiparse.deduction.reading import parts_of, per_class, rules_of, spanning_spec
 from semiparse.distribution.base import ClassProperty, cached, query
 from semiparse.distribution.codecs.heads import HeadsCodec, LabelledHeadsCodec
-from semiparse.distribution.per_word import PerWordStructure
+from semiparse.distribution.partial import PartialStructure
 from semiparse.distribution.state import Constraint
 from semiparse.parts import labelled_arc
 from semiparse.trees import LabelledTrees
@@ -62,7 +62,7 @@ def _codec_of(rule_class: type) -> type[HeadsCodec]:
     return LabelledHeadsCodec if arc and arc.label_axes else HeadsCodec
 
 
-class DependencyStructure(PerWordStructure[Heads]):
+class DependencyStructure(PartialStructure[Heads]):
     """A `Structure` over dependency trees. Those that rules derive are projective.
 
     A tree is `heads`, int64 (B, N), where `heads[b, d]` is the head of word d. It holds -1 at the

@@ -157,7 +157,7 @@ class State(NamedTuple):
                 converted.append(name)
             scores[name] = given
         for constraint in self.constraints:
-            copied += 2 * scores[constraint.part].numel() * dtype.itemsize
+            copied += 2 * batch_size * scores[constraint.part].shape[1:].numel() * dtype.itemsize
         check_memory(charts + copied, self.max_bytes, longest)
         for name in converted:
             scores[name] = scores[name].to(dtype)

@@ -43,7 +43,10 @@ Tree = TypeVar("Tree", bound=Tensor | LabelledTrees | Scores)
 """The type of a structure's trees: heads or tags, `LabelledTrees`, or indicators."""
 
 TreeLike = Tensor | np.ndarray | Sequence[Any] | Mapping[str, Tensor]
-"""What a query accepts as trees: the same, with arrays or nested lists in place of integer tensors."""
+"""What a query accepts as trees: the same, with arrays or nested lists in place of integer tensors.
+
+Segments and brackets may also be lists of spans.
+"""
 
 
 class Structure(StructureBase, Generic[Tree]):

@@ -1,9 +1,8 @@
 """Tagging and segmenting. Position j lies before word j, so a prefix 0..j has j words."""
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.distribution.per_word import TaggingStructure
-from semiparse.distribution.structure import Structure
-from semiparse.scores import Scores
+from semiparse.distribution.codecs.spans import SegmentsCodec
+from semiparse.distribution.partial import SpanStructure, TaggingStructure
 
 emission = Part("emission", "i:word y:tag")
 segment = Part("segment", "i:word k:length y:tag")  # Words i..i+k.
@@ -33,11 +32,13 @@ class LinearChain(TaggingStructure, exhaustive=True):
         return Rule(GOAL, prefix[n, y] * end[y])
 
 
-class SemiMarkov(Structure[Scores]):
+class SemiMarkov(SpanStructure):
     """Tagged segments of up to K words, in O(nKT + nT²) (Sarawagi and Cohen, 2004).
 
     Scores `segment` and `transition`.
     """
+
+    _codec_type = SegmentsCodec
 
     @rule
     def first(self, j: Index, y: Index) -> Rule:

@@ -1,15 +1,17 @@
 """Binary trees of labelled brackets. An item [i,j] lies between boundaries: it covers words i..j-1."""
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.distribution.structure import Structure
-from semiparse.scores import Scores
+from semiparse.distribution.codecs.spans import BracketsCodec
+from semiparse.distribution.partial import SpanStructure
 
 bracket = Part("bracket", "i:word j:word y:label")  # Words i..j.
 phrase = Item("phrase", "i j")
 
 
-class CKY(Structure[Scores]):
+class CKY(SpanStructure):
     """A label on every node of a binary tree, single words too, in O(n³ + n²L). Scores `bracket`."""
+
+    _codec_type = BracketsCodec
 
     @rule
     def word(self, i: Index, y: Index) -> Rule:

@@ -1,8 +1,8 @@
 """A context-free grammar in Chomsky normal form. An item [i,j] covers words i..j-1."""
 
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
-from semiparse.distribution.structure import Structure
-from semiparse.scores import Scores
+from semiparse.distribution.codecs.spans import GrammarCodec
+from semiparse.distribution.partial import SpanStructure
 
 terminal = Part("terminal", "i:word t:preterminal")
 binary = Part("binary", "a:nonterminal b:nonterminal+preterminal c:nonterminal+preterminal")  # a → b c
@@ -13,11 +13,13 @@ inner = Item("inner", "i j a:nonterminal")  # A phrase that has yet to get its b
 phrase = Item("phrase", "i j a:nonterminal")
 
 
-class PCFG(Structure[Scores]):
+class PCFG(SpanStructure):
     """A weighted grammar with A nonterminals and P preterminals, in O(n³A² + n²A³ + nAP(A + P)).
 
     Scores `terminal`, `binary`, `root` and, if it is given, `bracket`. One word alone has no tree.
     """
+
+    _codec_type = GrammarCodec
 
     @rule
     def word_word(self, i: Index, a: Index, s: Index, t: Index) -> Rule:

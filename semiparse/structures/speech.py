@@ -7,7 +7,7 @@ from torch import Tensor
 
 from semiparse.deduction import GOAL, Index, Input, Item, Part, Rule, rule
 from semiparse.distribution.inputs import Backend
-from semiparse.distribution.per_word import TaggingStructure
+from semiparse.distribution.partial import TaggingStructure
 from semiparse.distribution.sequences import Lengths
 from semiparse.distribution.structure import MAX_BYTES, Structure
 from semiparse.scores import Scores

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import wraps
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from semiparse.utils.arrays import IntArray
+from semiparse.utils.torch_private import Function
 
 CPU = torch.device("cpu")
 WITHOUT_FLOAT64 = {"mps"}  # Device types.
@@ -23,6 +25,17 @@ _requires_grad = attrgetter("requires_grad")
 def needs_gradient(tensors: Iterable[Tensor]) -> bool:
     """Whether autograd would record an operation on these tensors."""
     return torch.is_grad_enabled() and any(map(_requires_grad, tensors))
+
+
+def outside_graphs(function: Function) -> Function:
+    """`torch.compiler.disable`, but without importing TorchDynamo, which takes a second."""
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        eager = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        return eager(*args, **kwargs)
+
+    return cast(Function, wrapper)
 
 
 def integers(given: Any, name: str) -> IntArray:

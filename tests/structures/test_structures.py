@@ -12,6 +12,7 @@ from tests.support.suite import (
     DependencySuite,
     OptionalPartsSuite,
     PairSuite,
+    SpanSuite,
     StructureSuite,
     WordByWordSuite,
 )
@@ -81,16 +82,16 @@ class TestLinearChain(WordByWordSuite, OptionalPartsSuite, TransformSuite):
     full_product = True
 
 
-class TestSemiMarkov(StructureSuite, TransformSuite):
+class TestSemiMarkov(SpanSuite, TransformSuite):
     family = Segments(semiparse.SemiMarkov, longest=3, tags=3)
 
 
-class TestCKY(StructureSuite):
+class TestCKY(SpanSuite):
     family = Brackets(semiparse.CKY, labels=2)
     full_product = True
 
 
-class TestPCFG(OptionalPartsSuite):
+class TestPCFG(SpanSuite, OptionalPartsSuite):
     family = Grammar(semiparse.PCFG, nonterminals=2, preterminals=3)
 
 

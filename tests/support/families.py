@@ -223,6 +223,9 @@ class Segments(Family):
             for tags in product(range(self.tags), repeat=len(some))
         ]
 
+    def spans(self, tree):
+        return sorted((i, i + k, y) for i, k, y in tree["segment"])
+
     def count(self, n, multiroot):
         return self.tags * sum(self.count(i, multiroot) for i in range(n)[-self.longest :]) if n else 1
 
@@ -246,6 +249,9 @@ class Brackets(Family):
             return [[(i, j, label), *rest] for label in range(self.labels) for rest in below]
 
         return [{"bracket": tree} for tree in over(0, n - 1)]
+
+    def spans(self, tree):
+        return sorted(tree["bracket"])
 
     def count(self, n, multiroot):
         return catalan(n - 1) * self.labels ** (2 * n - 1)
@@ -281,6 +287,9 @@ class Grammar(Family):
         return [
             {name: [at for part, at in tree if part == name] for name in self.shapes(1)} for tree in trees
         ]
+
+    def spans(self, tree):
+        return sorted([*tree["bracket"], *((i, i, t) for i, t in tree["terminal"])])
 
     def count(self, n, multiroot):
         return (n > 1) * catalan(n - 1) * self.nonterminals ** (n - 1) * self.preterminals**n

@@ -12,6 +12,7 @@ Compiling kernels is slow, so a class without the full product compiles fewer:
 """
 
 import math
+import random
 from itertools import product
 
 import pytest
@@ -365,6 +366,62 @@ class WordByWordSuite(StructureSuite):
     def test_an_empty_batch_can_be_conditioned(self, backend):
         dist = self.family.dist(self.family.random_scores(0, 5), [], backend=backend)
         assert_close(dist.condition(dist.argmax).argmax, dist.argmax)
+
+
+class SpanSuite(StructureSuite):
+    """For trees that can be given as lists of labelled spans."""
+
+    def listed_spans(self, n):
+        return [self.family.spans(tree) for tree in self.family.listed(n, False)]
+
+    def test_all_of_a_trees_spans_stand_for_it(self, case):
+        rows = torch.stack([case.some_rows(), case.some_rows()])
+        trees, dist = case.trees(rows), case.dist
+        spans = [
+            [
+                self.listed_spans(n)[s.index(y)] if y.any() else []
+                for n, s, y in zip(self.family.lengths, case.sentences, sample, strict=True)
+            ]
+            for sample in rows
+        ]
+        assert dist.spans(trees) == spans
+        for query in (dist.score, dist.log_prob, dist.parts):
+            assert_close(query(spans), query(trees))
+        gold = case.trees(rows[0])
+        assert_close(dist.expected_cost(spans[0]), dist.expected_cost(gold))
+        assert_close(dist.loss_augmented(spans[0]).max, dist.loss_augmented(gold).max)
+
+    def test_some_spans_select_the_trees_that_contain_them(self, case):
+        """Each sample takes spans from one tree, or from two, which may well conflict."""
+        generator, given, agrees = random.Random(0), [[] for _ in range(8)], [[] for _ in range(8)]
+        for n in self.family.lengths:
+            listed = self.listed_spans(n)
+            for sample in range(8):
+                pool = [span for _ in range(1 + sample % 2) for span in generator.choice(listed or [[]])]
+                spans = [
+                    (i, j, generator.choice([y, UNKNOWN]))
+                    for i, j, y in generator.sample(pool, min(len(pool), generator.randrange(5)))
+                ]
+                given[sample].append(spans)
+                open_too = [{*tree, *((i, j, UNKNOWN) for i, j, _ in tree)} for tree in listed]
+                agrees[sample].append(
+                    torch.tensor([tree >= set(spans) for tree in open_too], dtype=torch.bool)
+                )
+        log_mass = torch.stack(
+            [case.each(lambda s, x: s.log_probs[: len(x)][x].logsumexp(0), x) for x in agrees]
+        )
+        assert_close(case.dist.log_prob(given), log_mass)
+        restricted = case.dist.condition(given[0])
+        assert type(restricted) is self.structure
+        assert_close(
+            restricted.count, case.each(lambda s, x: s.allowed[: len(x)][x].sum().double(), agrees[0])
+        )
+        assert_close(restricted.kl(case.dist), -log_mass[0].nan_to_num(neginf=0))
+
+    def test_an_empty_batch_has_no_spans(self, backend):
+        dist = self.family.dist(self.family.random_scores(0, 5), [], backend=backend)
+        assert (dist.spans(dist.argmax), dist.spans(dist.topk(2))) == ([], [[], []])
+        assert dist.log_prob([]).shape == dist.margin_loss([]).shape == dist.condition([]).max.shape == (0,)
 
 
 class DependencySuite(WordByWordSuite):

@@ -13,7 +13,7 @@ from torch import Tensor
 from semiparse.backends.derivability import derivable
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.problem import Problem
-from semiparse.distribution.state import State
+from semiparse.distribution.state import Constraint, State
 from semiparse.utils.arrays import BoolArray
 from semiparse.utils.tensors import CPU
 
@@ -25,6 +25,11 @@ class GivenTrees(NamedTuple):
     entries: TreeEntries  # All -1 where not valid.
     valid: BoolArray  # The rules derive it.
     is_blank: BoolArray  # It is the marker for "no tree".
+
+
+class PartialTrees(NamedTuple):
+    shape: tuple[int, ...]  # (*samples, B)
+    batches: list[tuple[Constraint, ...]]  # For each sample, what its trees rule out.
 
 
 class Codec(ABC):
@@ -83,3 +88,15 @@ class Codec(ABC):
             sequences=state.batch.sequences.repeat(math.prod(trees.shape[:-1]))
         )
         return derivable(state.program, state.solver, problem, trees.entries, trees.valid)
+
+
+class PartialCodec(Codec):
+    """For a format in which a tree can be left partly open."""
+
+    @abstractmethod
+    def is_partial(self, trees: Any) -> bool:
+        """Whether any of the trees may be partial."""
+
+    @abstractmethod
+    def read_partial(self, trees: Any) -> PartialTrees:
+        """The constraints that leave exactly the trees that agree with the given ones."""

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from semiparse.backends.entries import TreeEntries
-from semiparse.distribution.codecs.base import Codec
+from semiparse.distribution.codecs.base import PartialCodec, PartialTrees
 from semiparse.distribution.state import Constraint
 from semiparse.ir import I64, Builder
 from semiparse.runtime.cpu import Arguments, compile_or_interpret
@@ -37,7 +37,7 @@ class GivenColumns(NamedTuple):
     arrays: list[IntArray]  # For each column (trees, words), with -1 where there is no word.
 
 
-class ColumnCodec(Codec):
+class ColumnCodec(PartialCodec):
     columns: tuple[Column, ...]  # With the word's axis, they cover all the axes of one part.
     first_word: int
 
@@ -81,18 +81,11 @@ class ColumnCodec(Codec):
             raise ValueError(f"the tree's columns differ in their leading axes: {sorted(shapes)}")
         return GivenColumns(shapes.pop(), arrays)
 
-    def read_partial(self, trees: Any) -> tuple[Constraint, ...]:
-        """The constraints that one partial tree for each sentence imposes."""
-        given = self.read_columns(trees)
-        if len(given.shape) > 1:
-            raise ValueError(
-                f"{self.columns[0].name}s must have shape {given.arrays[0].shape[1:]} for each sentence, "
-                "with no sample axes"
-            )
-        return self.constraints(given)[0]
+    def is_partial(self, trees: Any) -> bool:
+        return any((array == UNKNOWN).any() for array in self._read_unchecked(trees).arrays)
 
-    def constraints(self, given: GivenColumns) -> list[tuple[Constraint, ...]]:
-        """The constraints of each batch of trees."""
+    def read_partial(self, trees: Any) -> PartialTrees:
+        given = self.read_columns(trees)
 
         def known(column: Column, batch: IntArray) -> Constraint:
             others = set(range(len(self.columns) + 1)) - {column.word_axis}
@@ -101,7 +94,8 @@ class ColumnCodec(Codec):
             )
 
         batches = (array.reshape(math.prod(given.shape[:-1]), *self._is_word.shape) for array in given.arrays)
-        return [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
+        constraints = [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
+        return PartialTrees(given.shape, constraints)
 
     def is_incomplete(self, array: IntArray) -> BoolArray:
         """(trees) whether a column is negative at some word: `UNKNOWN`, or "no tree"."""

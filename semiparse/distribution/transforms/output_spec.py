@@ -19,6 +19,7 @@ from semiparse.deduction.language import Symbol
 from semiparse.deduction.reading import parts_of, require_rules
 from semiparse.distribution import inputs
 from semiparse.distribution.codecs.columns import ColumnCodec
+from semiparse.distribution.codecs.spans import SpansCodec, is_spans, split_sentences
 from semiparse.distribution.sequences import by_sequence
 from semiparse.distribution.shapes import extents_of
 from semiparse.distribution.transforms.deferred import QUERIES, Deferred, QueryCall, ResultKind
@@ -105,9 +106,12 @@ class OutputSpec:
             return (inputs.checked_k(self._arguments["k"]),)
         if "axes" in self._arguments:
             return self._arguments["axes"]
-        for trees, axis in self._trees(self._arguments["heads"]) if "heads" in self._arguments else ():
-            return tuple(torch.as_tensor(trees).shape[: axis or 0])
-        return ()
+        if "heads" not in self._arguments:
+            return ()
+        if self._is_spans(trees := self._arguments["heads"]):
+            return () if isinstance(trees, Tensor) else split_sentences(trees)[0][:-1]
+        tensor, axis = next(self._trees(trees))
+        return tuple(torch.as_tensor(tensor).shape[: axis or 0])
 
     def _stays_shared(self, name: str, kind: ResultKind) -> bool:
         """As in `State.as_given`. A cost gives each sentence scores of its own."""
@@ -151,11 +155,16 @@ class OutputSpec:
         if columns := _columns(self._deferred.cls):
             given = trees if columns > 1 and isinstance(trees, tuple | list) else [trees]
             yield from ((each, self._axis(torch.as_tensor(each), 1)) for each in given)
+        elif self._is_spans(trees):
+            yield trees, 0
         else:
             tensors = inputs.by_part(
                 f"a tree of {self._deferred.cls.__name__}", self._parts, trees, whole=True
             )
             yield from ((each, self._axis(each, self._parts[name].rank)) for name, each in tensors.items())
+
+    def _is_spans(self, trees: Any) -> bool:
+        return issubclass(self._deferred.cls._codec_type, SpansCodec) and is_spans(trees)
 
     def _by_part(self, given: Any) -> BatchAxes:
         for name, part in self._parts.items():
