@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import drop_in
 import torch
 import two_sequences
 from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, TRACED, Batch, peer_of
@@ -113,6 +114,20 @@ def alignments() -> None:
         rows.append([f"`{contest.name}`", query, contest.size, peer, ratio(seconds[peer], own), peaks])
     header = ["", "query", "size", "fastest peer", "speed-up (ms)", "peak MiB, ours / the peer's"]
     print_table("Two sequences, 1 thread", header, rows)
+
+
+def layers() -> None:
+    torch.set_num_threads(1)
+    (loss, decode), crf_size = drop_in.crf(32, 128, 9, kept_share=0.75), "32×128, 9 tags, a quarter masked"
+    cases, rows = [("`CRF`, loss with backward", crf_size, loss), ("`CRF.decode`", crf_size, decode)], []
+    for frames, labels, classes in [(400, 60, 32), (500, 100, 5000)]:
+        size = f"32 × {frames} frames, {labels} labels, {classes:,} classes"
+        cases.append(("`ctc_loss` with backward", size, drop_in.ctc(32, frames, labels, classes)))
+    for name, size, calls in cases:
+        seconds = interleaved(calls, rounds=11)
+        own = seconds.pop(OURS)
+        rows += [[name, size, peer, ratio(each, own)] for peer, each in seconds.items()]
+    print_table("Layers, 1 thread", ["", "size", "against", "speed-up (ms)"], rows)
 
 
 def non_projective() -> None:
@@ -284,6 +299,7 @@ if __name__ == "__main__":
             other_batches,
             labels,
             alignments,
+            layers,
             non_projective,
             native_code,
             other_semirings,

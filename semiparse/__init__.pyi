@@ -1,4 +1,4 @@
-from . import deduction, drawing, parts, scores, semirings, structures, trees
+from . import deduction, drawing, nn, parts, scores, semirings, structures, trees
 from .backends.precision import PrecisionError
 from .distribution.dependency import DependencyStructure, labelled
 from .distribution.structure import Structure
@@ -55,6 +55,7 @@ __all__ = [
     "deduction",
     "drawing",
     "labelled",
+    "nn",
     "parts",
     "scores",
     "semirings",

@@ -22,7 +22,7 @@ LAYERS = [
     {"torch_ops"},
     {"distribution"},
     {"structures"},
-    {"testing", "interop"},
+    {"testing", "interop", "nn"},
 ]
 
 

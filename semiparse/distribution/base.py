@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, Generic, Self, TypeVar, cast
 
+from torch import Tensor
+
 import semiparse.torch_ops  # noqa: F401 (an exported program may need the operator before any query runs)
 from semiparse.deduction.reading import parts_of
 from semiparse.distribution import inputs
@@ -123,6 +125,18 @@ def _run_deferred(
     if kind == "structure":
         return structure._copy_with(_deferred=deferred.replace(changes=(*deferred.changes, call)))
     return as_operator.run_query(deferred, call, kind)
+
+
+def run_eagerly(function: Callable[..., Tensor], *arguments: Any, like: Tensor) -> Tensor:
+    """Call a function that reads tensors' values. Under a tracer, it too runs inside the operator.
+
+    Its result must have the shape, the dtype and the device of `like`.
+    """
+    if not (is_traced() or in_dispatch_mode()):
+        return function(*arguments)
+    from semiparse.distribution.transforms import as_operator
+
+    return as_operator.run_function(function, arguments, like)
 
 
 def _deferred(argument: Any) -> Any:

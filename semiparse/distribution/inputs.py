@@ -106,7 +106,7 @@ def result_dtype(scores: Mapping[str, Tensor]) -> torch.dtype:
     return torch.float64 if torch.float64 in [part.dtype for part in scores.values()] else torch.float32
 
 
-def checked_backend(backend: str) -> str:
+def checked_backend(backend: Backend) -> Backend:
     if backend not in BACKENDS:
         raise ValueError(f"backend must be 'auto', 'compiled' or 'torch', not {backend!r}")
     return backend

@@ -18,7 +18,7 @@ from semiparse.distribution.shapes import Extents
 from semiparse.utils.arrays import BoolArray, IntArray
 from semiparse.utils.tensors import integers
 
-Lengths = Tensor | Sequence[int] | None
+Lengths = Tensor | np.ndarray | Sequence[int] | None
 
 
 def checked_sequences(

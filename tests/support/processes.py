@@ -10,12 +10,16 @@ FORK_SERVER.set_forkserver_preload(
 
 
 def run_in_new_process(function, *arguments, copies=1):
-    """Fail unless `function(*arguments)` returns within two minutes, in each of the concurrent copies."""
-    processes = [FORK_SERVER.Process(target=function, args=arguments, daemon=True) for _ in range(copies)]
+    run_in_new_processes(function, [arguments] * copies)
+
+
+def run_in_new_processes(function, calls):
+    """Fail unless `function(*arguments)` returns within two minutes, for each of the concurrent calls."""
+    processes = [FORK_SERVER.Process(target=function, args=arguments, daemon=True) for arguments in calls]
     for process in processes:
         process.start()
     for process in processes:
         process.join(120)
         process.kill()
     exit_codes = [process.exitcode for process in processes]
-    assert exit_codes == [0] * copies, f"{function.__name__} exited with {exit_codes}"
+    assert exit_codes == [0] * len(calls), f"{function.__name__} exited with {exit_codes}"

@@ -1,7 +1,8 @@
-"""Run a query as one call of the operator. TorchDynamo traces `run_query`, but not `_in_the_graph`."""
+"""Run a query or a function as one call of the operator. TorchDynamo traces only the `run_` functions."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -39,3 +40,21 @@ def _call_operator(task: Any, kind: ResultKind) -> list[Tensor]:
     if kind in WITHOUT_GRADIENT:
         inputs = [tensor.detach() for tensor in inputs]
     return list(torch_ops.run(call, *inputs))
+
+
+def run_function(function: Callable[..., Tensor], arguments: tuple[Any, ...], like: Tensor) -> Tensor:
+    """Lists of numbers are passed as tensors, so that other numbers need no other graph."""
+    given = [torch.tensor(each) if type(each) in (list, tuple) else each for each in arguments]
+    return _function_in_the_graph(encode([function, *given]), like)
+
+
+@torch.compiler.allow_in_graph
+def _function_in_the_graph(task: Any, like: Tensor) -> Tensor:
+    return _call_function(task, like)
+
+
+@torch.compiler.disable
+def _call_function(task: Any, like: Tensor) -> Tensor:
+    output = torch_ops.TensorSpec(tuple(like.shape), like.dtype, None)
+    call, inputs = torch_ops.OperatorCall.of(task, {}, [output], like.device)
+    return torch_ops.run(call, *inputs)[0]

@@ -1,0 +1,92 @@
+"""The arguments that the layers have in common. Each check's message names the argument."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.distribution.inputs import result_dtype
+from semiparse.utils.arrays import IntArray, arange
+from semiparse.utils.tensors import integers
+
+Lengths = Tensor | Sequence[int]
+
+REDUCTIONS = "none", "sum", "mean"
+NO_LIMIT = sys.maxsize  # As `max_bytes`: a joint network's output alone can exceed the default.
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def one_for_each_row(scores: Tensor) -> Tensor:
+    """An empty tensor like the losses of these scores."""
+    return scores.new_empty(scores.shape[0], dtype=result_dtype({"scores": scores}))
+
+
+def check_choice(name: str, given: Any, choices: Collection[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise ValueError(
+            f"{name} must be one of {', '.join([repr(each) for each in choices])}, not {given!r}"
+        )
+
+
+def check_tensor(name: str, given: Any, shape: str, *ranks: int) -> None:
+    """`shape` describes the tensor, which must have one of these numbers of axes."""
+    if not isinstance(given, Tensor):
+        raise ValueError(f"{name} must be a tensor of shape {shape}, not a {type(given).__name__}")
+    if given.ndim not in ranks:
+        raise ValueError(f"{name} has shape {tuple(given.shape)}, but must be {shape}")
+
+
+def check_floats(name: str, given: Any, shape: str, *ranks: int) -> None:
+    check_tensor(name, given, shape, *ranks)
+    if not given.is_floating_point():
+        raise ValueError(f"{name} must hold floating-point numbers, not {given.dtype}")
+
+
+def check_integers(name: str, given: Any, shape: str, *ranks: int) -> None:
+    """An empty tensor may have any dtype, as `torch.tensor([])` is float32."""
+    check_tensor(name, given, shape, *ranks)
+    if (given.is_floating_point() or given.is_complex() or given.dtype == torch.bool) and given.numel():
+        raise ValueError(f"{name} must hold integers, not {given.dtype}")
+
+
+def checked_frames(name: str, given: Lengths, scores_name: str, scores: Tensor, least: int) -> IntArray:
+    """(B) for scores (B, T, ...)."""
+    if not scores.shape[1:].numel():
+        raise ValueError(f"{scores_name} is empty: it needs at least one frame and one class")
+    return _checked_lengths(name, given, len(scores), least, scores.shape[1], f"the frames of {scores_name}")
+
+
+def checked_targets(targets: Tensor, target_lengths: Lengths, rows: int) -> tuple[IntArray, IntArray]:
+    """(B, U) from padded or concatenated targets, and their (B) lengths."""
+    given = integers(targets, "targets")
+    if given.ndim == 2 and len(given) != rows:
+        raise ValueError(f"targets has {len(given)} rows, but the batch has {rows}")
+    lengths = _checked_lengths("target_lengths", target_lengths, rows, 0, given.shape[-1], "targets")
+    if given.ndim == 2:
+        return given, lengths
+    if len(given) != lengths.sum():
+        raise ValueError(
+            f"targets has {len(given)} labels in all, but target_lengths add up to {lengths.sum()}"
+        )
+    padded = np.zeros((rows, lengths.max(initial=0)), np.int64)
+    padded[arange(padded.shape[1]) < lengths[:, None]] = given
+    return padded, lengths
+
+
+def _checked_lengths(name: str, given: Any, rows: int, least: int, most: int, of: str) -> IntArray:
+    """(rows) from any tensor or sequence with that many elements. `of` is what they measure."""
+    lengths = integers(given, name).ravel()
+    if len(lengths) != rows:
+        raise ValueError(f"{name} must have one element for each of the {rows} rows, not {len(lengths)}")
+    if (is_bad := (lengths < least) | (lengths > most)).any():
+        row = is_bad.argmax()
+        raise ValueError(f"{name}[{row}] is {lengths[row]}, but must lie in {least}..{most} to fit {of}")
+    return lengths

@@ -1,0 +1,92 @@
+"""Tagging schemes: which sequences of labels such as B-PER and I-PER spell out entities."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from semiparse.nn.arguments import check_choice
+from semiparse.trees import UNKNOWN
+
+# The prefixes of an entity's first word, its inner words, its last word, and an entity of one word.
+_PREFIXES = {"BIO": "BI", "BIOES": "BIES", "BILOU": "BILU"}
+
+
+class Scheme(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+    # By part of `LinearChain`. They are not buffers, which `from_pretrained` would leave uninitialised.
+    allowed: dict[str, Tensor]
+
+    @staticmethod
+    def of(name: str, labels: Iterable[str] | Mapping[int, str]) -> Scheme:
+        check_choice("scheme", name, _PREFIXES)
+        labels = _in_order(labels)
+        _check_labels(name, labels)
+        prefix, entity = np.array([[label[0], label[2:]] for label in labels]).T
+        is_open, continues = np.isin(prefix, ["B", "I"]), np.isin(prefix, ["I", "E", "L"])
+        may_stop = ~is_open | (name == "BIO")
+        extends = is_open[:, None] & (entity[:, None] == entity)
+        transition = np.where(continues, extends, may_stop[:, None])
+        allowed = {"start": ~continues, "transition": transition, "end": may_stop}
+        return Scheme(name, labels, {part: torch.from_numpy(each) for part, each in allowed.items()})
+
+    def restrict(self, scores: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The scores, with -inf for what the scheme forbids."""
+        device = scores["transition"].device
+        return scores | {
+            name: scores[name].where(x.to(device), -math.inf) for name, x in self.allowed.items()
+        }
+
+    def first_violation(self, tags: Mapping[int, int]) -> tuple[int, str] | None:
+        """The first position at which no valid sequence agrees with the tags, and why."""
+        possible, where, last = self.allowed["start"], "begin a sequence", max(tags)
+        for position, tag in tags.items():
+            label = "UNKNOWN" if tag == UNKNOWN else repr(self.labels[tag])
+            here = possible & ((torch.arange(len(self.labels)) == tag) | (tag == UNKNOWN))
+            if not here.any():
+                return position, f"{label} cannot {where}"
+            if position == last and not (here & self.allowed["end"]).any():
+                return position, f"{label} cannot end a sequence"
+            possible = self.allowed["transition"][here].any(dim=0)
+            where = "follow the tags before it" if tag == UNKNOWN else f"follow {label}"
+        return None
+
+
+def _in_order(labels: Any) -> tuple[str, ...]:
+    """A set is refused, as its order would differ in the process that loads a checkpoint."""
+    if isinstance(labels, Mapping):
+        by_id = {str(key): label for key, label in labels.items()}  # JSON has strings for keys.
+        labels = [by_id.get(str(number)) for number in range(len(labels))]
+    is_ordered = isinstance(labels, Iterable) and not isinstance(labels, str | set | frozenset)
+    ordered = tuple(labels) if is_ordered else ()
+    if not ordered or not all(isinstance(label, str) for label in ordered):
+        raise ValueError(
+            "labels must be a list of the tags' names, such as ['O', 'B-PER', 'I-PER'], or a mapping from "
+            "the numbers 0, 1, ... to those names, such as `config.id2label`"
+        )
+    return tuple(map(str, ordered))
+
+
+def _check_labels(scheme: str, labels: tuple[str, ...]) -> None:
+    prefixes, counts = _PREFIXES[scheme], Counter(labels)
+    for label, count in counts.items():
+        if count > 1:
+            raise ValueError(f"labels has {label!r} {count} times")
+        if label != "O" and label.partition("-")[0] not in tuple(prefixes):
+            raise ValueError(
+                f"labels has {label!r}, but in the scheme {scheme} a label is 'O' or begins with one of "
+                f"{', '.join(f'{each}-' for each in prefixes)}. The schemes are {', '.join(_PREFIXES)}"
+            )
+    for label in labels:
+        for prefix in prefixes[::2] if label[0] in prefixes[:3] else ():  # An entity's first and last word.
+            if (needed := prefix + label[1:]) not in counts:
+                raise ValueError(
+                    f"labels has {label!r} but not {needed!r}, so the scheme {scheme} could never use it"
+                )
