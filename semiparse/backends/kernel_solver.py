@@ -16,10 +16,12 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.autograd import vjp, with_linear_gradient, with_recomputed_gradient
+from semiparse.backends.entries import TreeEntries
 from semiparse.backends.launch import allocate_gradients, allocate_totals, as_array, kernel_dtype
 from semiparse.backends.precision import PrecisionPolicy
 from semiparse.backends.problem import ByPart, Inputs, Problem
-from semiparse.backends.solver import ScoredTrees, Solver
+from semiparse.backends.solver import LogProbs, ScoredTrees, Solver
+from semiparse.backends.subtract import subtract_trees
 from semiparse.codegen.pipeline import KernelSpec, Output
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings.algebra import Algebra
@@ -79,11 +81,23 @@ class KernelSolver(Solver):
         if not problem.needs_gradient:
             return self._total(problem)
         problem = problem.reserve(2 * problem.nbytes)  # For the gradient.
-        shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
-        at_once = max(min(_MAX_SAVED_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
-        if at_once >= len(problem.lengths):
-            return _Marginals.apply(self, problem, True, *problem.scores.values())[0]
-        return torch.cat([self._checkpointed_total(piece) for piece in problem.split(int(at_once))])
+        if (at_once := _sentences_at_once(problem)) < len(problem.lengths):
+            return torch.cat([self._checkpointed_total(piece) for piece in problem.split(int(at_once))])
+        found = self.detached_marginals(problem, like_scores=True)
+        return _Marginals.apply(self, problem, True, found, *problem.scores.values())[0]
+
+    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
+        """The gradient of log Z - s(y) is the marginals less y's counts, so one tensor holds both terms."""
+        problem = problem.with_costs_added()
+        if problem.needs_gradient and len(shape) == 1:
+            whole = problem.reserve(2 * problem.nbytes)  # For the gradient.
+            if _sentences_at_once(whole) >= len(problem.lengths):
+                log_partition, gradients = self.detached_marginals(whole, like_scores=True)
+                scores = subtract_trees(problem, trees, gradients)
+                found = log_partition - scores, gradients
+                loss, *_ = _Marginals.apply(self, whole, True, found, *problem.scores.values())
+                return LogProbs(log_partition, scores, -loss)
+        return super().log_probs(problem, trees, shape)
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         problem = problem.with_costs_added()
@@ -140,7 +154,8 @@ class KernelSolver(Solver):
         return self.run_inside(problem, ExtendedFloat(kernel_dtype(problem)), [problem.scores])[0]
 
     def _differentiable_marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
-        value, *marginals = _Marginals.apply(self, problem, False, *problem.scores.values())
+        found = self.detached_marginals(problem)
+        value, *marginals = _Marginals.apply(self, problem, False, found, *problem.scores.values())
         return value, problem.by_part(marginals)
 
     def _checkpointed_total(self, problem: Problem) -> Tensor:
@@ -150,6 +165,12 @@ class KernelSolver(Solver):
             lambda *scores: [self._total(problem.with_scores(problem.by_part(scores)))],
             list(problem.scores.values()),
         )[0]
+
+
+def _sentences_at_once(problem: Problem) -> float:
+    """For how many sentences the marginals of the shared parts may be kept for the backward pass."""
+    shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
+    return max(min(_MAX_SAVED_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
 
 
 def _as_direction(scores: ByPart) -> ByPart:
@@ -169,17 +190,21 @@ def _weighted(weights: Tensor, rows: Tensor, scores: Tensor, in_place: bool = Fa
 
 
 class _Marginals(torch.autograd.Function):
-    """From the scores to log Z and the marginals.
+    """Attaches gradients to log Z and the marginals, or to both less a fixed tree's score and counts.
 
     If they are `private`, no caller keeps the marginals, so the last backward pass scales them in place.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, solver: KernelSolver, problem: Problem, private: bool, *scores: Tensor
+        ctx: Any,
+        solver: KernelSolver,
+        problem: Problem,
+        private: bool,
+        found: tuple[Tensor, ByPart],
+        *scores: Tensor,
     ) -> tuple[Tensor, ...]:
-        value, marginals = solver.detached_marginals(problem, like_scores=private)
-        ctx.private = private
+        (value, marginals), ctx.private = found, private
         ctx.solver, ctx.problem, ctx.names = solver, problem.with_scores({}), tuple(problem.scores)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*scores, *marginals.values())
@@ -204,7 +229,7 @@ class _Marginals(torch.autograd.Function):
             in_place = ctx.private and is_last_backward(weights)
             terms = [_weighted(weights, *pair, in_place) for pair in zip(marginals, scores, strict=True)]
             gradients = [term if g is None else g + term for g, term in zip(gradients, terms, strict=True)]
-        return None, None, None, *gradients
+        return None, None, None, None, *gradients
 
 
 class _Entropy(torch.autograd.Function):

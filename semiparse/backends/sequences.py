@@ -36,7 +36,7 @@ class Sequences(NamedTuple):
 
     def repeat(self, count: int) -> Sequences:
         """`count` copies of the batch, one after another."""
-        return self.take(np.tile(arange(len(self.lengths[0])), count))
+        return self if count == 1 else self.take(np.tile(arange(len(self.lengths[0])), count))
 
     def as_lists(self) -> list[int] | tuple[list[int], ...]:
         """The lengths as a constructor takes them."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from semiparse.backends.entries import TreeEntries, total_score
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.semirings import Semiring
-from semiparse.utils.tensors import flatten_rows
+from semiparse.utils.tensors import flatten_rows, widest_float
 
 
 class ScoredTrees(NamedTuple):
@@ -28,6 +28,14 @@ class ScoredTrees(NamedTuple):
             return self.scores
         linear = total_score(problem.scores, self.entries).view_as(self.scores)  # Without any Hamming cost.
         return self.scores + (linear - linear.detach()).nan_to_num(0)
+
+
+class LogProbs(NamedTuple):
+    """Only the last is sure to have a gradient."""
+
+    log_partition: Tensor  # (B)
+    scores: Tensor  # (..., B) s(y)
+    values: Tensor  # (..., B) s(y) - log Z
 
 
 class Solver(ABC):
@@ -67,6 +75,13 @@ class Solver(ABC):
     def best_scores(self, problem: Problem, k: int) -> Tensor:
         """(k, B)"""
         return self.best_trees(problem, k).differentiable_scores(problem).to(problem.like.dtype)
+
+    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
+        """Of some trees, whose leading axes are `shape`."""
+        problem = problem.with_costs_added()
+        log_partition = self.log_partition(problem.reserve(problem.needs_gradient * problem.nbytes))
+        scores = total_score(problem.scores, trees, widest_float(problem.like.device)).view(shape)
+        return LogProbs(log_partition, scores, scores - log_partition)
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """log Z, and the entropy."""

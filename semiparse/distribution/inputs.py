@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, Literal
 
@@ -34,7 +34,7 @@ def make_state(cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: st
         shapes.append((name, inputs[name].shape))
     extents = extents_of(cls, tuple(shapes))
     sequences = checked_sequences(cls, multiroot, extents, lengths, inputs)
-    batch = Batch(sequences, extents.sizes, result_dtype(scores), next(iter(scores.values())).device)
+    batch = Batch(sequences, extents.sizes, result_dtype(scores.values()), next(iter(scores.values())).device)
     return State(cls, scores, batch, multiroot, backend, max_bytes, ResultCache())
 
 
@@ -97,13 +97,13 @@ def _with_scalars_as_tensors(parts: Mapping[str, Part], given: dict[str, Any]) -
         if not part.rank and isinstance(given.get(name), Real):
             tensors = {other: each for other, each in given.items() if isinstance(each, Tensor)}
             device = next((each.device for each in tensors.values()), None)
-            given[name] = torch.tensor(given[name], dtype=result_dtype(tensors), device=device)
+            given[name] = torch.tensor(given[name], dtype=result_dtype(tensors.values()), device=device)
     return given
 
 
-def result_dtype(scores: Mapping[str, Tensor]) -> torch.dtype:
+def result_dtype(scores: Iterable[Tensor]) -> torch.dtype:
     """The dtype of the results."""
-    return torch.float64 if torch.float64 in [part.dtype for part in scores.values()] else torch.float32
+    return torch.float64 if torch.float64 in [part.dtype for part in scores] else torch.float32
 
 
 def checked_backend(backend: Backend) -> Backend:

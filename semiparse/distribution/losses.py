@@ -8,23 +8,28 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.entries import concatenate, same_trees, total_score
-from semiparse.backends.problem import HammingCost, Problem
+from semiparse.backends.problem import HammingCost
 from semiparse.deduction.derivations import repeatable_parts
 from semiparse.deduction.reading import parts_of, spanning_spec
 from semiparse.distribution.codecs.base import Codec, GivenTrees
+from semiparse.distribution.state import State
 from semiparse.semirings.costs import Charge, Cost, cost_by_part, rates_of
-from semiparse.utils.tensors import flatten_rows
+from semiparse.utils.tensors import flatten_rows, widest_float
 
 
-def score(codec: Codec, trees: GivenTrees, problem: Problem, dtype: torch.dtype) -> Tensor:
-    """Summed in `dtype`."""
-    problem = problem.with_costs_added()
+def score(state: State, trees: GivenTrees) -> Tensor:
+    problem = state.problem(needs_chart=False).with_costs_added()
     if problem.needs_gradient:
         problem.check_memory(problem.nbytes)
-    scores = total_score(problem.scores, trees.entries, dtype)
-    if not trees.valid.all():
-        scores = scores.where(torch.as_tensor(trees.valid, device=scores.device), -math.inf)
-    return scores.view(trees.shape)
+    scores = total_score(problem.scores, trees.entries, widest_float(state.batch.device))
+    return state.with_constant(where_valid(trees, scores.view(trees.shape)))
+
+
+def where_valid(trees: GivenTrees, scores: Tensor) -> Tensor:
+    """The scores, with -inf for each tree that the rules do not derive."""
+    if trees.valid.all():
+        return scores
+    return scores.where(torch.as_tensor(trees.valid, device=scores.device).view(trees.shape), -math.inf)
 
 
 def hamming(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> HammingCost:

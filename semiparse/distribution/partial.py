@@ -9,7 +9,7 @@ from torch import Tensor
 
 from semiparse.backends.precision import PerWordPart
 from semiparse.distribution.base import query
-from semiparse.distribution.codecs.base import PartialCodec
+from semiparse.distribution.codecs.base import GivenTrees, PartialCodec
 from semiparse.distribution.codecs.spans import SpansCodec
 from semiparse.distribution.codecs.tags import TagsCodec
 from semiparse.distribution.state import Constraint
@@ -37,10 +37,10 @@ class PartialStructure(Structure[Tree]):
 
         It is -inf if the rules derive no such tree.
         """
-        codec = self._codec
-        if not codec.is_partial(heads):
-            return super().log_prob(heads)
-        given, whole = codec.read_partial(heads), self._solve_log_partition(gradients=1)
+        given = self._codec.read_either(heads)
+        if isinstance(given, GivenTrees):
+            return self._log_prob(given)
+        whole = self._solve_log_partition(gradients=1)
         known = [self._restricted(constraints)._solve_log_partition() for constraints in given.batches]
         log_prob = torch.stack([self._as_log_prob(each.minus(whole), each.totals) for each in known])
         return log_prob.view(given.shape)

@@ -22,7 +22,7 @@ from semiparse.deduction import Rule
 from semiparse.deduction.reading import Rules, parts_of, require_rules, require_same_rules, rules_of
 from semiparse.distribution import information, inputs, losses, relaxation
 from semiparse.distribution.base import PartNames, StructureBase, cached, must_defer, query
-from semiparse.distribution.codecs.base import Codec
+from semiparse.distribution.codecs.base import Codec, GivenTrees
 from semiparse.distribution.codecs.indicators import IndicatorsCodec
 from semiparse.distribution.sequences import Lengths
 from semiparse.distribution.state import State
@@ -35,7 +35,7 @@ from semiparse.semirings.base import as_semiring
 from semiparse.semirings.costs import Charge, Cost
 from semiparse.trees import LabelledTrees
 from semiparse.utils.arrays import minus_ones, unravel_index
-from semiparse.utils.tensors import draw_seeds, expand_batch, widest_float
+from semiparse.utils.tensors import draw_seeds, expand_batch
 
 MAX_BYTES = 8 * 2**30
 
@@ -255,17 +255,12 @@ class Structure(StructureBase, Generic[Tree]):
     @query("number")
     def score(self, heads: TreeLike) -> Tensor:
         """(..., B) the score s(y) of each tree, or -inf if the rules do not derive it."""
-        state, codec = self._state, self._codec
-        given, problem = codec.read(heads), state.problem(needs_chart=False)
-        return state.with_constant(losses.score(codec, given, problem, widest_float(state.batch.device)))
+        return losses.score(self._state, self._codec.read(heads))
 
     @query("number")
     def log_prob(self, heads: TreeLike) -> Tensor:
         """(..., B) log p(y) = s(y) - log Z for each tree, or -inf if the rules do not derive it."""
-        codec = self._codec
-        given, (problem, log_partition, *_) = codec.read(heads), self._solve_log_partition(gradients=1)
-        score = losses.score(codec, given, problem, widest_float(problem.like.device))
-        return self._as_log_prob(score - log_partition, score)
+        return self._log_prob(self._codec.read(heads))
 
     @query("indicators")
     def parts(self, heads: TreeLike) -> Scores:
@@ -438,12 +433,16 @@ class Structure(StructureBase, Generic[Tree]):
             problem = problem.reserve(gradients * problem.nbytes)
         return self._state.policy().log_partition(problem)
 
+    def _log_prob(self, given: GivenTrees) -> Tensor:
+        state = self._state
+        _, scores, values = state.policy().log_probs(state.problem(), given.entries, given.shape)
+        return self._as_log_prob(values, losses.where_valid(given, scores))
+
     def _as_log_prob(self, log_prob: Tensor, log_weight: Tensor) -> Tensor:
         """Clamp to at most 0, and give -inf where the trees' own weight is zero."""
         is_impossible = (log_weight == -math.inf).to(log_prob.device)
-        return self._state.result(
-            (0 - information.at_least_zero(-log_prob)).masked_fill(is_impossible, -math.inf)
-        )
+        rounding = log_prob.detach().clamp(min=0)
+        return self._state.result((log_prob - rounding).masked_fill(is_impossible, -math.inf))
 
     def _aligned(self, q: Structure[Any]) -> tuple[State, State]:
         if not isinstance(q, Structure):

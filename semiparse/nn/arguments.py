@@ -24,9 +24,9 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
-def one_for_each_row(scores: Tensor) -> Tensor:
+def one_for_each_row(scores: Tensor, *others: Tensor) -> Tensor:
     """An empty tensor like the losses of these scores."""
-    return scores.new_empty(scores.shape[0], dtype=result_dtype({"scores": scores}))
+    return scores.new_empty(scores.shape[0], dtype=result_dtype([scores, *others]))
 
 
 def check_choice(name: str, given: Any, choices: Collection[str]) -> None:

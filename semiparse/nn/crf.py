@@ -9,20 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from semiparse.backends.problem import ByPart
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend, checked_backend
+from semiparse.distribution.sequences import Lengths
 from semiparse.nn.arguments import (
     REDUCTIONS,
     check_choice,
     check_floats,
     check_integers,
     check_tensor,
+    one_for_each_row,
     reduced,
 )
 from semiparse.nn.schemes import Scheme
 from semiparse.structures import LinearChain
 from semiparse.trees import UNKNOWN
-from semiparse.utils.tensors import outside_graphs
+from semiparse.utils.arrays import BoolArray, IntArray
+from semiparse.utils.tensors import integers, outside_graphs
 
 IGNORE_INDEX = -100  # As in `cross_entropy`.
 
@@ -95,90 +99,72 @@ class CRF(nn.Module):
                 divides it by the number of positions that are kept.
         """
         check_choice("reduction", reduction, (*REDUCTIONS, "token_mean"))
-        emissions = self._checked_emissions(emissions)
         check_integers("tags", tags, self._axes(), 2)
-        tags = self._like_emissions("tags", tags, emissions).long()
-        packing = self._packing(emissions, mask, tags)
-        log_prob = self._chain(emissions, packing).log_prob(packing.pack(tags)).where(packing.lengths > 0, 0)
-        if self._scheme:
-            log_prob = run_eagerly(
-                _unless_invalid, log_prob, tags, packing.slots, self._scheme, like=log_prob
-            )
-        if reduction == "token_mean":
-            return log_prob.sum() / packing.lengths.sum().clamp(min=1)
-        return reduced(log_prob, reduction)
+        batch = self._batch(emissions, mask)
+        arguments = batch, self._like_emissions("tags", tags, emissions), reduction == "token_mean"
+        log_prob = run_eagerly(
+            _log_likelihood, *arguments, like=one_for_each_row(batch.emissions, self.transitions)
+        )
+        return reduced(log_prob, "sum" if reduction == "token_mean" else reduction)
 
     @outside_graphs
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """For each row, the best tags of the positions that are kept."""
-        emissions = self._checked_emissions(emissions)
-        packing = self._packing(emissions, mask)
-        best, lengths = self._chain(emissions, packing).argmax.numpy(force=True), packing.lengths.tolist()
-        for row in np.flatnonzero(best[:, 0] < 0):
-            if lengths[row]:
+        batch = self._batch(emissions, mask)
+        packing = _Packing.of(batch.kept())
+        best = batch.packed_chain(packing).argmax.numpy(force=True)
+        lists: list[list[int]] = [[] for _ in range(len(batch.emissions))]
+        for row, tags, length in zip(packing.rows.tolist(), best, packing.lengths.tolist(), strict=True):
+            if tags[0] < 0:
                 raise ValueError(
                     f"row {row} has no best tags: its emissions or the transitions hold NaN or inf, or -inf "
                     "forbids every sequence"
                 )
-        return [tags[:length].tolist() for tags, length in zip(best, lengths, strict=True)]
+            lists[row] = tags[:length].tolist()
+        return lists
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Shaped like `emissions`: the probability of each tag at each position, and 0 if it is skipped."""
-        emissions = self._checked_emissions(emissions)
-        packing = self._packing(emissions, mask)
-        return self._swap_axes(packing.unpack(self._chain(emissions, packing).marginals.emission))
+        batch = self._batch(emissions, mask)
+        like = one_for_each_row(batch.emissions, self.transitions)[:, None, None].expand_as(batch.emissions)
+        return self._swap_axes(run_eagerly(_marginals, batch, like=like))
 
     def distribution(self, emissions: Tensor, mask: Tensor | None = None) -> LinearChain:
         """The `LinearChain` over the positions that are kept, of which each row needs at least one.
 
         It is always batch first, and those positions are at the front of each row.
         """
-        emissions = self._checked_emissions(emissions)
-        slots, lengths = self._packing(emissions, mask)
-        return self._chain(emissions, _Packing(slots, run_eagerly(_unless_empty, lengths, like=lengths)))
+        batch = self._batch(emissions, mask)
+        if batch.mask is None:
+            return batch.chain(batch.emissions, None)
+        kept = run_eagerly(_kept_in_every_row, batch, like=batch.mask.bool())
+        order = (~kept).argsort(dim=1, stable=True)[..., None].expand_as(batch.emissions)
+        return batch.chain(batch.emissions.gather(1, order), kept.sum(dim=1))
 
-    def _chain(self, emissions: Tensor, packing: _Packing) -> LinearChain:
-        """An empty row gets one position, with scores of 0."""
-        scores = {
-            "emission": packing.pack(emissions),
+    def _batch(self, emissions: Tensor, mask: Tensor | None) -> _Batch:
+        check_floats("emissions", emissions, self._axes("num_tags"), 3)
+        if (count := emissions.shape[2]) != self.num_tags:
+            raise ValueError(f"emissions has scores for {count} tags, but num_tags is {self.num_tags}")
+        if emissions.device != (device := self.transitions.device):
+            raise ValueError(f"emissions is on {emissions.device}, but the CRF is on {device}")
+        mask = None if mask is None else self._like_emissions("mask", mask, emissions).to(device)
+        shared: ByPart = {
             "start": self.start_transitions,
             "transition": self.transitions,
             "end": self.end_transitions,
         }
-        if self._scheme:
-            scores = self._scheme.restrict(scores)
-        return LinearChain(scores, packing.lengths.clamp(min=1), backend=self.backend)
-
-    def _packing(self, emissions: Tensor, mask: Tensor | None, tags: Tensor | None = None) -> _Packing:
-        kept = emissions.new_ones(emissions.shape[:2], dtype=torch.bool)
-        if mask is not None:
-            check_tensor("mask", mask, self._axes(), 2)
-        mask = kept if mask is None else self._like_emissions("mask", mask, emissions)
-        kept = run_eagerly(_kept_positions, mask, tags, self.num_tags, like=kept)
-        return _Packing(kept.cumsum(dim=1) * kept, kept.sum(dim=1))
-
-    def _checked_emissions(self, emissions: Tensor) -> Tensor:
-        """(B, n, T)"""
-        check_floats("emissions", emissions, self._axes("num_tags"), 3)
-        if emissions.shape[2] != self.num_tags:
-            raise ValueError(
-                f"emissions has scores for {emissions.shape[2]} tags, but num_tags is {self.num_tags}"
-            )
-        if emissions.device != self.transitions.device:
-            raise ValueError(
-                f"emissions is on {emissions.device}, but the CRF is on {self.transitions.device}"
-            )
-        return self._swap_axes(emissions)
+        return _Batch(self._swap_axes(emissions), mask, shared, self._scheme, self.backend)
 
     def _like_emissions(self, name: str, given: Tensor, emissions: Tensor) -> Tensor:
-        """(B, n), on their device."""
-        if given.shape != (wanted := self._swap_axes(emissions).shape[:2]):
+        """(B, n)"""
+        check_tensor(name, given, self._axes(), 2)
+        if given.shape != emissions.shape[:2]:
             raise ValueError(
-                f"{name} has shape {tuple(given.shape)}, but must be {self._axes()} = {tuple(wanted)} to "
-                "match emissions"
+                f"{name} has shape {tuple(given.shape)}, but must be {self._axes()} = "
+                f"{tuple(emissions.shape[:2])} to match emissions"
             )
-        return self._swap_axes(given).to(emissions.device)
+        return self._swap_axes(given)
 
     def _swap_axes(self, tensor: Tensor) -> Tensor:
         """From the user's order of axes to batch first, or back."""
@@ -189,56 +175,86 @@ class CRF(nn.Module):
 
 
 class _Packing(NamedTuple):
-    """Moves the positions that are kept to the front of each row."""
+    """The rows that keep any position, each with those positions first."""
 
-    slots: Tensor  # (B, n) counts the positions that are kept, from 1. It is 0 at the others.
-    lengths: Tensor  # (B)
+    rows: IntArray  # (R)
+    lengths: IntArray  # (R)
+    sources: IntArray  # (R, longest) flat indices into (B, n). Skipped positions fill the rest of a row.
+
+    @staticmethod
+    def of(kept: BoolArray) -> _Packing:
+        lengths = kept.sum(axis=1)
+        rows, longest = np.flatnonzero(lengths), lengths.max(initial=1)
+        positions = np.argsort(~kept[rows], axis=1, kind="stable")[:, :longest].reshape(len(rows), longest)
+        return _Packing(rows, lengths[rows], rows[:, None] * kept.shape[1] + positions)
 
     def pack(self, values: Tensor) -> Tensor:
-        """(B, n, ...) with 0 in padding."""
-        batch_size, width, *rest = values.shape
-        slots = self.slots[..., None].expand_as(values) if rest else self.slots
-        return values.new_zeros(batch_size, max(width, 1) + 1, *rest).scatter(1, slots, values)[:, 1:]
+        """(B, n, T) to (R, longest, T)."""
+        sources = torch.as_tensor(self.sources.ravel(), device=values.device)
+        return values.flatten(0, 1).index_select(0, sources).unflatten(0, self.sources.shape)
 
-    def unpack(self, values: Tensor) -> Tensor:
-        """(B, n, T) with 0 at the skipped positions."""
-        slots = self.slots[..., None].expand(-1, -1, values.shape[2])
-        return nn.functional.pad(values, (0, 0, 1, 0)).gather(1, slots)
-
-
-def _kept_positions(mask: Tensor, tags: Tensor | None, num_tags: int) -> Tensor:
-    """(B, n) bool. An additive mask, of 0 and -inf, is refused, as it would mean the opposite."""
-    kept = mask.bool()
-    if mask.dtype != torch.bool:
-        _refuse("mask", mask, kept & (mask != 1), "0 or 1")
-    if tags is not None:
-        kept = kept & (tags != IGNORE_INDEX)
-        is_bad = kept & (tags != UNKNOWN) & (tags != tags.clamp(0, num_tags - 1))
-        _refuse("tags", tags, is_bad, f"in 0..{num_tags - 1}, or {IGNORE_INDEX} to skip the position")
-    return kept
+    def unpack(self, values: Tensor, shape: torch.Size) -> Tensor:
+        """The other way, with 0 in the other rows and columns."""
+        sources = torch.as_tensor(self.sources.ravel(), device=values.device)
+        return values.new_zeros(shape).flatten(0, 1).index_copy(0, sources, values.flatten(0, 1)).view(shape)
 
 
-def _refuse(name: str, values: Tensor, is_bad: Tensor, wanted: str) -> None:
+class _Batch(NamedTuple):
+    """A layer's arguments, batch first, and its parameters. Only their shapes have been checked."""
+
+    emissions: Tensor
+    mask: Tensor | None
+    shared: ByPart
+    scheme: Scheme | None
+    backend: Backend
+
+    def kept(self) -> BoolArray:
+        """(B, n). An additive mask, of 0 and -inf, is refused, as it would mean the opposite."""
+        if self.mask is None:
+            return np.ones(self.emissions.shape[:2], bool)
+        kept = self.mask.to(torch.bool, copy=True).numpy(force=True)
+        if self.mask.dtype != torch.bool:
+            _refuse("mask", self.mask, kept & (self.mask != 1).numpy(force=True), "0 or 1")
+        return kept
+
+    def chain(self, emissions: Tensor, lengths: Lengths) -> LinearChain:
+        shared = self.scheme.restrict(self.shared) if self.scheme else self.shared
+        return LinearChain({"emission": emissions, **shared}, lengths, backend=self.backend)
+
+    def packed_chain(self, packing: _Packing) -> LinearChain:
+        return self.chain(packing.pack(self.emissions), packing.lengths)
+
+
+def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
+    """(B)"""
+    given, count = integers(tags, "tags"), batch.emissions.shape[2]
+    kept = batch.kept() & (given != IGNORE_INDEX)
+    is_bad = kept & ((given < 0) | (given >= count)) & (given != UNKNOWN)
+    _refuse("tags", tags, is_bad, f"in 0..{count - 1}, or {IGNORE_INDEX} to skip the position")
+    packing = _Packing.of(kept)
+    log_prob = batch.packed_chain(packing).log_prob(given.take(packing.sources))
+    if batch.scheme:  # Only tags that have no probability can break it.
+        for row in packing.rows[~np.isfinite(log_prob.tolist())]:
+            batch.scheme.check(row, {at: given[row, at] for at in np.flatnonzero(kept[row]).tolist()})
+    if len(log_prob) < len(kept):
+        log_prob = log_prob.new_zeros(len(kept)).index_put_((torch.from_numpy(packing.rows),), log_prob)
+    return log_prob / max(int(packing.lengths.sum()), 1) if per_token else log_prob
+
+
+def _marginals(batch: _Batch) -> Tensor:
+    packing = _Packing.of(batch.kept())
+    return packing.unpack(batch.packed_chain(packing).marginals.emission, batch.emissions.shape)
+
+
+def _kept_in_every_row(batch: _Batch) -> Tensor:
+    kept = batch.kept()
+    if not (has_any := kept.any(axis=1)).all():
+        raise ValueError(f"mask keeps no position of row {has_any.argmin()}, but a LinearChain needs one")
+    return torch.from_numpy(kept).to(batch.emissions.device)
+
+
+def _refuse(name: str, values: Tensor, is_bad: BoolArray, wanted: str) -> None:
     if is_bad.any():
-        row, position = is_bad.nonzero()[0].tolist()
+        row, position = np.argwhere(is_bad)[0].tolist()
         value = values[row, position].item()
         raise ValueError(f"{name} has {value} in row {row} at position {position}, but must be {wanted}")
-
-
-def _unless_invalid(log_prob: Tensor, tags: Tensor, slots: Tensor, scheme: Scheme) -> Tensor:
-    """`log_prob`, unless some tags break the scheme. Only the rows without a probability can."""
-    for row in np.flatnonzero(~np.isfinite(log_prob.numpy(force=True))).tolist():
-        positions = slots[row].nonzero()[:, 0]
-        kept = dict(zip(positions.tolist(), tags[row, positions].tolist(), strict=True))
-        if violation := scheme.first_violation(kept):
-            position, reason = violation
-            raise ValueError(
-                f"tags break the {scheme.name} scheme in row {row} at position {position}: {reason}"
-            )
-    return log_prob
-
-
-def _unless_empty(lengths: Tensor) -> Tensor:
-    if 0 in (numbers := lengths.tolist()):
-        raise ValueError(f"mask keeps no position of row {numbers.index(0)}, but a LinearChain needs one")
-    return lengths

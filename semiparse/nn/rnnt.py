@@ -114,7 +114,7 @@ def _rnnt_losses(
 
 def _log_softmax(logits: Tensor, frames: IntArray, labels: IntArray) -> Tensor:
     """If padding normalises to NaN, it is blanked first, or its gradient would be NaN too."""
-    normalise = partial(torch.log_softmax, dim=3, dtype=result_dtype({"logits": logits}))
+    normalise = partial(torch.log_softmax, dim=3, dtype=result_dtype([logits]))
     joint = normalise(logits)
     if not joint[..., 0].isnan().any():
         return joint

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from semiparse.backends.problem import ByPart
 from semiparse.nn.arguments import check_choice
 from semiparse.trees import UNKNOWN
 
@@ -22,7 +22,7 @@ class Scheme(NamedTuple):
     name: str
     labels: tuple[str, ...]
     # By part of `LinearChain`. They are not buffers, which `from_pretrained` would leave uninitialised.
-    allowed: dict[str, Tensor]
+    allowed: ByPart
 
     @staticmethod
     def of(name: str, labels: Iterable[str] | Mapping[int, str]) -> Scheme:
@@ -37,26 +37,26 @@ class Scheme(NamedTuple):
         allowed = {"start": ~continues, "transition": transition, "end": may_stop}
         return Scheme(name, labels, {part: torch.from_numpy(each) for part, each in allowed.items()})
 
-    def restrict(self, scores: dict[str, Tensor]) -> dict[str, Tensor]:
+    def restrict(self, scores: ByPart) -> ByPart:
         """The scores, with -inf for what the scheme forbids."""
-        device = scores["transition"].device
-        return scores | {
-            name: scores[name].where(x.to(device), -math.inf) for name, x in self.allowed.items()
-        }
+        return {name: x.where(self.allowed[name].to(x.device), -math.inf) for name, x in scores.items()}
 
-    def first_violation(self, tags: Mapping[int, int]) -> tuple[int, str] | None:
-        """The first position at which no valid sequence agrees with the tags, and why."""
-        possible, where, last = self.allowed["start"], "begin a sequence", max(tags)
+    def check(self, row: int, tags: Mapping[int, int]) -> None:
+        """Raise at the first position after which no valid sequence agrees with a row's tags."""
+        allowed, last = {name: each.numpy() for name, each in self.allowed.items()}, max(tags)
+        possible, fault = allowed["start"], "begin a sequence"
         for position, tag in tags.items():
             label = "UNKNOWN" if tag == UNKNOWN else repr(self.labels[tag])
-            here = possible & ((torch.arange(len(self.labels)) == tag) | (tag == UNKNOWN))
+            here = possible & ((np.arange(len(self.labels)) == tag) | (tag == UNKNOWN))
+            if position == last and here.any():
+                here, fault = here & allowed["end"], "end a sequence"
             if not here.any():
-                return position, f"{label} cannot {where}"
-            if position == last and not (here & self.allowed["end"]).any():
-                return position, f"{label} cannot end a sequence"
-            possible = self.allowed["transition"][here].any(dim=0)
-            where = "follow the tags before it" if tag == UNKNOWN else f"follow {label}"
-        return None
+                raise ValueError(
+                    f"tags break the {self.name} scheme in row {row} at position {position}: "
+                    f"{label} cannot {fault}"
+                )
+            possible = allowed["transition"][here].any(axis=0)
+            fault = "follow the tags before it" if tag == UNKNOWN else f"follow {label}"
 
 
 def _in_order(labels: Any) -> tuple[str, ...]:

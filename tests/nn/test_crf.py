@@ -128,9 +128,15 @@ def test_decoding_and_marginals(mask, batch_first, backend):
     assert_close(own.marginals(*given), marginals if batch_first else marginals.transpose(0, 1))
 
 
-def test_marginals_have_a_gradient():
-    crf, kept = layers(backend="torch")[0], torch.tensor(MASKS["an empty row"])
+@on_both_backends
+def test_the_likelihood_has_two_derivatives_and_the_marginals_one(backend):
+    crf, (_, tags, kept) = layers(backend=backend)[0], batch(MASKS["an empty row"])
     emissions = torch.randn(3, 6, TAGS).double().requires_grad_()
+
+    def likelihood(emissions, transitions):
+        return torch.func.functional_call(crf, {"transitions": transitions}, (emissions, tags, kept, "none"))
+
+    assert torch.autograd.gradgradcheck(likelihood, (emissions, crf.transitions), fast_mode=True)
     assert torch.autograd.gradcheck(lambda x: crf.marginals(x, kept), emissions, fast_mode=True)
 
 
@@ -319,3 +325,12 @@ def test_a_copy_keeps_its_scheme(copied):
     expected = crf.marginals(emissions)
     assert_close(copied(crf).marginals(emissions), expected, rtol=0, atol=0)
     assert repr(copied(crf)) == "CRF(num_tags=5, batch_first=False, scheme='BIO')"
+
+
+def test_a_nan_stays_in_its_row_and_out_of_the_skipped_positions():
+    crf, (emissions, tags, kept) = layers()[0], batch(MASKS["holes"])
+    spoilt = emissions.index_put((torch.tensor(2), torch.tensor(5)), emissions.new_tensor(math.nan))
+    found, clean = (crf(each, tags, kept, "none") for each in (spoilt, emissions))
+    assert found[2].isnan()
+    assert_close(*(with_gradients(each[:2], emissions, crf) for each in (found, clean)))
+    assert not crf.marginals(spoilt, kept)[~kept].any()

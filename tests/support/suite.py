@@ -13,6 +13,7 @@ Compiling kernels is slow, so a class without the full product compiles fewer:
 
 import math
 import random
+from functools import partial
 from itertools import product
 
 import pytest
@@ -130,6 +131,18 @@ class StructureSuite(DistributionSuite):
             )
             repeated = parts[name].nonzero().repeat_interleave(parts[name][parts[name] > 0].long(), dim=0)
             assert sorted(entries[name].tolist()) == repeated.tolist()
+
+    def test_the_gradient_of_a_log_probability_is_the_trees_counts_less_the_marginals(self, case):
+        rows, weights = case.some_rows(), torch.randn(len(case.sentences)).double()
+
+        def expected(sentence, row, weight, name):
+            counts = sentence.parts[name][sentence.index(row)]
+            return weight * sentence.allowed.any() * (counts - sentence.marginal(name))
+
+        log_prob = case.dist.log_prob(case.trees(rows))
+        assert_close(log_prob, case.each(lambda s, y: s.log_probs[s.index(y)], rows))
+        by_sentence = {name: case.each(partial(expected, name=name), rows, weights) for name in case.scores}
+        assert_close(case.gradient(weights * log_prob), case.like_scores(by_sentence))
 
     @each_charge
     def test_costs(self, case, charge, weights):

@@ -94,8 +94,8 @@ class PartialCodec(Codec):
     """For a format in which a tree can be left partly open."""
 
     @abstractmethod
-    def is_partial(self, trees: Any) -> bool:
-        """Whether any of the trees may be partial."""
+    def read_either(self, trees: Any) -> GivenTrees | PartialTrees:
+        """`read_partial` if any of the trees may be partial, and otherwise `read`."""
 
     @abstractmethod
     def read_partial(self, trees: Any) -> PartialTrees:

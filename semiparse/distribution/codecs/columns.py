@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from semiparse.backends.entries import TreeEntries
-from semiparse.distribution.codecs.base import PartialCodec, PartialTrees
+from semiparse.distribution.codecs.base import GivenTrees, PartialCodec, PartialTrees
 from semiparse.distribution.state import Constraint
 from semiparse.ir import I64, Builder
 from semiparse.runtime.cpu import Arguments, compile_or_interpret
@@ -66,6 +66,8 @@ class ColumnCodec(PartialCodec):
         return columns if len(columns) > 1 else columns[0]
 
     def _read_unchecked(self, trees: Any) -> GivenColumns:
+        if isinstance(trees, GivenColumns):
+            return trees
         is_word, arrays, shapes = self._is_word, [], set()
         for column, given in zip(self.columns, self.split(trees), strict=True):
             array = integers(given, f"{column.name}s")
@@ -81,8 +83,10 @@ class ColumnCodec(PartialCodec):
             raise ValueError(f"the tree's columns differ in their leading axes: {sorted(shapes)}")
         return GivenColumns(shapes.pop(), arrays)
 
-    def is_partial(self, trees: Any) -> bool:
-        return any((array == UNKNOWN).any() for array in self._read_unchecked(trees).arrays)
+    def read_either(self, trees: Any) -> GivenTrees | PartialTrees:
+        given = self._read_unchecked(trees)
+        is_partial = any((array == UNKNOWN).any() for array in given.arrays)
+        return self.read_partial(given) if is_partial else self.read(given)
 
     def read_partial(self, trees: Any) -> PartialTrees:
         given = self.read_columns(trees)

@@ -91,8 +91,8 @@ class SpansCodec(IndicatorsCodec, PartialCodec):
                 lists[number].append(span)
         return np.fromiter(map(sorted, lists), object).reshape(given.shape).tolist()
 
-    def is_partial(self, trees: Any) -> bool:
-        return is_spans(trees)
+    def read_either(self, trees: Any) -> GivenTrees | PartialTrees:
+        return self.read_partial(trees) if is_spans(trees) else self.read(trees)
 
     def read_partial(self, trees: Any) -> PartialTrees:
         if not is_spans(trees):

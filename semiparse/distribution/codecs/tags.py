@@ -41,7 +41,7 @@ class TagsCodec(ColumnCodec):
     def _decode(self, trees: Any) -> GivenTrees:
         given = self.read_columns(trees)
         valid = ~self.is_incomplete(given.arrays[0])
-        tags = np.where(valid[:, None], given.arrays[0], -1)
+        tags = given.arrays[0] if valid.all() else np.where(valid[:, None], given.arrays[0], -1)
         sequences = self.state.batch.sequences.repeat(math.prod(given.shape[:-1]))
         entries = self._first_order(tags, sequences.lengths[0])
         if not (self.exhaustive and _has_built_in_rules(self.structure, self.state.multiroot)):
@@ -56,7 +56,7 @@ class TagsCodec(ColumnCodec):
         words, count = self.state.shape("emission")
         return {
             "emission": ravel_padded_index((arange(words), tags), (words, count)),
-            "end": np.take_along_axis(tags, lengths[:, None] - 1, axis=1),
+            "end": tags[arange(len(tags)), lengths - 1, None],
             "start": tags[:, :1],
             "transition": ravel_padded_index((tags[:, :-1], tags[:, 1:]), (count, count)),
         }

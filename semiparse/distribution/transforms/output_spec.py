@@ -61,7 +61,8 @@ class OutputSpec:
             each for each in by_sequence(deferred.cls, deferred.lengths, extents) if each is not None
         ]
         self._batch_size = self._lengths[0].numel() if batch_size is None else batch_size
-        self.dtype, self.device = inputs.result_dtype(self._scores), next(iter(self._scores.values())).device
+        self.dtype = inputs.result_dtype(self._scores.values())
+        self.device = next(iter(self._scores.values())).device
 
     def tensor_specs(self, kind: ResultKind) -> list[TensorSpec]:
         cls, leading, dtype = self._deferred.cls, (*self._leading_axes(), self._batch_size), self.dtype
