@@ -17,6 +17,7 @@ nav:
       - library/structures.md
       - library/labels.md
       - library/alignments.md
+      - library/layers.md
       - library/pytorch.md
       - library/devices.md
       - library/semirings.md
