@@ -190,7 +190,9 @@ def _weighted(weights: Tensor, rows: Tensor, scores: Tensor, in_place: bool = Fa
 
 
 class _Marginals(torch.autograd.Function):
-    """Attaches gradients to log Z and the marginals, or to both less a fixed tree's score and counts.
+    """Attaches gradients to log Z and the marginals, which have been `found` already.
+
+    It also serves for log Z - s(y) and the marginals less y's counts, as s(y) is linear in the scores.
 
     If they are `private`, no caller keeps the marginals, so the last backward pass scales them in place.
     """

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, Generic, Self, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 import semiparse.torch_ops  # noqa: F401 (an exported program may need the operator before any query runs)
@@ -94,7 +95,16 @@ class StructureBase:
 
 def must_defer(structure: Any) -> bool:
     """Whether something is recording operators, and so would miss a kernel or fail on a read of values."""
+    _refuse_jit_trace()
     return is_traced() or (in_dispatch_mode() and structure.backend != "torch")
+
+
+def _refuse_jit_trace() -> None:
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "semiparse does not work under torch.jit.trace, which would record its results as constants: "
+            "use torch.export or torch.compile"
+        )
 
 
 def query(kind: ResultKind) -> Callable[[Function], Function]:
@@ -132,6 +142,7 @@ def run_eagerly(function: Callable[..., Tensor], *arguments: Any, like: Tensor) 
 
     Its result must have the shape, the dtype and the device of `like`.
     """
+    _refuse_jit_trace()
     if not (is_traced() or in_dispatch_mode()):
         return function(*arguments)
     from semiparse.distribution.transforms import as_operator

@@ -94,7 +94,9 @@ def _checked_input(declared: Input, sequences: Sequences, sizes: Mapping[str, in
     def refuse(is_bad: BoolArray, fault: str) -> None:
         if is_bad.any():
             at = np.argwhere(is_bad)[0].tolist()
-            place, remedy = (at, ": use `lengths` to leave out padding") if declared.rank else ("", "")
+            place, remedy = (
+                (at, ": if it is padding, leave it out of the lengths") if declared.rank else ("", "")
+            )
             raise ValueError(f"{declared.name}{place} is {values[*at]}, {fault}{remedy}")
 
     if size := count_labels(declared.kind, sizes):

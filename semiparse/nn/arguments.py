@@ -36,6 +36,11 @@ def check_choice(name: str, given: Any, choices: Collection[str]) -> None:
         )
 
 
+def check_number(name: str, given: Any) -> None:
+    if not isinstance(given, int | float | np.number | Tensor):
+        raise ValueError(f"{name} must be a number, not {given!r}")
+
+
 def check_tensor(name: str, given: Any, shape: str, *ranks: int) -> None:
     """`shape` describes the tensor, which must have one of these numbers of axes."""
     if not isinstance(given, Tensor):

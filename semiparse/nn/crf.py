@@ -25,7 +25,7 @@ from semiparse.nn.arguments import (
 from semiparse.nn.schemes import Scheme
 from semiparse.structures import LinearChain
 from semiparse.trees import UNKNOWN
-from semiparse.utils.arrays import BoolArray, IntArray
+from semiparse.utils.arrays import BoolArray, IntArray, minus_ones
 from semiparse.utils.tensors import integers, outside_graphs
 
 IGNORE_INDEX = -100  # As in `cross_entropy`.
@@ -73,8 +73,8 @@ class CRF(nn.Module):
             backend: As for a `Structure`.
         """
         checked = Scheme.of(scheme, labels)
-        crf = cls(len(checked.labels), batch_first, backend=backend)
-        crf._scheme = checked
+        crf = cls(len(checked.labels), batch_first)  # A subclass may take only pytorch-crf's arguments.
+        crf._scheme, crf.backend = checked, checked_backend(backend)
         return crf
 
     def reset_parameters(self) -> None:
@@ -108,21 +108,12 @@ class CRF(nn.Module):
         return reduced(log_prob, "sum" if reduction == "token_mean" else reduction)
 
     @outside_graphs
-    @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """For each row, the best tags of the positions that are kept."""
         batch = self._batch(emissions, mask)
-        packing = _Packing.of(batch.kept())
-        best = batch.packed_chain(packing).argmax.numpy(force=True)
-        lists: list[list[int]] = [[] for _ in range(len(batch.emissions))]
-        for row, tags, length in zip(packing.rows.tolist(), best, packing.lengths.tolist(), strict=True):
-            if tags[0] < 0:
-                raise ValueError(
-                    f"row {row} has no best tags: its emissions or the transitions hold NaN or inf, or -inf "
-                    "forbids every sequence"
-                )
-            lists[row] = tags[:length].tolist()
-        return lists
+        rows, width, _ = batch.emissions.shape
+        best = run_eagerly(_best_tags, batch, like=emissions.new_empty(rows, width + 1, dtype=torch.int64))
+        return [tags[: tags.index(-1)] for tags in best.tolist()]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Shaped like `emissions`: the probability of each tag at each position, and 0 if it is skipped."""
@@ -239,6 +230,20 @@ def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
     if len(log_prob) < len(kept):
         log_prob = log_prob.new_zeros(len(kept)).index_put_((torch.from_numpy(packing.rows),), log_prob)
     return log_prob / max(int(packing.lengths.sum()), 1) if per_token else log_prob
+
+
+@torch.no_grad()
+def _best_tags(batch: _Batch) -> Tensor:
+    """(B, n + 1) the tags of the kept positions, and then -1."""
+    packing, (rows, width, _) = _Packing.of(batch.kept()), batch.emissions.shape
+    packed, best = batch.packed_chain(packing).argmax.numpy(force=True), minus_ones(rows, width + 1)
+    for row in packing.rows[packed[:, 0] < 0]:
+        raise ValueError(
+            f"row {row} has no best tags: its emissions or the transitions hold NaN or inf, or -inf forbids "
+            "every sequence"
+        )
+    best[packing.rows, : packed.shape[1]] = packed
+    return torch.as_tensor(best, device=batch.emissions.device)
 
 
 def _marginals(batch: _Batch) -> Tensor:

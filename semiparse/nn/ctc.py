@@ -17,6 +17,7 @@ from semiparse.nn.arguments import (
     check_choice,
     check_floats,
     check_integers,
+    check_number,
     checked_frames,
     checked_targets,
     one_for_each_row,
@@ -53,6 +54,7 @@ def ctc_loss(
     check_choice("reduction", reduction, REDUCTIONS)
     check_floats("log_probs", log_probs, "(frames, batch, classes) or (frames, classes)", 2, 3)
     check_integers("targets", targets, "(batch, labels) or (labels)", 1, 2)
+    check_number("blank", blank)
     is_batched = log_probs.ndim == 3
     emission = log_probs.transpose(0, 1) if is_batched else log_probs[None]
     targets = targets if is_batched or targets.ndim == 2 else targets[None]
@@ -109,6 +111,7 @@ def forced_align(
     """
     check_floats("log_probs", log_probs, "(batch, frames, classes)", 3)
     check_integers("targets", targets, "(batch, labels)", 2)
+    check_number("blank", blank)
     arguments = log_probs.detach(), targets, input_lengths, target_lengths, blank, backend
     paths = run_eagerly(
         _best_paths, *arguments, like=log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64)

@@ -19,6 +19,7 @@ from semiparse.nn.arguments import (
     check_choice,
     check_floats,
     check_integers,
+    check_number,
     checked_frames,
     checked_targets,
     one_for_each_row,
@@ -57,6 +58,8 @@ def rnnt_loss(
     check_choice("reduction", reduction, REDUCTIONS)
     check_floats("logits", logits, "(batch, frames, labels + 1, classes)", 4)
     check_integers("targets", targets, "(batch, labels)", 2)
+    check_number("blank", blank)
+    check_number("clamp", clamp)
     arguments = logits, targets, logit_lengths, target_lengths, blank, clamp, fused_log_softmax, backend
     return reduced(run_eagerly(_rnnt_losses, *arguments, like=one_for_each_row(logits)), reduction)
 

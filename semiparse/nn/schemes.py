@@ -14,8 +14,8 @@ from semiparse.backends.problem import ByPart
 from semiparse.nn.arguments import check_choice
 from semiparse.trees import UNKNOWN
 
-# The prefixes of an entity's first word, its inner words, its last word, and an entity of one word.
-_PREFIXES = {"BIO": "BI", "BIOES": "BIES", "BILOU": "BILU"}
+# An entity begins with B and goes on with I. These add a prefix for its last word, and one for an only word.
+_LAST_AND_ONLY = {"BIO": (), "BIOES": ("E", "S"), "BILOU": ("L", "U")}
 
 
 class Scheme(NamedTuple):
@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
 
     @staticmethod
     def of(name: str, labels: Iterable[str] | Mapping[int, str]) -> Scheme:
-        check_choice("scheme", name, _PREFIXES)
+        check_choice("scheme", name, _LAST_AND_ONLY)
         labels = _in_order(labels)
         _check_labels(name, labels)
         prefix, entity = np.array([[label[0], label[2:]] for label in labels]).T
@@ -75,17 +75,18 @@ def _in_order(labels: Any) -> tuple[str, ...]:
 
 
 def _check_labels(scheme: str, labels: tuple[str, ...]) -> None:
-    prefixes, counts = _PREFIXES[scheme], Counter(labels)
+    last, counts = _LAST_AND_ONLY[scheme][:1], Counter(labels)
+    prefixes = "B", "I", *_LAST_AND_ONLY[scheme]
     for label, count in counts.items():
         if count > 1:
             raise ValueError(f"labels has {label!r} {count} times")
-        if label != "O" and label.partition("-")[0] not in tuple(prefixes):
+        if label != "O" and label.partition("-")[0] not in prefixes:
             raise ValueError(
                 f"labels has {label!r}, but in the scheme {scheme} a label is 'O' or begins with one of "
-                f"{', '.join(f'{each}-' for each in prefixes)}. The schemes are {', '.join(_PREFIXES)}"
+                f"{', '.join(f'{each}-' for each in prefixes)}. The schemes are {', '.join(_LAST_AND_ONLY)}"
             )
-    for label in labels:
-        for prefix in prefixes[::2] if label[0] in prefixes[:3] else ():  # An entity's first and last word.
+    for label in (each for each in labels if each[0] in ("B", "I", *last)):
+        for prefix in ("B", *last):
             if (needed := prefix + label[1:]) not in counts:
                 raise ValueError(
                     f"labels has {label!r} but not {needed!r}, so the scheme {scheme} could never use it"

@@ -130,6 +130,11 @@ def test_bad_spans_are_refused(spans, message):
         grammar(4, 3).condition(spans)
 
 
+def test_spans_of_a_vast_sentence_are_refused_at_once():
+    with pytest.raises(MemoryError, match="100000 words would need"):
+        CKY(torch.zeros(()).expand(1, 100_000, 100_000, 2)).condition([[(0, 1, 0)]])
+
+
 def test_marginals_are_not_a_tree():
     dist = brackets(4)
     with pytest.raises(ValueError, match="must hold indicators"):

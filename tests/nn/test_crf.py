@@ -239,6 +239,15 @@ def test_valid_tags_that_the_emissions_forbid_have_no_probability():
     assert CRF.from_labels(BIO).double()(emissions, torch.tensor([[0]])) == -math.inf
 
 
+def test_a_subclass_with_the_constructor_of_pytorch_crf_can_have_a_scheme():
+    class Subclass(CRF):
+        def __init__(self, num_tags, batch_first=False):
+            super().__init__(num_tags, batch_first)
+
+    dist = Subclass.from_labels(BIO, backend="torch").distribution(torch.zeros(1, 1, TAGS))
+    assert (dist.backend, dist.count) == ("torch", 3)
+
+
 @pytest.mark.parametrize("key", [int, str])
 def test_labels_may_be_a_mapping_in_any_order(key):
     id2label = {key(number): label for number, label in reversed(list(enumerate(BIO)))}

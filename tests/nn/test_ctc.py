@@ -157,6 +157,7 @@ def test_a_row_that_cannot_be_aligned_is_named(frames, value, cause):
         ({"target_lengths": [1, 2]}, r"target_lengths\[1\] is 2, but must lie in 0..1"),
         ({"blank": 3}, "blank is 3"),
         ({"blank": -1}, "blank is -1"),
+        ({"blank": None}, "blank must be a number"),
         ({"blank": 0.5}, "blank must hold integers"),
         ({"backend": "cuda"}, "backend must be"),
     ],

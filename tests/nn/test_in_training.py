@@ -18,6 +18,7 @@ from tests.support.stand_in_device import DEVICE
 from tests.support.tensors import to_scalar
 
 FEATURES = 4
+ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 
 
 class Tagger(nn.Module):
@@ -127,6 +128,19 @@ def test_decoding_in_compiled_code_needs_no_graph_for_each_batch():
     assert graphs == graphs[:1] * 3
 
 
+def test_a_function_that_is_differentiated_may_decode():
+    crf, emissions, found = Tagger().crf, torch.randn(2, 6, 5), []
+    func.grad(lambda x: found.append(crf.decode(x)) or x.sum())(emissions)
+    assert found == [crf.decode(emissions)]
+
+
+@in_each_model
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_jit_trace_is_refused(model_type):
+    with pytest.raises(RuntimeError, match=r"does not work under torch\.jit\.trace"):
+        torch.jit.trace(model_type(), model_type.batch(3, 6))
+
+
 @in_each_model
 def test_per_sample_gradients_agree_with_a_loop(model_type):
     model, inputs = model_type(), model_type.batch(3, 8)
@@ -142,13 +156,14 @@ def test_per_sample_gradients_agree_with_a_loop(model_type):
 
 @in_each_model
 @on_both_backends
-def test_on_another_device(model_type, backend):
+@pytest.mark.parametrize("device", [DEVICE, pytest.param(torch.device("cuda", 0), marks=ON_A_GPU)], ids=str)
+def test_on_another_device(model_type, backend, device):
     model, inputs = model_type(backend), model_type.batch(3, 6)
     expected = with_gradients(model, *inputs)
-    parameters = {name: x.detach().to(DEVICE).requires_grad_() for name, x in model.named_parameters()}
-    found = func.functional_call(model, parameters, tuple(each.to(DEVICE) for each in inputs))
+    parameters = {name: x.detach().to(device).requires_grad_() for name, x in model.named_parameters()}
+    found = func.functional_call(model, parameters, tuple(each.to(device) for each in inputs))
     found = found, torch.autograd.grad(to_scalar(found), list(parameters.values()))
-    assert {each.device for each in tree_leaves(found)} == {DEVICE}
+    assert {each.device for each in tree_leaves(found)} == {device}
     assert_close(found, expected, check_device=False, rtol=1e-4, atol=1e-4)
 
 

@@ -99,6 +99,7 @@ def test_it_can_be_differentiated_twice(clamp):
         ({"logit_lengths": [2, 0]}, r"logit_lengths\[1\] is 0, but must lie in 1..2"),
         ({"target_lengths": [2, 1]}, r"target_lengths\[0\] is 2"),
         ({"blank": -4}, "blank is -4"),
+        ({"clamp": None}, "clamp must be a number"),
         ({"reduction": None}, "reduction must be one of"),
     ],
 )

@@ -139,7 +139,7 @@ def test_lengths_are_a_pair_and_inputs_are_copied():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"lengths": None}, r"targets\[1, 2\] is -100, but a class must lie in 0..3: use `lengths`"),
+        ({"lengths": None}, r"targets\[1, 2\] is -100, but a class must lie in 0..3: if it is padding"),
         ({"targets": TARGETS + 1}, r"targets\[1, 0\] is 4, but a class must lie in 0..3"),
         ({"targets": TARGETS - 1}, r"targets\[0, 0\] is 0, which is the blank"),
         ({"blank": 2}, r"targets\[0, 1\] is 2, which is the blank"),

@@ -311,3 +311,9 @@ semiparse.Eisner(torch.zeros(1, 3, 3, requires_grad=True)).rsample().arc.sum().b
 sys.exit("torch._dynamo" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_jit_trace_is_refused_as_it_would_freeze_the_results(arc):
+    with pytest.raises(RuntimeError, match=r"does not work under torch\.jit\.trace"):
+        torch.jit.trace(lambda arc: Eisner(arc).log_partition, arc)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from itertools import combinations, islice, pairwise
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -39,10 +39,10 @@ class Spans(NamedTuple):
 
 
 def is_spans(trees: Any) -> bool:
-    """Whether these are nested lists, or integers (B, spans, 3), and so not counts."""
-    if isinstance(trees, Tensor):
-        return trees.ndim == 3 and not trees.is_floating_point()
-    return isinstance(trees, list | tuple | np.ndarray)
+    """Whether these are nested lists, or an array (B, spans, 3), and so not counts."""
+    if isinstance(trees, Tensor | np.ndarray):
+        return trees.ndim == 3 and trees.shape[2] == 3
+    return isinstance(trees, list | tuple)
 
 
 def split_sentences(spans: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -56,9 +56,9 @@ def split_sentences(spans: Any) -> tuple[tuple[int, ...], list[Any]]:
 
 
 def _holds_lists_of_spans(given: Any) -> bool:
-    return _is_list(given) and any(
-        _is_list(first) and all(map(_is_list, islice(first, 1))) for first in islice(given, 1)
-    )
+    """Whether its first element is no span, but a list that is empty or begins with a list."""
+    first = next(iter(given), None) if _is_list(given) else None
+    return _is_list(first) and _is_list(next(iter(first), []))
 
 
 def _is_list(given: Any) -> TypeGuard[Collection[Any]]:
@@ -89,7 +89,8 @@ class SpansCodec(IndicatorsCodec, PartialCodec):
             columns = (each.tolist() for each in _as_span(self.structure, name, indices))
             for number, span in zip(tree.tolist(), zip(*columns, strict=True), strict=True):
                 lists[number].append(span)
-        return np.fromiter(map(sorted, lists), object).reshape(given.shape).tolist()
+        by_tree = np.fromiter(map(sorted, lists), dtype=object)  # Each element is a whole list.
+        return by_tree.reshape(given.shape).tolist()
 
     def read_either(self, trees: Any) -> GivenTrees | PartialTrees:
         return self.read_partial(trees) if is_spans(trees) else self.read(trees)
@@ -109,8 +110,9 @@ class SpansCodec(IndicatorsCodec, PartialCodec):
             allowed = self._allowed_labels(_merged(self._checked(batch))).items()
             return tuple(Constraint(name, labels.ndim, labels[..., None]) for name, labels in allowed)
 
-        samples = range(math.prod(shape[:-1]))
-        return PartialTrees(shape, [constraints(lists[k * size : (k + 1) * size]) for k in samples])
+        samples, cells = math.prod(shape[:-1]), size * math.prod(self.state.shape(self.span_part)[:-1])
+        self.state.problem(needs_chart=False).check_memory((samples + 4) * cells * 8, samples)
+        return PartialTrees(shape, [constraints(lists[k * size : (k + 1) * size]) for k in range(samples)])
 
     def read(self, trees: Any) -> GivenTrees:
         """Spans stand for the one tree that contains them. A parse finds its other parts."""

@@ -57,4 +57,6 @@ def _function_in_the_graph(task: Any, like: Tensor) -> Tensor:
 def _call_function(task: Any, like: Tensor) -> Tensor:
     output = torch_ops.TensorSpec(tuple(like.shape), like.dtype, None)
     call, inputs = torch_ops.OperatorCall.of(task, {}, [output], like.device)
+    if not like.is_floating_point():
+        inputs = [tensor.detach() for tensor in inputs]
     return torch_ops.run(call, *inputs)[0]
