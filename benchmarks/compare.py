@@ -118,8 +118,10 @@ def alignments() -> None:
 
 def layers() -> None:
     torch.set_num_threads(1)
-    (loss, decode), crf_size = drop_in.crf(32, 128, 9, kept_share=0.75), "32×128, 9 tags, a quarter masked"
-    cases, rows = [("`CRF`, loss with backward", crf_size, loss), ("`CRF.decode`", crf_size, decode)], []
+    cases, rows = [], []
+    for masked in (0.25, 0.5):
+        (loss, decode), size = drop_in.crf(32, 128, 9, 1 - masked), f"32×128, 9 tags, {masked:.0%} masked"
+        cases += [("`CRF`, loss with backward", size, loss), ("`CRF.decode`", size, decode)]
     for frames, labels, classes in [(400, 60, 32), (500, 100, 5000)]:
         size = f"32 × {frames} frames, {labels} labels, {classes:,} classes"
         cases.append(("`ctc_loss` with backward", size, drop_in.ctc(32, frames, labels, classes)))

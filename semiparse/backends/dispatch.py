@@ -17,7 +17,7 @@ from semiparse.backends.compiled import CompiledSolver
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch.solver import TorchSolver
-from semiparse.backends.solver import LogProbs, ScoredTrees, Solver
+from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.spanning.compiled import CompiledSpanningSolver
 from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.deduction.analysis import program_of
@@ -83,7 +83,9 @@ class HostSolver(Solver):
     def log_partition(self, problem: Problem) -> Tensor:
         return _on_host(self._kernels.log_partition, problem)
 
-    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
+    def log_probs(
+        self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
+    ) -> tuple[Tensor, Tensor]:
         return _on_host(self._kernels.log_probs, problem, trees, shape)
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:

@@ -20,7 +20,7 @@ from semiparse.backends.entries import TreeEntries
 from semiparse.backends.launch import allocate_gradients, allocate_totals, as_array, kernel_dtype
 from semiparse.backends.precision import PrecisionPolicy
 from semiparse.backends.problem import ByPart, Inputs, Problem
-from semiparse.backends.solver import LogProbs, ScoredTrees, Solver
+from semiparse.backends.solver import ScoredTrees, Solver, as_log_prob
 from semiparse.backends.subtract import subtract_trees
 from semiparse.codegen.pipeline import KernelSpec, Output
 from semiparse.runtime.cpu import Arguments
@@ -86,18 +86,19 @@ class KernelSolver(Solver):
         found = self.detached_marginals(problem, like_scores=True)
         return _Marginals.apply(self, problem, True, found, *problem.scores.values())[0]
 
-    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
+    def log_probs(
+        self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
+    ) -> tuple[Tensor, Tensor]:
         """The gradient of log Z - s(y) is the marginals less y's counts, so one tensor holds both terms."""
         problem = problem.with_costs_added()
-        if problem.needs_gradient and len(shape) == 1:
-            whole = problem.reserve(2 * problem.nbytes)  # For the gradient.
-            if _sentences_at_once(whole) >= len(problem.lengths):
-                log_partition, gradients = self.detached_marginals(whole, like_scores=True)
-                scores = subtract_trees(problem, trees, gradients)
-                found = log_partition - scores, gradients
-                loss, *_ = _Marginals.apply(self, whole, True, found, *problem.scores.values())
-                return LogProbs(log_partition, scores, -loss)
-        return super().log_probs(problem, trees, shape)
+        whole = problem.reserve(2 * problem.nbytes * problem.needs_gradient)  # For the gradient.
+        if not problem.needs_gradient or shape[1:] or _sentences_at_once(whole) < len(problem.lengths):
+            return super().log_probs(problem, trees, shape)
+        log_partition, gradients = self.detached_marginals(whole, like_scores=True)
+        scores = subtract_trees(problem, trees, gradients)
+        found = (scores - log_partition).clamp_(max=0).neg_(), gradients
+        log_probs = -_Marginals.apply(self, whole, True, found, *problem.scores.values())[0]
+        return log_partition, as_log_prob(log_probs, scores) if -math.inf in scores.tolist() else log_probs
 
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         problem = problem.with_costs_added()

@@ -25,7 +25,7 @@ from torch import Tensor
 from semiparse.backends.autograd import Outcome, isolate_nans
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.problem import ByPart, Problem
-from semiparse.backends.solver import LogProbs, Solver
+from semiparse.backends.solver import Solver
 from semiparse.ir import F32, F64
 from semiparse.semirings import (
     BooleanSemiring,
@@ -131,15 +131,13 @@ class PrecisionPolicy(NamedTuple):
     def log_partition(self, problem: Problem) -> Solution:
         return self.solve(problem, lambda each: (self.solver.log_partition(each), {}))
 
-    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
-        """Its scores and log Z may be shifted."""
-
+    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> Tensor:
         def compute(each: Problem) -> Outcome:
-            log_partition, scores, values = self.solver.log_probs(each, trees, shape)
-            return log_partition, {"scores": scores.detach(), "values": values.movedim(-1, 0)}
+            log_partition, values = self.solver.log_probs(each, trees, shape)
+            return log_partition, {"values": values.movedim(-1, 0) if shape[1:] else values}
 
-        _, log_partition, results, _ = self.solve(problem, compute)
-        return LogProbs(log_partition, results["scores"], results["values"].movedim(0, -1))
+        values = self.solve(problem, compute).results["values"]
+        return values.movedim(0, -1) if shape[1:] else values
 
     def marginals(self, problem: Problem) -> Solution:
         return self.solve(problem, self.solver.marginals)

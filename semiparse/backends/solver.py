@@ -30,14 +30,6 @@ class ScoredTrees(NamedTuple):
         return self.scores + (linear - linear.detach()).nan_to_num(0)
 
 
-class LogProbs(NamedTuple):
-    """Only the last is sure to have a gradient."""
-
-    log_partition: Tensor  # (B)
-    scores: Tensor  # (..., B) s(y)
-    values: Tensor  # (..., B) s(y) - log Z
-
-
 class Solver(ABC):
     """The basic queries, from which `Structure` derives all others. Tensor results are differentiable.
 
@@ -76,12 +68,14 @@ class Solver(ABC):
         """(k, B)"""
         return self.best_trees(problem, k).differentiable_scores(problem).to(problem.like.dtype)
 
-    def log_probs(self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]) -> LogProbs:
-        """Of some trees, whose leading axes are `shape`."""
+    def log_probs(
+        self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
+    ) -> tuple[Tensor, Tensor]:
+        """log Z, which may have no gradient, and log p of some trees whose leading axes are `shape`."""
         problem = problem.with_costs_added()
         log_partition = self.log_partition(problem.reserve(problem.needs_gradient * problem.nbytes))
         scores = total_score(problem.scores, trees, widest_float(problem.like.device)).view(shape)
-        return LogProbs(log_partition, scores, scores - log_partition)
+        return log_partition, as_log_prob(scores - log_partition, scores)
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """log Z, and the entropy."""
@@ -94,6 +88,12 @@ class Solver(ABC):
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
         raise NotImplementedError("only a solver of rules takes a semiring")
+
+
+def as_log_prob(difference: Tensor, log_weight: Tensor) -> Tensor:
+    """From log_weight - log Z: at most 0, with its gradient kept, and -inf where the weight is zero."""
+    rounding = difference.detach().clamp(min=0)
+    return (difference - rounding).masked_fill((log_weight == -math.inf).to(difference.device), -math.inf)
 
 
 def expected_nll(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor, q: Problem) -> Tensor:

@@ -26,7 +26,7 @@ def score(state: State, trees: GivenTrees) -> Tensor:
 
 
 def where_valid(trees: GivenTrees, scores: Tensor) -> Tensor:
-    """The scores, with -inf for each tree that the rules do not derive."""
+    """Scores or log-probabilities, with -inf for each tree that the rules do not derive."""
     if trees.valid.all():
         return scores
     return scores.where(torch.as_tensor(trees.valid, device=scores.device).view(trees.shape), -math.inf)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.precision import PerWordPart
+from semiparse.backends.solver import as_log_prob
 from semiparse.distribution.base import query
 from semiparse.distribution.codecs.base import GivenTrees, PartialCodec
 from semiparse.distribution.codecs.spans import SpansCodec
@@ -42,8 +43,8 @@ class PartialStructure(Structure[Tree]):
             return self._log_prob(given)
         whole = self._solve_log_partition(gradients=1)
         known = [self._restricted(constraints)._solve_log_partition() for constraints in given.batches]
-        log_prob = torch.stack([self._as_log_prob(each.minus(whole), each.totals) for each in known])
-        return log_prob.view(given.shape)
+        log_probs = [self._state.result(as_log_prob(each.minus(whole), each.totals)) for each in known]
+        return torch.stack(log_probs).view(given.shape)
 
     def _restricted(self, constraints: tuple[Constraint, ...]) -> Self:
         return self._replace_state(constraints=(*self._state.constraints, *constraints))

@@ -435,14 +435,8 @@ class Structure(StructureBase, Generic[Tree]):
 
     def _log_prob(self, given: GivenTrees) -> Tensor:
         state = self._state
-        _, scores, values = state.policy().log_probs(state.problem(), given.entries, given.shape)
-        return self._as_log_prob(values, losses.where_valid(given, scores))
-
-    def _as_log_prob(self, log_prob: Tensor, log_weight: Tensor) -> Tensor:
-        """Clamp to at most 0, and give -inf where the trees' own weight is zero."""
-        is_impossible = (log_weight == -math.inf).to(log_prob.device)
-        rounding = log_prob.detach().clamp(min=0)
-        return self._state.result((log_prob - rounding).masked_fill(is_impossible, -math.inf))
+        log_probs = state.policy().log_probs(state.problem(), given.entries, given.shape)
+        return state.result(losses.where_valid(given, log_probs))
 
     def _aligned(self, q: Structure[Any]) -> tuple[State, State]:
         if not isinstance(q, Structure):

@@ -232,16 +232,17 @@ def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
     return log_prob / max(int(packing.lengths.sum()), 1) if per_token else log_prob
 
 
-@torch.no_grad()
 def _best_tags(batch: _Batch) -> Tensor:
     """(B, n + 1) the tags of the kept positions, and then -1."""
     packing, (rows, width, _) = _Packing.of(batch.kept()), batch.emissions.shape
-    packed, best = batch.packed_chain(packing).argmax.numpy(force=True), minus_ones(rows, width + 1)
+    with torch.inference_mode():  # It spares the structure's cache.
+        packed = batch.packed_chain(packing).argmax.numpy(force=True)
     for row in packing.rows[packed[:, 0] < 0]:
         raise ValueError(
             f"row {row} has no best tags: its emissions or the transitions hold NaN or inf, or -inf forbids "
             "every sequence"
         )
+    best = minus_ones(rows, width + 1)
     best[packing.rows, : packed.shape[1]] = packed
     return torch.as_tensor(best, device=batch.emissions.device)
 
