@@ -37,7 +37,7 @@ def check_choice(name: str, given: Any, choices: Collection[str]) -> None:
 
 
 def check_number(name: str, given: Any) -> None:
-    if not isinstance(given, int | float | np.number | Tensor):
+    if not isinstance(given, (int, float, Tensor, np.number)):  # Older TorchDynamo cannot follow `|`.
         raise ValueError(f"{name} must be a number, not {given!r}")
 
 
