@@ -13,7 +13,7 @@ from torch import Tensor
 from semiparse.backends.entries import TreeEntries, total_score
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.semirings import Semiring
-from semiparse.utils.tensors import flatten_rows, widest_float
+from semiparse.utils.tensors import at_least_zero, flatten_rows, widest_float
 
 
 class ScoredTrees(NamedTuple):
@@ -92,8 +92,8 @@ class Solver(ABC):
 
 def as_log_prob(difference: Tensor, log_weight: Tensor) -> Tensor:
     """From log_weight - log Z: at most 0, with its gradient kept, and -inf where the weight is zero."""
-    rounding = difference.detach().clamp(min=0)
-    return (difference - rounding).masked_fill((log_weight == -math.inf).to(difference.device), -math.inf)
+    is_impossible = (log_weight == -math.inf).to(difference.device)
+    return (0 - at_least_zero(-difference)).masked_fill(is_impossible, -math.inf)
 
 
 def expected_nll(log_partition_p: Tensor, marginals: ByPart, log_partition_q: Tensor, q: Problem) -> Tensor:

@@ -18,7 +18,7 @@ from semiparse.deduction.indices import LENGTHS, Index
 from semiparse.deduction.kinds import WORD, Sizes, count_labels
 from semiparse.deduction.language import EQUAL, GOAL, Atom, Comparison, Part, Rule, Symbol
 from semiparse.deduction.program import Program, Step
-from semiparse.deduction.reading import distance_kinds, per_class, rules_of
+from semiparse.deduction.reading import distance_kinds, parts_of, per_class, rules_of
 
 _FEW_LABELS = 2
 _FEW_WORDS = 5
@@ -174,7 +174,7 @@ def few_labels(rules: Iterable[Rule], kind: str) -> int:
 def check_ambiguity(
     rule_class: type, multiroot: bool, sizes: Sizes, name: str, word_axis: int
 ) -> AmbiguityReport:
-    part, one_for_each_word = _with_few_labels(rule_class, multiroot, sizes).parts[name], True
+    part, one_for_each_word = parts_of(rule_class)[name], True
     first_word = int(part.kinds[word_axis] != WORD)
     for sentence, derivations in short_derivations(rule_class, multiroot, sizes):
         seen: dict[tuple[tuple[int, ...], ...], Derivation] = {}

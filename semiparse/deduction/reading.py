@@ -173,6 +173,11 @@ def is_built_in(rule_class: type) -> bool:
     return rule_class.__module__.startswith("semiparse.")
 
 
+def built_in_base(rule_class: type) -> type:
+    """The nearest class of the library from which it inherits, which may be itself."""
+    return next(filter(is_built_in, rule_class.__mro__))
+
+
 def require_same_rules(rule_class: type) -> None:
     """Rules are read only once, so raise if a class attribute has since changed what they say."""
     if not _users_classes(rule_class):

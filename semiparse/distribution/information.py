@@ -20,7 +20,7 @@ from semiparse.deduction.kinds import Kind, Sizes
 from semiparse.deduction.reading import parts_of
 from semiparse.distribution.cache import ResultCache
 from semiparse.distribution.state import Batch, State
-from semiparse.utils.tensors import CPU, flatten_rows
+from semiparse.utils.tensors import CPU, at_least_zero, flatten_rows
 
 Parts = frozenset[tuple[str, tuple[Kind, ...]]]
 
@@ -58,11 +58,6 @@ def _forbids_a_tree(solver: Solver, q: Problem, p: Problem, marginals: ByPart) -
         for name, part in p.scores.items()
     }
     return solver.best_scores(p.with_scores(hits), 1)[0] > 0
-
-
-def at_least_zero(value: Tensor) -> Tensor:
-    """Clamp a value that only rounding can make negative, and keep its gradient."""
-    return value.where(~(value < 0), value - value.detach())
 
 
 def with_parts_of(p: State, q: State, p_class: type, q_class: type) -> State:

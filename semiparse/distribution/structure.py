@@ -275,11 +275,11 @@ class Structure(StructureBase, Generic[Tree]):
         """
         if must_defer(self):
             return {name: rows_of(counts) for name, counts in self.parts(heads).items()}
-        given, rows = self._codec.read_valid(heads, allow_samples=True, allow_blank=True), {}
+        codec = self._codec
+        given, rows = codec.read_valid(heads, allow_samples=True, allow_blank=True), {}
         for name in self.part_names:
-            tree, slot = np.nonzero(given.entries[name] >= 0)
-            within = unravel_index(given.entries[name][tree, slot], self._state.shape(name))
-            rows[name] = self._codec.tensor(np.stack([*unravel_index(tree, given.shape), *within], axis=1))
+            tree, within = codec.unravel(given, name)
+            rows[name] = codec.tensor(np.stack([*unravel_index(tree, given.shape), *within], axis=1))
         return rows
 
     # Costs

@@ -139,7 +139,9 @@ class CRF(nn.Module):
             raise ValueError(f"emissions has scores for {count} tags, but num_tags is {self.num_tags}")
         if emissions.device != (device := self.transitions.device):
             raise ValueError(f"emissions is on {emissions.device}, but the CRF is on {device}")
-        mask = None if mask is None else self._like_emissions("mask", mask, emissions).to(device)
+        if mask is not None:
+            check_tensor("mask", mask, self._axes(), 2)
+            mask = self._like_emissions("mask", mask, emissions).to(device)
         shared: ByPart = {
             "start": self.start_transitions,
             "transition": self.transitions,
@@ -149,7 +151,6 @@ class CRF(nn.Module):
 
     def _like_emissions(self, name: str, given: Tensor, emissions: Tensor) -> Tensor:
         """(B, n)"""
-        check_tensor(name, given, self._axes(), 2)
         if given.shape != emissions.shape[:2]:
             raise ValueError(
                 f"{name} has shape {tuple(given.shape)}, but must be {self._axes()} = "

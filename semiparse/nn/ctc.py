@@ -116,7 +116,8 @@ def forced_align(
     paths = run_eagerly(
         _best_paths, *arguments, like=log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64)
     )
-    is_frame, classes = paths >= 0, paths.where(paths >= 0, blank)
+    is_frame = paths >= 0
+    classes = paths.where(is_frame, blank)
     scores = log_probs.gather(2, classes[..., None])[..., 0].where(is_frame, 0)
     return classes.int() if targets.dtype == torch.int32 else classes, scores
 

@@ -78,6 +78,11 @@ def scaled_by_sentence(factors: Tensor, part: Tensor) -> Tensor:
     return unsqueeze_like(factors.to(part), part) * part
 
 
+def at_least_zero(value: Tensor) -> Tensor:
+    """Clamp a value that only rounding can make negative, and keep its gradient."""
+    return value.where(~(value < 0), value - value.detach())
+
+
 def float64_device(device: torch.device) -> torch.device:
     """The device itself, or the CPU if the device has no float64."""
     return CPU if device.type in WITHOUT_FLOAT64 else device

@@ -14,7 +14,7 @@ from semiparse.backends.derivability import derivable
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.problem import Problem
 from semiparse.distribution.state import Constraint, State
-from semiparse.utils.arrays import BoolArray
+from semiparse.utils.arrays import BoolArray, IntArray, unravel_index
 from semiparse.utils.tensors import CPU
 
 
@@ -73,6 +73,11 @@ class Codec(ABC):
         faulty = ~(given.valid | (given.is_blank & allow_blank))
         self.reject(faulty, f"is not one that {self.structure.__name__} derives{self.error_hint}")
         return given
+
+    def unravel(self, trees: GivenTrees, part: str) -> tuple[IntArray, list[IntArray]]:
+        """For each use of an entry of the part: the number of its tree, and its index on each axis."""
+        tree, slot = np.nonzero(trees.entries[part] >= 0)
+        return tree, unravel_index(trees.entries[part][tree, slot], self.state.shape(part))
 
     def reject(self, faulty: BoolArray, fault: str) -> None:
         if faulty.any():

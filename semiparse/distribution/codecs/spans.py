@@ -18,12 +18,12 @@ from torch import Tensor
 from semiparse.backends.entries import stack
 from semiparse.deduction.derivations import short_derivations
 from semiparse.deduction.kinds import WORD, Sizes
-from semiparse.deduction.reading import is_built_in, parts_of, per_class
+from semiparse.deduction.reading import built_in_base, is_built_in, parts_of, per_class
 from semiparse.distribution.codecs.base import GivenTrees, PartialCodec, PartialTrees
 from semiparse.distribution.codecs.indicators import IndicatorsCodec
 from semiparse.distribution.state import Constraint
 from semiparse.trees import UNKNOWN
-from semiparse.utils.arrays import IntArray, arange, unravel_index
+from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import integers
 
 _FORBIDDEN = -1  # In a constraint, it matches no label.
@@ -84,8 +84,7 @@ class SpansCodec(IndicatorsCodec, PartialCodec):
         given = self._decode(trees)
         lists: list[Any] = [[] for _ in given.valid]
         for name in {self.span_part, self.word_part}:
-            tree, slot = np.nonzero(given.entries[name] >= 0)
-            indices = unravel_index(given.entries[name][tree, slot], self.state.shape(name))
+            tree, indices = self.unravel(given, name)
             columns = (each.tolist() for each in _as_span(self.structure, name, indices))
             for number, span in zip(tree.tolist(), zip(*columns, strict=True), strict=True):
                 lists[number].append(span)
@@ -254,10 +253,7 @@ def _has_maximal_trees(structure: Any, multiroot: bool, sizes: Sizes) -> bool:
     if is_built_in(structure):
         return True
     codec, own = structure._codec_type, parts_of(structure)
-    names, inherited = (
-        {codec.span_part, codec.word_part},
-        parts_of(next(filter(is_built_in, structure.__mro__))),
-    )
+    names, inherited = {codec.span_part, codec.word_part}, parts_of(built_in_base(structure))
     if any(name not in own or own[name].kinds != inherited[name].kinds for name in names):
         return False
     for sentence, derivations in short_derivations(structure, multiroot, sizes):

@@ -12,7 +12,7 @@ from torch import Tensor
 from semiparse.backends.entries import TreeEntries, to_indicators
 from semiparse.backends.sequences import Sequences
 from semiparse.deduction.kinds import WORD
-from semiparse.deduction.reading import is_built_in, parts_of, per_class, rules_of
+from semiparse.deduction.reading import built_in_base, parts_of, per_class, rules_of
 from semiparse.distribution.codecs.base import GivenTrees
 from semiparse.distribution.codecs.columns import Column, ColumnCodec
 from semiparse.distribution.state import State
@@ -74,5 +74,4 @@ class TagsCodec(ColumnCodec):
 @per_class
 def _has_built_in_rules(cls: type, multiroot: bool) -> bool:
     """Only then are a tree's entries known to be those of `_first_order`."""
-    built_in = next(filter(is_built_in, cls.__mro__))
-    return repr(rules_of(cls, multiroot)) == repr(rules_of(built_in, multiroot))
+    return repr(rules_of(cls, multiroot)) == repr(rules_of(built_in_base(cls), multiroot))
