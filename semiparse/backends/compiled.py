@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.backends.groups import group_by_length
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import kernel_dtype, launch, part_as_array
+from semiparse.backends.launch import LaunchPlan, kernel_dtype, part_as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import lift_scores, usable_entries
 from semiparse.backends.pytorch.solver import TorchSolver
@@ -20,7 +21,7 @@ from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, scratch_sizes
-from semiparse.codegen.schedule import LoopKind, Schedule
+from semiparse.codegen.schedule import Schedule, Variant, count_lanes
 from semiparse.codegen.storage import chart_storage
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.kinds import Sizes
@@ -33,12 +34,14 @@ from semiparse.semirings.algebra import Algebra, Counting, MaxPlus
 from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
 from semiparse.semirings.tracing import UntraceableSemiring, trace_algebra
-from semiparse.utils.arrays import minus_ones
+from semiparse.utils.arrays import IntArray, minus_ones
 from semiparse.utils.tensors import CPU, to_device
 
 _MAX_ENTRIES_PER_WORD = 4  # The most capacity that is remembered from one call to the next.
 # A chart gets checkpoints if it does not fit, or has this many bytes and is this much larger than the scores.
 _LARGE_CHART_BYTES, _LARGE_CHART_RATIO = 2**27, 4
+# What groups must save to repay a second kernel, as in `group_by_length`. Backtraces dominate other outputs.
+_LEAST_SAVINGS = {Output.BEST_TREE: 200_000, Output.TOTAL: 80_000, Output.MARGINALS: 40_000}
 
 
 class _TracedInputs(NamedTuple):
@@ -203,7 +206,7 @@ class CompiledSolver(KernelSolver):
         scores = arguments["scores"] = np.empty((trees, batch_size), spec.algebra.result_dtypes[0])
         needed = arguments["needed"] = np.empty(batch_size, I64)
         entries = arguments["entries"] = minus_ones(len(parts), trees * batch_size, capacity)
-        arguments |= {"capacity": capacity, "trees": trees, "batch_size": batch_size}
+        arguments |= {"capacity": capacity, "batch_size": batch_size}
         self.launch(spec, problem, arguments, backtraces=trees)
         if batch_size and (most := max(needed.tolist())) > capacity:
             self._entries_per_word = min(math.ceil(most / longest), _MAX_ENTRIES_PER_WORD)
@@ -211,9 +214,32 @@ class CompiledSolver(KernelSolver):
         return ScoredTrees(torch.from_numpy(scores), {name: entries[row] for row, name in enumerate(parts)})
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
-        schedule, kernel = _cached_kernel(*self._source, self._fitted(spec, problem))
-        arguments |= scratch_sizes(schedule, spec.output, problem.sequences.longest)
-        launch(kernel, problem, arguments, backtraces, threads=schedule.batch is LoopKind.THREADS)
+        (lengths, *_), longest, padded, _ = problem.sequences
+        spec = self._fitted(spec, problem) if self._lookback else spec
+        if len(lengths) > 1 and (launches := self._launches_in_groups(spec, problem, backtraces)):
+            for plan, sentences in launches:
+                plan.run(problem, arguments, sentences)
+        else:
+            _plan(self._source, spec, len(lengths), longest, padded, backtraces).run(problem, arguments)
+
+    def _launches_in_groups(
+        self, spec: KernelSpec, problem: Problem, backtraces: int
+    ) -> list[tuple[LaunchPlan, IntArray]]:
+        """One for the sentences that gain by sharing a task, and one for any others. It may be empty."""
+        if spec.variant is not Variant.PLAIN or spec.output not in _LEAST_SAVINGS:
+            return []
+        lengths, padded, launches = problem.lengths, problem.sequences.padded, []
+        found = group_by_length(
+            lengths, self._program, count_lanes(spec.algebra), _LEAST_SAVINGS[spec.output]
+        )
+        for each, sentences in zip((spec._replace(variant=Variant.GROUPED), spec), found or (), strict=False):
+            if len(sentences):
+                longest = (max(lengths[sentences].tolist()),)
+                launches.append(
+                    (_plan(self._source, each, len(sentences), longest, padded, backtraces), sentences)
+                )
+        fits = all(plan.scratch_bytes <= problem.free_bytes for plan, _ in launches)
+        return launches if fits else []
 
     def _fitted(self, spec: KernelSpec, problem: Problem) -> KernelSpec:
         """The kernel with checkpoints, if the whole chart would be too large."""
@@ -223,7 +249,8 @@ class CompiledSolver(KernelSolver):
         if chart_bytes < min(_LARGE_CHART_BYTES, problem.free_bytes // 2):
             return spec
         dwarfs_scores = chart_bytes * len(problem.lengths) > _LARGE_CHART_RATIO * problem.dense_bytes
-        return spec._replace(checkpointed=dwarfs_scores or chart_bytes >= problem.free_bytes // 2)
+        is_too_large = dwarfs_scores or chart_bytes >= problem.free_bytes // 2
+        return spec._replace(variant=Variant.CHECKPOINTED) if is_too_large else spec
 
     def _kernel_adds_costs(self, problem: Problem) -> bool:
         """A kernel can add one Hamming cost, if it has one weight for each part."""
@@ -236,6 +263,20 @@ def _cached_kernel(
 ) -> tuple[Schedule, CompiledKernel]:
     compilation = compile_kernel(rule_class, multiroot, sizes, spec)
     return compilation.schedule, compilation.machine_code  # The IR is large, and no longer needed.
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    source: tuple[type, bool, Sizes],
+    spec: KernelSpec,
+    batch_size: int,
+    longest: tuple[int, ...],
+    padded: tuple[int, ...],
+    backtraces: int,
+) -> LaunchPlan:
+    schedule, kernel = _cached_kernel(*source, spec)
+    sizes = scratch_sizes(schedule, spec.output, longest) | {"trees": backtraces}
+    return LaunchPlan(kernel, sizes, batch_size, longest, padded, backtraces, schedule.group)
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import lru_cache
 
 import numpy as np
@@ -9,13 +10,18 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
-from semiparse.codegen.context import LENGTH_NAMES, SIZE_NAMES
+from semiparse.codegen.context import SIZE_NAMES
 from semiparse.ir import F32, F64, DType
-from semiparse.runtime.cost_model import as_words
-from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray
-from semiparse.runtime.threads import run_tasks
+from semiparse.runtime.cost_model import as_words, instructions_for
+from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray, Launch
+from semiparse.runtime.threads import is_brief, run_tasks
 from semiparse.semirings.algebra import Algebra
+from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import CPU
+
+# A group touches little of its large scratch memory, so getting fresh pages would cost more than the parse.
+_spare_scratch = deque[np.ndarray](maxlen=4)
+_MOST_KEPT_BYTES = 2**26
 
 
 def kernel_dtype(problem: Problem) -> DType:
@@ -74,19 +80,72 @@ def allocate_gradients(problem: Problem, arguments: Arguments, like_scores: bool
     return gradients
 
 
-def launch(
-    kernel: CompiledKernel, problem: Problem, arguments: Arguments, backtraces: int = 0, threads: bool = True
-) -> None:
-    """Add the lengths, sizes and inputs, and run. `backtraces` is the number of trees for a sentence."""
-    lengths, longest, padded, inputs = problem.sequences
-    for sequence, size in enumerate(padded):
-        arguments[LENGTH_NAMES[sequence]], arguments[SIZE_NAMES[sequence]] = lengths[sequence], size
-    for name, integers in inputs.items():
-        arguments[f"integers:{name}"] = integers
-    scratch_bytes = kernel.scratch_bytes(arguments)
-    problem.check_memory(scratch_bytes)
-    max_threads = min(torch.get_num_threads(), problem.free_bytes // scratch_bytes) if threads else 1
-    run_tasks(kernel, arguments, as_words(*lengths), as_words(*longest), backtraces, max_threads)
+class LaunchPlan:
+    """All of a launch that follows from the shapes, so that it can be cached.
+
+    `sizes` are the arguments that size the scratch memory, and `backtraces` the trees for each sentence.
+    """
+
+    def __init__(
+        self,
+        kernel: CompiledKernel,
+        sizes: Arguments,
+        batch_size: int,
+        longest: tuple[int, ...],
+        padded: tuple[int, ...],
+        backtraces: int,
+        group: int = 1,
+    ) -> None:
+        self._kernel, self._backtraces, self._group, self._tasks = (
+            kernel,
+            backtraces,
+            group,
+            batch_size // group,
+        )
+        self._constants = sizes | dict(zip(SIZE_NAMES, padded, strict=False), sentences=arange(batch_size))
+        self._most_work = self._tasks * instructions_for(kernel.cost, as_words(*longest), backtraces)
+        self.scratch_bytes = kernel.scratch_bytes(self._constants)
+
+    def run(self, problem: Problem, arguments: Arguments, sentences: IntArray | None = None) -> None:
+        """Add the lengths, sizes and inputs, and run on these sentences, or else on all."""
+        lengths, _, _, inputs = problem.sequences
+        arguments |= self._constants
+        arguments["lengths"], arguments["second_lengths"] = lengths[0], lengths[-1]
+        for name, integers in inputs.items():
+            arguments[f"integers:{name}"] = integers
+        if sentences is not None:
+            arguments["sentences"] = sentences
+        problem.check_memory(self.scratch_bytes)
+        used = list[np.ndarray]()
+        if is_brief(self._most_work, threads := torch.get_num_threads()):
+            self._kernel.run(self._tasks, arguments, self._new_scratch(used))
+        else:
+            self._run_on_threads(problem, arguments, threads, used)
+        if self._group > 1 and self.scratch_bytes <= _MOST_KEPT_BYTES:
+            _spare_scratch.extend(used)
+
+    def _run_on_threads(
+        self, problem: Problem, arguments: Arguments, threads: int, used: list[np.ndarray]
+    ) -> None:
+        lengths = problem.sequences.lengths
+        longest = arguments["sentences"][self._group - 1 :: self._group]
+        work = instructions_for(
+            self._kernel.cost, as_words(*(x[longest] * 1.0 for x in lengths)), self._backtraces
+        )
+        threads = min(threads, problem.free_bytes // self.scratch_bytes)
+        run_tasks(lambda: Launch(self._kernel, arguments, self._new_scratch(used)), work, threads)
+
+    def _new_scratch(self, used: list[np.ndarray]) -> np.ndarray:
+        if self._group == 1:  # Stray bits may be subnormal numbers, which would slow inactive lanes down.
+            return np.zeros(self.scratch_bytes, np.uint8)
+        try:
+            scratch = _spare_scratch.pop()
+        except IndexError:
+            scratch = np.empty(0)
+        used.append(
+            scratch if scratch.nbytes >= self.scratch_bytes else np.empty(self.scratch_bytes, np.uint8)
+        )
+        return used[-1]
 
 
 @lru_cache(maxsize=4096)

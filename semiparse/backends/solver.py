@@ -22,13 +22,6 @@ class ScoredTrees(NamedTuple):
     scores: Tensor  # (trees, B). It has no gradient, and may be wider than the problem's dtype.
     entries: TreeEntries
 
-    def differentiable_scores(self, problem: Problem) -> Tensor:
-        """The scores, with each tree's indicators as their gradient."""
-        if not problem.needs_gradient:
-            return self.scores
-        linear = total_score(problem.scores, self.entries).view_as(self.scores)  # Without any Hamming cost.
-        return self.scores + (linear - linear.detach()).nan_to_num(0)
-
 
 class Solver(ABC):
     """The basic queries, from which `Structure` derives all others. Tensor results are differentiable.
@@ -64,9 +57,17 @@ class Solver(ABC):
     def marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
         """log Z, and its gradient for each sentence."""
 
+    def score_trees(self, scores: ByPart, trees: TreeEntries) -> Tensor:
+        """(trees) in the widest dtype."""
+        return total_score(scores, trees, widest_float(next(iter(scores.values())).device))
+
     def best_scores(self, problem: Problem, k: int) -> Tensor:
-        """(k, B)"""
-        return self.best_trees(problem, k).differentiable_scores(problem).to(problem.like.dtype)
+        """(k, B), with each tree's indicators as its gradient."""
+        best, trees = self.best_trees(problem, k)
+        if problem.needs_gradient:
+            linear = self.score_trees(problem.scores, trees).view_as(best)  # Without any Hamming cost.
+            best = best + (linear - linear.detach()).nan_to_num(0)
+        return best.to(problem.like.dtype)
 
     def log_probs(
         self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
@@ -74,7 +75,7 @@ class Solver(ABC):
         """log Z, which may have no gradient, and log p of some trees whose leading axes are `shape`."""
         problem = problem.with_costs_added()
         log_partition = self.log_partition(problem.reserve(problem.needs_gradient * problem.nbytes))
-        scores = total_score(problem.scores, trees, widest_float(problem.like.device)).view(shape)
+        scores = self.score_trees(problem.scores, trees).view(shape)
         return log_partition, as_log_prob(scores - log_partition, scores)
 
     def entropy(self, problem: Problem) -> tuple[Tensor, Tensor]:

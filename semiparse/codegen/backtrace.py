@@ -7,7 +7,7 @@ one. The best tree, the k best trees and samples differ only in their selectors.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -33,11 +33,12 @@ class Selector(Protocol):
 
 def emit_best_tree(context: KernelContext) -> None:
     """Write the best score to `scores`, (1, B), and the tree's entries if that score is finite."""
-    b, backtrace = context.b, _ViterbiBacktrace(context)
-    (best,) = context.algebra.lower(context.chart.goal)
-    b.array("scores", best.dtype, rank=2)[0, b.task] = best
-    with b.if_(abs(best) < math.inf):
-        backtrace.emit(_FirstBest(b, best.dtype), tree=0)
+    with context.each_sentence():
+        b, backtrace = context.b, _ViterbiBacktrace(context)
+        (best,) = context.algebra.lower(context.goal)
+        b.array("scores", best.dtype, rank=2)[0, context.sentence] = best
+        with b.if_(abs(best) < math.inf):
+            backtrace.emit(_FirstBest(b, best.dtype), tree=0)
 
 
 def stack_size(program: Program, lengths: Sequence[int]) -> int:
@@ -65,9 +66,12 @@ class Backtrace:
         self._capacity, self._needed = b.integer("capacity"), b.array("needed", I64, rank=1)
         self._counts = {part: b.variable(f"count_{part.name}", 0) for part in self._parts}
         self._stack, self._top = b.scratch("stack", I64, size="stack_size"), b.variable("top", 0)
-        self._record_size = _record_size(program)
+        self._record_size, self._timed = (
+            _record_size(program),
+            {step.conclusion.symbol for step in program.steps},
+        )
         self._batch_size = b.integer("batch_size")
-        self._needed[b.task] = 0
+        self._needed[context.sentence] = 0
 
     def emit(self, selector: Selector, tree: Operand) -> None:
         b = self._b
@@ -81,12 +85,15 @@ class Backtrace:
                 self._load_segment(top)
             for item, indices in self._entry_at(top):
                 self._expand(item, indices, selector, tree)
-        self._needed[b.task] = maximum(self._needed[b.task], *(each.value for each in self._counts.values()))
+        sentence, counts = self._context.sentence, (each.value for each in self._counts.values())
+        self._needed[sentence] = maximum(self._needed[sentence], *counts)
 
     def _entry_at(self, top: Value) -> Iterator[tuple[Symbol, list[Value]]]:
         """For each item, a block that runs if the stack has an entry of it there."""
         popped = self._stack[top]
         for number, item in enumerate(self._items):
+            if self._is_inlined(item) and item is not GOAL.symbol:
+                continue
             with self._b.if_(popped == number):
                 yield item, [self._stack[top + 1 + axis] for axis in range(item.rank)]
 
@@ -95,7 +102,9 @@ class Backtrace:
         context, time = self._context, self._b.variable("time", -1)
         for item, indices in self._entry_at(top):
             if context.schedule.storage[item].is_in_rows:
-                time.value = sum(time_by_sequence(context.program.order, item, indices, context.lengths))
+                time.value = sum(
+                    time_by_sequence(context.program.order, item, indices, context.loops.lengths)
+                )
             elif any(step.conclusion.symbol is item for step in context.program.epilogue):
                 time.value = context.last_time
         with self._b.if_(time.value >= 0):
@@ -105,11 +114,11 @@ class Backtrace:
     def _expand(self, item: Symbol, indices: Sequence[Value], selector: Selector, tree: Operand) -> None:
         """Select a step and values for its summed variables, and visit its premises."""
         b, context = self._b, self._context
-        steps = [step for step in context.program.all_steps if step.conclusion.symbol is item]
+        steps = self._steps_of(item)
         selected = b.variable("selected", 0)
         splits = [{x: b.variable(x, 0) for x in step.summed} for step in steps]
-        if len(steps) > 1 or any(splits):
-            selector.start(total := context.chart.entry(item, indices))
+        if not self._has_one_term(item):
+            selector.start(total := context.chart.entry(item, indices, context.loops.point({}).slot))
             for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
                 b.comment(f"the terms of {step.name}")
                 with context.loops.at_entry(step, indices) as cell:
@@ -122,25 +131,45 @@ class Backtrace:
                             variable.value = where(is_accepted, term.values[x], variable.value)
         for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
             with b.if_(selected.value == number):
-                values = step.conclusion.unify(indices) | {x: each.value for x, each in split.items()}
-                for atom in step.premises:
-                    self._visit(atom, context.loops.point(values), tree)
+                self._visit_premises(step, indices, {x: each.value for x, each in split.items()}, tree)
+
+    def _steps_of(self, item: Symbol) -> list[Step]:
+        return [step for step in self._context.program.all_steps if step.conclusion.symbol is item]
+
+    def _has_one_term(self, item: Symbol) -> bool:
+        return [step.summed for step in self._steps_of(item)] == [()]
+
+    def _visit_premises(
+        self, step: Step, indices: Sequence[Operand], split: Mapping[str, Value], tree: Operand
+    ) -> None:
+        point = self._context.loops.point({**step.conclusion.unify(indices), **split})
+        for atom in step.premises:
+            self._visit(atom, point, tree)
 
     def _candidates(self, step: Step, cell: LoopPoint, outer: Element, total: Element) -> Iterator[LoopPoint]:
         """The terms that the selector is shown."""
         return self._context.loops.nested(step, loops_over(step.summed), cell)
 
     def _visit(self, atom: Atom, point: LoopPoint, tree: Operand) -> None:
-        if isinstance(atom.symbol, Item):
+        if isinstance(atom.symbol, Item) and self._is_inlined(atom.symbol):
+            self._visit_premises(self._steps_of(atom.symbol)[0], point.indices(atom), {}, tree)
+        elif isinstance(atom.symbol, Item):
             self._push(atom.symbol, point.indices(atom))
         if not isinstance(atom.symbol, Part):
             return
         count, context = self._counts[atom.symbol], self._context
         with self._b.if_(count.value < self._capacity):
             flat = ravel_index(point.indices(atom), context.program.shape(atom.symbol, context.padded))
-            row = tree * self._batch_size + self._b.task
+            row = tree * self._batch_size + context.sentence
             self._entries[self._parts.index(atom.symbol), row, count.value] = flat
         count.value += 1
+
+    def _is_inlined(self, item: Symbol) -> bool:
+        """It leaves no choice, so it need not go through the stack. Only one level is, to keep code short."""
+        below = (atom.symbol for step in self._steps_of(item) for atom in step.premises)
+        return self._has_one_term(item) and not any(
+            self._has_one_term(each) and each in self._timed for each in below
+        )
 
     def _push(self, item: Symbol, indices: Sequence[Operand]) -> None:
         top = self._top.value

@@ -9,8 +9,9 @@ import numpy as np
 
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.points import LoopPoint
-from semiparse.codegen.storage import choose_storage
-from semiparse.deduction.language import Atom
+from semiparse.codegen.schedule import Schedule
+from semiparse.codegen.storage import Indexing, Storage, choose_storage
+from semiparse.deduction.language import Atom, Symbol
 from semiparse.deduction.program import Program
 from semiparse.ir import BOOL, I64, Builder, DType, Operand, Value
 from semiparse.semirings.costs import add_cost
@@ -20,23 +21,27 @@ from semiparse.utils.arrays import IntArray, unravel_index
 class GoldMask:
     """A Boolean table for each part, which is true at the gold tree's entries."""
 
-    def __init__(self, b: Builder, program: Program, n: Value, dtype: DType) -> None:
-        self._b, self._program, self._n, self._layout = b, program, n, _layout(program, n)
+    def __init__(self, b: Builder, schedule: Schedule, n: Value, dtype: DType) -> None:
+        program = self._program = schedule.program
+        self._b, self._n, self._layout = b, n, _layout(schedule, n)
         self._is_gold = b.scratch("is_gold", BOOL, size="gold_mask_size")
         costs = b.array("costs", dtype, rank=2)
         self._costs = {name: (costs[row, 0], costs[row, 1]) for row, name in enumerate(program.parts)}
 
-    def fill(self) -> None:
-        b, program = self._b, self._program
+    def clear(self) -> None:
         self._is_gold.clear((0,), self._layout.size)
+
+    def mark(self, point: LoopPoint) -> None:
+        """Set the entries of one sentence's gold tree."""
+        b, program = self._b, self._program
         for name, part in program.parts.items():
             gold = b.array(f"gold:{name}", I64, rank=2)
             with b.loop("slot", 0, b.integer(f"slots:{name}") - 1) as slot:
-                flat = gold[b.task, slot]
+                flat = gold[point.sentence, slot]
                 with b.if_(flat >= 0):
                     indices = unravel_index(flat, program.shape(part, [b.integer("size")]))
                     with b.if_(*(indices[axis] <= self._n for axis in part.position_axes)):
-                        self._is_gold[self._layout.offset(part, indices)] = True
+                        self._is_gold[self._layout.offset(part, indices) + point.slot] = True
         b.barrier()
 
     def add_cost(self, score: Value, atom: Atom, point: LoopPoint) -> Value:
@@ -60,9 +65,17 @@ def gold_arguments(
     return arguments
 
 
-def gold_mask_size(program: Program, n: int) -> int:
-    return _layout(program, n).size
+def gold_mask_size(schedule: Schedule, n: int) -> int:
+    return _layout(schedule, n).size
 
 
-def _layout(program: Program, n: Operand) -> Layout:
-    return Layout(program, {part: choose_storage(program, part) for part in program.parts.values()}, [n])
+def _layout(schedule: Schedule, n: Operand) -> Layout:
+    """In the order of reading: along diagonals for one sentence, and row by row for a group."""
+
+    def storage(part: Symbol) -> Storage:
+        if schedule.group == 1:
+            return choose_storage(schedule.program, part)
+        return Storage(part.label_axes[::-1], part.position_axes[::-1], (), None, Indexing.DENSE)
+
+    tables: dict[Symbol, Storage] = {part: storage(part) for part in schedule.program.parts.values()}
+    return Layout(schedule.program, tables, [n], group=schedule.group)

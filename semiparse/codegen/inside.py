@@ -19,7 +19,9 @@ from semiparse.semirings.algebra import Element
 def emit_inside(context: KernelContext, zero_fill: bool) -> None:
     """Fill the chart. With `zero_fill`, entries that no step writes are the semiring's zero."""
     if context.gold:
-        context.gold.fill()
+        context.gold.clear()
+        with context.each_sentence():
+            context.gold.mark(context.loops.point({}))
     if zero_fill or context.program.needs_zero_fill:
         context.chart.fill(context.algebra.zero, count=context.chart.layout.rows_start)
     _emit_nests(context, context.schedule.prologue)
@@ -41,9 +43,9 @@ def emit_wavefront(context: KernelContext, first: Operand, last: Operand) -> Non
 
 def emit_total(context: KernelContext) -> None:
     """Write the goal's value to `total0`, `total1`, ..., each (B)."""
-    b = context.b
-    for number, value in enumerate(context.algebra.lower(context.chart.goal)):
-        b.array(f"total{number}", value.dtype, rank=1)[b.task] = value
+    with context.each_sentence():
+        for number, value in enumerate(context.algebra.lower(context.goal)):
+            context.b.array(f"total{number}", value.dtype, rank=1)[context.sentence] = value
 
 
 def emit_chart_export(context: KernelContext) -> None:
@@ -60,12 +62,15 @@ def emit_chart_export(context: KernelContext) -> None:
             for point in loops.nested(step, nest.labels, cell):
                 values = algebra.lower(context.chart[step.conclusion, point])
                 for array, value in zip(arrays, values, strict=True):
-                    array[b.task, *point.subscripts(step.conclusion)] = value
+                    array[point.sentence, *point.subscripts(step.conclusion)] = value
 
 
 def _emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
-    for nest, cell in context.loops.sweep(nests, time):
-        if nest.matmul:
+    for nest, cell in context.sweep(nests, time):
+        if nest.transposes:
+            for point, value in context.transposed_entries(nest, cell):
+                context.chart[nest.step.conclusion, point] = context.algebra.normalise(value)
+        elif nest.matmul:
             _emit_matmul(context, nest, cell)
         elif nest.fused:
             _emit_fused(context, nest, cell)

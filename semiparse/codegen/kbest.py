@@ -52,10 +52,10 @@ def emit_best_first(b: Builder, subsets: Subsets) -> None:
 def emit_k_best_trees(context: KernelContext) -> None:
     """Write `scores`, (trees, B), and the entries of each tree whose score is finite."""
     b = context.b
-    (best,) = context.algebra.lower(context.chart.goal)
+    (best,) = context.algebra.lower(context.goal)
     derivations = _Derivations(context, best)
     with b.loop("rank", 0, b.integer("trees") - 1) as rank:
-        derivations.scores[rank, b.task] = best.where(rank == 0, best - math.inf)  # NaN stays NaN.
+        derivations.scores[rank, context.sentence] = best.where(rank == 0, best - math.inf)  # NaN stays NaN.
     derivations.add(0, parent=0, sidetrack=-1, cost=0.0)
     emit_best_first(b, derivations)
 
@@ -70,6 +70,7 @@ class _Derivations:
     def __init__(self, context: KernelContext, best: Value) -> None:
         b = self._b = context.b
         self._best, self._backtrace, self._selector = best, Backtrace(context), _SidetrackSelector(b)
+        self._sentence = context.sentence
         self.scores = b.array("scores", best.dtype, rank=2)
         # By rank. A cost is relative to the best derivation, and a loss to this one.
         self._parent, self._sidetrack = (
@@ -86,7 +87,7 @@ class _Derivations:
 
     def search(self, rank: Value, is_last: Value) -> Value:
         b, selector, cost = self._b, self._selector, self._b.variable("cost", math.inf, F64)
-        with b.if_(abs(self.scores[rank, b.task]) < math.inf):
+        with b.if_(abs(self.scores[rank, self._sentence]) < math.inf):
             selector.reset(self._next_loss[rank], self._next_sidetrack[rank])
             ancestor = b.variable("ancestor", rank)
             with b.while_(lambda: ancestor.value > 0):
@@ -99,7 +100,7 @@ class _Derivations:
 
     def split(self, parent: Value, rank: Value, cost: Value) -> None:
         self.add(rank, parent, self._next_sidetrack[parent], cost)
-        self.scores[rank, self._b.task] = (self._best.to(F64) - cost).to(self._best.dtype)
+        self.scores[rank, self._sentence] = (self._best.to(F64) - cost).to(self._best.dtype)
 
 
 class _SidetrackSelector:

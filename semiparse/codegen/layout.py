@@ -13,7 +13,7 @@ from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.storage import Indexing, Storage
 from semiparse.deduction.indices import ORIGIN
 from semiparse.deduction.kinds import sequence_of
-from semiparse.deduction.language import GOAL, Atom, Symbol
+from semiparse.deduction.language import Atom, Symbol
 from semiparse.deduction.order import last_time, time_by_sequence
 from semiparse.deduction.program import Program
 from semiparse.ir import Builder, DType, Lanes, Operand, Value, Variable, maximum, minimum
@@ -33,7 +33,8 @@ class Layout:
     """Tables one after another, and then a row for each time step, which has a slice of each other table.
 
     The lengths are IR values, or Python integers to compute `size` in advance. With checkpoints there are
-    only some `rows`, of which the first is for the time `first_row`.
+    only some `rows`, of which the first is for the time `first_row`. If a task has a `group` of sentences,
+    each entry is followed by the same entry of the others.
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class Layout:
         lengths: Sequence[Operand],
         rows: Operand | None = None,
         first_row: Variable | None = None,
+        group: int = 1,
     ) -> None:
+        self._group = group
         self._program, self._storage, self._lengths, self._first_row = program, storage, lengths, first_row
         self._tables: dict[Symbol, _Table] = {}
         self.rows_start = self._allocate([item for item, each in storage.items() if not each.is_in_rows])
@@ -67,6 +70,9 @@ class Layout:
         """The offset of each lane's entry."""
         subscripts, strides = point.subscripts(atom), self._tables[atom.symbol].strides
         offset = self.offset(atom.symbol, [at.offset if isinstance(at, Lanes) else at for at in subscripts])
+        if point.across_sentences:
+            return point.vectors[0] + offset
+        offset += point.slot
         if not (by_lane := {axis: at for axis, at in enumerate(subscripts) if isinstance(at, Lanes)}):
             return offset
         shifts = [by_lane[axis].stride if axis in by_lane else 0 for axis in range(atom.symbol.rank)]
@@ -95,7 +101,7 @@ class Layout:
         total: Any = 0
         for symbol in symbols:
             storage, shape, strides = self._storage[symbol], self._program.shape(symbol), dict[int, Operand]()
-            block = 1  # The number of entries at one position.
+            block = self._group  # The number of entries at one position.
             for axis in storage.inner_labels:
                 strides[axis], block = block, _aligned(block * shape[axis])
             is_skewed = storage.positions and storage.indexing is Indexing.SKEWED
@@ -128,7 +134,7 @@ class Layout:
         size = stride = (
             (maximum(n - first + _ALIGNMENT, 0) & -_ALIGNMENT) | _ALIGNMENT
             if block == 1
-            else maximum(n - first + 1, 0) * block
+            else (maximum(n - first + 1, 0) | int(block <= _ALIGNMENT)) * block
         )
         base: Operand = -first * block
         strides: dict[int, Operand] = {start: block}
@@ -198,16 +204,8 @@ class Chart:
         for buffer, amount in zip(self._buffers, amounts, strict=True):
             buffer.accumulate(address, amount)
 
-    def entry(self, item: Symbol, indices: Sequence[Operand]) -> Element:
-        return self._load(self.layout.offset(item, indices))
-
-    @property
-    def goal(self) -> Element:
-        return self.entry(GOAL.symbol, (0, 0))
-
-    @goal.setter
-    def goal(self, values: Sequence[Value]) -> None:
-        self._store(self.layout.offset(GOAL.symbol, (0, 0)), values)
+    def entry(self, item: Symbol, indices: Sequence[Operand], slot: Operand) -> Element:
+        return self._load(self.layout.offset(item, indices) + slot)
 
     def _vectors(self, count: Operand) -> Iterator[Lanes]:
         """A loop over some entries, whose number is aligned."""

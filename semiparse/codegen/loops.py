@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -15,7 +15,6 @@ from semiparse.codegen.lines import moved, range_in, vectors_along
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import Loop, LoopKind, LoopNest, Traversal
 from semiparse.deduction.indices import LENGTHS, ORIGIN, Index
-from semiparse.deduction.language import Input
 from semiparse.deduction.order import time_by_sequence
 from semiparse.deduction.program import Step
 from semiparse.deduction.zones import Zone
@@ -23,25 +22,14 @@ from semiparse.ir import Builder, Lanes, Operand, Value, maximum, minimum
 
 
 class LoopEmitter:
-    """Emits loops over one sentence, which has these lengths and these inputs."""
+    """Emits loops up to these lengths, around a point that has no variable yet."""
 
-    def __init__(self, b: Builder, lengths: Sequence[Value], inputs: Mapping[Input, Callable[..., Value]]):
-        self._b, self._lengths, self._n = b, lengths, lengths[0]
+    def __init__(self, b: Builder, lengths: Sequence[Value], outermost: LoopPoint) -> None:
+        self._b, self.lengths, self._n, self._outermost = b, lengths, lengths[0], outermost
         self._ends: dict[str, Operand] = {ORIGIN: 0, **dict(zip(LENGTHS, lengths, strict=False))}
-        self._inputs = inputs
 
     def point(self, values: Mapping[str, Operand]) -> LoopPoint:
-        return LoopPoint({**self._ends, **values}, self._inputs)
-
-    def sweep(
-        self, nests: Iterable[LoopNest], time: Value | None = None
-    ) -> Iterator[tuple[LoopNest, LoopPoint]]:
-        """Each nest in turn, inside its loops over positions."""
-        for nest in nests:
-            for step in nest.fused or [nest.step]:
-                self._b.comment(str(step))
-            yield from ((nest, cell) for cell in self.cells(nest, time))
-            self._b.barrier()
+        return replace(self._outermost, values={**self._ends, **values})
 
     def cells(self, nest: LoopNest, time: Value | None = None) -> Iterator[LoopPoint]:
         """The loops `nest.positions`, in one time step if the nest has an `order`."""
@@ -55,8 +43,8 @@ class LoopEmitter:
             conditions += [width >= int(narrowest)] if narrowest > 0 else []
             conditions += [width <= int(widest)] if widest < math.inf else []
         traverse = self._by_diagonals if nest.traversal is Traversal.DIAGONALS else self._by_rows
-        with self._b.if_(*conditions), traverse(nest, width) as cell:
-            yield cell
+        with self._b.if_(*conditions):
+            yield from traverse(nest, width)
 
     def fused_steps(self, nest: LoopNest, cell: LoopPoint) -> Iterator[tuple[Step, LoopPoint]]:
         """Each of `nest.fused`, inside a block that runs if it applies in some lane."""
@@ -99,7 +87,6 @@ class LoopEmitter:
         with self._b.if_(*conditions):
             yield self.point(values)
 
-    @contextmanager
     def _by_diagonals(self, nest: LoopNest, width: Value | None) -> Iterator[LoopPoint]:
         """Loop over the offsets of the other positions from the start, and then over the start."""
         b, zone, (*others, (start, kind)) = self._b, nest.step.zone, nest.positions
@@ -117,16 +104,22 @@ class LoopEmitter:
                 [limit.at(self._ends) - offsets[x] for x, limit in side]
                 for side in zone.outer_limits(list(offsets))
             )
-            first, last, vectors = maximum(*lower), minimum(*upper), tuple[Lanes, ...]()
-            if kind is LoopKind.VECTOR:
-                position, lanes = blocks.enter_context(b.lane_loop(start, first, last))
-                vectors = (lanes,)
-            else:
-                position = blocks.enter_context(b.loop(start, first, last))
-            point = self.point({x: position + offset for x, offset in offsets.items()})
-            yield replace(point, vectors=vectors, shifts=nest.shifts if vectors else {})
+            first, last = maximum(*lower), minimum(*upper)
 
-    @contextmanager
+            def cell(position: Value) -> LoopPoint:
+                return self.point({x: position + offset for x, offset in offsets.items()})
+
+            if kind is LoopKind.VECTOR:
+                with b.lane_loop(start, first, last) as (position, lanes):
+                    yield replace(cell(position), vectors=(lanes,), shifts=nest.shifts)
+                return
+            if (copies := nest.cells_unrolled) > 1:
+                with b.loop(start, first, last - (copies - 1), copies) as position:
+                    yield replace(cell(position), copies=copies, moving=zone.variables)
+                first = first + (maximum(b.value(last - first) + 1, 0) & -copies)
+            with b.loop(start, first, last) as position:
+                yield cell(position)
+
     def _by_rows(self, nest: LoopNest, width: Value | None) -> Iterator[LoopPoint]:
         """Loop over each position in turn. If a `width` is given, the span starts at 0."""
         step, point, conditions = nest.step, self.point({}), []
@@ -146,7 +139,7 @@ class LoopEmitter:
             conditions = []
             if nest.order and time is not None:
                 entry = conclusion.at(at_zero | dict.fromkeys(step.labels, 0))
-                rest = time - sum(time_by_sequence(nest.order, conclusion.symbol, entry, self._lengths))
+                rest = time - sum(time_by_sequence(nest.order, conclusion.symbol, entry, self.lengths))
                 if nest.timed:
                     base = base.bind(nest.timed, rest * nest.weight_in_time(nest.timed))
                 else:

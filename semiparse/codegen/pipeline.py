@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
 from semiparse.codegen.backtrace import emit_best_tree, stack_size
@@ -16,7 +15,8 @@ from semiparse.codegen.kbest import emit_k_best_trees
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.outside import emit_outside
 from semiparse.codegen.sample import emit_samples
-from semiparse.codegen.schedule import Schedule, choose_schedule
+from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes
+from semiparse.codegen.transpose import row_buffer_size
 from semiparse.deduction.analysis import analyse
 from semiparse.deduction.factoring import factor_sums
 from semiparse.deduction.kinds import Sizes
@@ -47,7 +47,7 @@ class KernelSpec(NamedTuple):
     output: Output
     algebra: Algebra
     loss_augmented: bool = False  # Whether it adds a Hamming cost to the scores as it reads them.
-    checkpointed: bool = False  # Whether it holds only some time steps. The program must have a `lookback`.
+    variant: Variant = Variant.PLAIN
 
 
 def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec) -> Compilation:
@@ -60,11 +60,11 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
     if spec.output is not Output.CHART:  # A chart shows every item, so none may be optimised away.
         program = propagate_copies(program)
         program = share_sums(program)
-    program = pack_parts(program)
+    program = pack_parts(program, fits_lanes if spec.variant is Variant.GROUPED else None)
     program = align_steps(program)
     program = verify_program(program)
 
-    schedule = choose_schedule(program, spec.algebra, spec.checkpointed)
+    schedule = choose_schedule(program, spec.algebra, spec.variant)
 
     kernel = generate_ir(schedule, spec)
     kernel = eliminate_dead_code(kernel)
@@ -77,7 +77,7 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
 
 
 def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
-    """The kernel for one sentence: the inside pass, and then whatever gives the output."""
+    """The kernel for one task: the inside pass, and then whatever gives the output."""
     context = KernelContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
     emit_inside(context, zero_fill=spec.output is Output.CHART)
     match spec.output:
@@ -97,13 +97,13 @@ def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
     return context.b.kernel
 
 
-@lru_cache(maxsize=4096)
 def scratch_sizes(schedule: Schedule, output: Output, longest: tuple[int, ...]) -> dict[str, int]:
     """The arguments that size a kernel's scratch buffers, for sequences of up to these lengths."""
     program = schedule.program
     sizes = {
-        "chart_size": Layout(program, schedule.storage, longest).size,
-        "gold_mask_size": gold_mask_size(program, longest[0]) if has_gold_mask(program) else 0,
+        "chart_size": Layout(program, schedule.storage, longest, group=schedule.group).size,
+        "row_buffer_size": row_buffer_size(longest[0], schedule.lanes),
+        "gold_mask_size": gold_mask_size(schedule, longest[0]) if has_gold_mask(program) else 0,
         "stack_size": stack_size(program, longest),
     }
     if schedule.lookback:

@@ -15,10 +15,15 @@ class LoopPoint:
     """The values of the loops' variables, and what the lanes hold."""
 
     values: Mapping[str, Operand]  # Of 0, the lengths and each loop variable, in lane 0.
+    sentence: Operand = 0  # Its row in the batch.
+    slot: Operand = 0  # Its place in the task's group of sentences.
     inputs: Mapping[Input, Callable[..., Value]] = field(default_factory=dict)  # They load an entry.
     vectors: tuple[Lanes, ...] = ()  # Empty in scalar code, and several in an unrolled loop.
     shifts: Mapping[str, int] = field(default_factory=dict)  # What a variable gains from lane to lane.
     fused: tuple[Lanes, ...] = ()  # The lanes of each fused step, which may be none. Empty if all have all.
+    across_sentences: bool = False  # Each lane has one of the group's, and `shifts` is empty.
+    copies: int = 1  # In a loop that is unrolled over cells: how many, each with the variables `moving` + 1.
+    moving: tuple[str, ...] = ()
 
     def at(self, index: Index) -> Operand:
         return index.at(self.values)
@@ -27,6 +32,11 @@ class LoopPoint:
         return replace(self, values={**self.values, name: value})
 
     def each_vector(self) -> list[LoopPoint]:
+        if self.copies > 1:
+            moved = (
+                {x: self.values[x] + by for x in self.moving if x in self.values} for by in range(self.copies)
+            )
+            return [replace(self, values={**self.values, **each}, copies=1) for each in moved]
         return [replace(self, vectors=(lanes,)) for lanes in self.vectors] or [self]
 
     def shift(self, index: Index | Distance) -> int:
@@ -39,7 +49,7 @@ class LoopPoint:
         indices = (
             x for index in atom.indices for x in (index.ends if isinstance(index, Lookup) else [index])
         )
-        return any(map(self.shift, indices))
+        return self.across_sentences or any(map(self.shift, indices))
 
     def subscripts(self, atom: Atom) -> list[Operand | Lanes]:
         """The index of each lane's entry in a dense array, such as a part's scores."""
@@ -65,4 +75,4 @@ class LoopPoint:
         return replace(lanes, offset=index.at(self.values) + lanes.offset * shift, stride=shift)
 
     def _lookup(self, lookup: Lookup) -> Value:
-        return self.inputs[lookup.input](*map(self._subscript, lookup.ends)) + lookup.offset
+        return self.inputs[lookup.input](self.sentence, *map(self._subscript, lookup.ends)) + lookup.offset

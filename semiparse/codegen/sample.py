@@ -6,7 +6,7 @@ import math
 
 from semiparse.codegen.backtrace import Backtrace
 from semiparse.codegen.context import KernelContext
-from semiparse.ir import F64, I64, Builder, Value, Variables
+from semiparse.ir import F64, I64, Builder, Operand, Value, Variables
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.log_algebra import LogAlgebra
 
@@ -19,10 +19,10 @@ def emit_samples(context: KernelContext) -> None:
     """Read `seeds`, (B). Write log Z to `scores`, (trees, B), and the samples' entries if it is finite."""
     b, algebra, backtrace = context.b, context.algebra, Backtrace(context)
     assert isinstance(algebra, LogAlgebra)
-    (log_partition,) = algebra.lower(context.chart.goal)
-    scores, sampler = b.array("scores", F64, rank=2), Sampler(b, algebra)
+    (log_partition,) = algebra.lower(context.goal)
+    scores, sampler = b.array("scores", F64, rank=2), Sampler(b, algebra, context.sentence)
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
-        scores[tree, b.task] = log_partition
+        scores[tree, context.sentence] = log_partition
         with b.if_(abs(log_partition) < math.inf):
             backtrace.emit(sampler, tree)
 
@@ -30,9 +30,9 @@ def emit_samples(context: KernelContext) -> None:
 class Sampler:
     """A `Selector` that samples by inverting the cumulative distribution of the terms."""
 
-    def __init__(self, b: Builder, algebra: LogAlgebra) -> None:
+    def __init__(self, b: Builder, algebra: LogAlgebra, sentence: Operand) -> None:
         self._b, self._algebra = b, algebra
-        self._state = b.variable("state", b.array("seeds", I64, rank=1)[b.task])
+        self._state = b.variable("state", b.array("seeds", I64, rank=1)[sentence])
         self._inverse_total = Variables(b, "inverse_total", algebra.constant(b, algebra.zero))
         self._remaining = b.variable("remaining", 0.0, F64)  # A uniform number minus the terms so far.
 

@@ -15,8 +15,9 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from semiparse.codegen.storage import MANY_LABELS, Indexing, Storage, chart_storage
+from semiparse.deduction.factoring import TYPICAL_LENGTH
 from semiparse.deduction.indices import LENGTHS, Distance, Index
-from semiparse.deduction.language import Atom, Item, Symbol
+from semiparse.deduction.language import Atom, Item, Part, Symbol
 from semiparse.deduction.order import lookback, time_by_sequence
 from semiparse.deduction.program import Order, Program, Step
 from semiparse.deduction.rewrites import is_fusible
@@ -25,12 +26,21 @@ from semiparse.semirings.algebra import Algebra
 
 VECTOR_BYTES = 32
 _ACCUMULATORS = 8  # Enough independent sums to hide the latency of an addition, and few enough for registers.
+_CELLS_UNROLLED = {1: 4, 2: 2}  # By the number of components. More would only lengthen the code.
 
 
 class LoopKind(StrEnum):
     SERIAL = auto()
     VECTOR = auto()  # One iteration in each lane.
     THREADS = auto()
+
+
+class Variant(StrEnum):
+    """The kinds of schedule. The solver chooses among them by the lengths."""
+
+    PLAIN = auto()
+    GROUPED = auto()  # Each lane has a sentence of its own. It needs `can_group`.
+    CHECKPOINTED = auto()  # The chart holds only some time steps at once. The program must have a `lookback`.
 
 
 class Traversal(StrEnum):
@@ -74,6 +84,9 @@ class LoopNest:
     traversal: Traversal
     shifts: Mapping[str, int] = field(default_factory=dict)
     unroll: int = 1  # How many vectors of labels are summed side by side.
+    cells_unrolled: int = 1  # The same for neighbouring cells. It is a power of two.
+    sentences: LoopKind | None = None  # The loop over a group of sentences, if a task has one.
+    transposes: bool = False  # It copies a part row by row. The last of `positions` is the part's last axis.
     matmul: MatMul | None = None
     fused: tuple[Step, ...] = ()  # Steps that share the loop. `step` then has their common premises.
 
@@ -101,10 +114,12 @@ class LoopNest:
         cells, terms = (", ".join(map(str, loops)) for loops in (self.positions + self.labels, self.terms))
         clauses = [
             f"time = {_format_time(self.order, self.step.conclusion)}" if self.order else "",
+            f"for {Loop('sentence', self.sentences)}" if self.sentences else "",
             f"for {cells}" if cells else "",
             f"sum over {terms}" if terms else "",
             f"{len(self.fused)} steps fused" if self.fused else "",
-            f"unroll {self.unroll}" if self.unroll > 1 else "",
+            f"unroll {self.unroll * self.cells_unrolled}" if self.unroll * self.cells_unrolled > 1 else "",
+            "transposed" if self.transposes else "",
             f"as a product with the matrix {self.matmul.matrix}" if self.matmul else "",
         ]
         return f"{self.step.name}: {'; '.join(filter(None, clauses)) or 'one cell'}"
@@ -115,13 +130,13 @@ class Schedule:
     """For each sentence: `prologue` once, `wavefront` for each time step, and `epilogue` once."""
 
     program: Program
-    batch: LoopKind  # The loop over the sentences.
     lanes: int
     prologue: tuple[LoopNest, ...]
     wavefront: tuple[LoopNest, ...]
     epilogue: tuple[LoopNest, ...]
     storage: Mapping[Symbol, Storage]  # For each item, in scratch memory that is private to a thread.
     lookback: int | None = None  # With checkpoints: how many earlier rows a time step needs.
+    group: int = 1  # The sentences of one task. If there are several, each lane has one.
 
     @property
     def nests(self) -> tuple[LoopNest, ...]:
@@ -131,7 +146,8 @@ class Schedule:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        yield f"for {Loop('sentence', self.batch)}, with {self.lanes} lanes:"
+        tasks = Loop("sentence" if self.group == 1 else "group", LoopKind.THREADS)
+        yield f"for {tasks}, with {self.lanes} lanes:"
         yield from (f"  {nest}" for nest in self.prologue)
         if self.wavefront:
             lengths = (
@@ -144,11 +160,24 @@ class Schedule:
         yield from (f"  {storage.format(item)}" for item, storage in self.storage.items())
 
 
-def choose_schedule(program: Program, algebra: Algebra, checkpointed: bool = False) -> Schedule:
-    """Vectorise over neighbouring cells or labels, and give threads sentences.
-
-    If it is `checkpointed`, the chart holds only some time steps at once.
-    """
+def choose_schedule(program: Program, algebra: Algebra, variant: Variant = Variant.PLAIN) -> Schedule:
+    """Vectorise over neighbouring cells or labels, or else over sentences, and give threads sentences."""
+    lanes, checkpointed = count_lanes(algebra), variant is Variant.CHECKPOINTED
+    if variant is Variant.GROUPED:
+        return Schedule(
+            program,
+            lanes,
+            prologue=tuple(_in_prologue_of_group(program, step, algebra) for step in program.prologue),
+            wavefront=tuple(
+                across_sentences(step, program.order, algebra)
+                if fits_lanes(step)
+                else _by_sentence(program, step, algebra, is_timed=True)
+                for step in program.steps
+            ),
+            epilogue=tuple(_by_sentence(program, step, algebra) for step in program.epilogue),
+            storage=chart_storage(program),
+            group=lanes,
+        )
 
     def nests(steps: Iterable[Step], is_timed: bool) -> tuple[LoopNest, ...]:
         plain = (loop_nest(program, step, algebra, is_timed) for step in steps)
@@ -156,13 +185,63 @@ def choose_schedule(program: Program, algebra: Algebra, checkpointed: bool = Fal
 
     return Schedule(
         program,
-        batch=LoopKind.THREADS,
-        lanes=VECTOR_BYTES // max(dtype.itemsize for dtype in algebra.dtypes),
+        lanes=lanes,
         prologue=nests(program.prologue, is_timed=False),
         wavefront=tuple(_fused(nests(program.steps, is_timed=True))),
         epilogue=nests(program.epilogue, is_timed=False),
         storage=chart_storage(program, checkpointed),
         lookback=lookback(program) if checkpointed else None,
+    )
+
+
+def count_lanes(algebra: Algebra) -> int:
+    return VECTOR_BYTES // max(dtype.itemsize for dtype in algebra.dtypes)
+
+
+def can_group(program: Program) -> bool:
+    """Whether it is over spans, and nearly all its terms can have a sentence in each lane."""
+    if program.has_two_sequences or program.inputs or all(step.growth[1][0] < 2 for step in program.steps):
+        return False
+    terms = {step: step.count_terms([TYPICAL_LENGTH]) for step in program.steps}
+    return sum(count for step, count in terms.items() if fits_lanes(step)) > 0.9 * sum(terms.values())
+
+
+def fits_lanes(step: Step) -> bool:
+    """Whether a step of a group's wavefront runs across the sentences. Otherwise it takes them in turn."""
+    has_few_labels = all(label.size < MANY_LABELS for label in step.labels.values())
+    return has_few_labels and not any(atom.computed for atom in step.premises)
+
+
+def across_sentences(step: Step, order: Order | None, algebra: Algebra) -> LoopNest:
+    nest = _on_spans(step, order)
+    limits = (limit for x in step.summed_positions for side in step.limits(x) for limit in side)
+    unrolls = nest.has_vector_of_cells and step.inner and all(limit.is_variable for limit in limits)
+    return replace(
+        nest,
+        sentences=LoopKind.VECTOR,
+        positions=loops_over(loop.variable for loop in nest.positions),
+        cells_unrolled=_CELLS_UNROLLED.get(len(algebra.dtypes), 1) if unrolls else 1,
+    )
+
+
+def _by_sentence(program: Program, step: Step, algebra: Algebra, is_timed: bool = False) -> LoopNest:
+    """Neighbouring cells are not adjacent in a group's chart, so only a label may be vectorised."""
+    nest = loop_nest(program, step, algebra, is_timed)
+    return replace(nest, sentences=LoopKind.SERIAL, positions=loops_over(x for x, _ in nest.positions))
+
+
+def _in_prologue_of_group(program: Program, step: Step, algebra: Algebra) -> LoopNest:
+    """A plain copy of a part is transposed into the lanes. Other steps run for one sentence at a time."""
+    is_auxiliary, plain = step.conclusion.symbol not in program.items, tuple(map(Index, step.zone.variables))
+    if not (
+        is_auxiliary and plain and [atom.indices for atom in step.premises] == [plain] and not step.summed
+    ):
+        return _by_sentence(program, step, algebra)
+    if not isinstance(step.premises[0].symbol, Part):
+        return _by_sentence(program, step, algebra)
+    loops = loops_over(step.zone.variables)
+    return LoopNest(
+        step, None, None, loops, (), (), Traversal.ROWS, sentences=LoopKind.VECTOR, transposes=True
     )
 
 

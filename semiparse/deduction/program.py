@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from semiparse.deduction.indices import Distance, Index, Inequality
+from semiparse.deduction.indices import LENGTH, ORIGIN, Distance, Index, Inequality
 from semiparse.deduction.kinds import Label, count_labels, format_kind, is_label, is_word, sequence_of
 from semiparse.deduction.language import GOAL, Atom, Input, Item, Part, Rule, Sum, Symbol
 from semiparse.deduction.zones import Zone
@@ -225,6 +225,18 @@ class Program:
     def accumulated_items(self) -> set[Symbol]:
         """The items of which several steps may write one entry."""
         return {step.conclusion.symbol for step in self.all_steps if step.accumulates}
+
+    @cached_property
+    def only_the_epilogue_needs_n(self) -> bool:
+        """Whether a longer sentence's chart has the same values in all the entries of a shorter one's."""
+
+        def ignores_n(step: Step) -> bool:
+            region = self.regions[step.conclusion.symbol]
+            only_grows = all(region.bounds[LENGTH, x] == math.inf for x in (ORIGIN, *region.variables))
+            in_region = region.constraints_on(step.conclusion.positions)
+            return only_grows and step.zone.at_any_length().restricted(in_region) == step.zone
+
+        return self.order == (1,) and all(map(ignores_n, self.prologue + self.steps))
 
     @cached_property
     def needs_zero_fill(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, reduce
 from operator import and_
@@ -111,9 +112,12 @@ def _reading_its_sum(step: Step, item: Item) -> Step:
 
 
 @cache
-def pack_parts(program: Program) -> Program:
-    """Copy a part into the chart if several cells read each entry. It is then lifted once, and contiguous."""
-    copies: dict[tuple[Access, tuple[str, ...]], Step] = {}
+def pack_parts(program: Program, reads_no_part: Callable[[Step], bool] | None = None) -> Program:
+    """Copy a part into the chart if several cells read each entry. It is then lifted once, and contiguous.
+
+    All the parts of a step are copied if it depends on the time, and `reads_no_part` holds for it.
+    """
+    copies: dict[tuple[Access, tuple[int, ...], tuple[str, ...]], Step] = {}
 
     def packed(step: Step, atom: Atom) -> Atom:
         read = step.access_of(atom)
@@ -122,23 +126,39 @@ def pack_parts(program: Program) -> Program:
         loops = (*step.cell_labels[:-1], *step.summed_labels, *step.cell_labels[-1:])
         order = [x for x in loops if x in names]
         labels = {names[x]: step.labels[x] for x in order}
-        copy = auxiliary_item(f"packed_{atom.symbol.name}", read.positions, labels)
-        fresh = Step(copy.symbol.name, copy, (read.atom,), read.zone, labels)
-        known = copies.setdefault((read, tuple(labels)), fresh)
-        copies[read, tuple(labels)] = replace(known, zone=known.zone.hull(read.zone))
-        return Atom(known.conclusion.symbol, (*atom.positions, *map(Index, order)))
+        axes = _span_first(step, atom) if reads_no_part else tuple(range(len(atom.positions)))
+        copy = auxiliary_item(f"packed_{atom.symbol.name}", [read.positions[x] for x in axes], labels)
+        key = read, axes, tuple(labels)
+        known = copies.setdefault(key, Step(copy.symbol.name, copy, (read.atom,), read.zone, labels))
+        copies[key] = replace(known, zone=known.zone.hull(read.zone))
+        indices = *(atom.positions[x] for x in axes), *map(Index, order)
+        return Atom(known.conclusion.symbol, indices or copy.indices)
 
     def reading_copies(step: Step) -> Step:
-        premises = (packed(step, atom) if _is_reread(step, atom) else atom for atom in step.premises)
+        is_forced = reads_no_part and step in program.steps and reads_no_part(step)
+        premises = (
+            packed(step, x) if isinstance(x.symbol, Part) and (is_forced or _is_reread(step, x)) else x
+            for x in step.premises
+        )
         return replace(step, premises=tuple(premises))
 
     prologue, steps = (tuple(map(reading_copies, some)) for some in (program.prologue, program.steps))
-    regions = program.regions | {copy_step.conclusion.symbol: copy_step.zone for copy_step in copies.values()}
+    regions = program.regions | {
+        step.conclusion.symbol: step.zone.project(step.conclusion.positions) for step in copies.values()
+    }
     return replace(program, regions=regions, prologue=(*copies.values(), *prologue), steps=steps)
 
 
+def _span_first(step: Step, atom: Atom) -> tuple[int, ...]:
+    """An order of the atom's positions that starts like the conclusion's span, and so gets its layout."""
+    span = [end.name for end in step.conclusion.span]
+    ranks = [span.index(index.name) if index.name in span else len(span) for index in atom.positions]
+    has_both_ends = {0, 1} <= set(ranks)
+    return tuple(sorted(range(len(ranks)), key=lambda axis: ranks[axis] * has_both_ends))
+
+
 def _is_reread(step: Step, atom: Atom) -> bool:
-    if not isinstance(atom.symbol, Part) or atom not in step.inner or atom.computed or atom.symbol.rank < 2:
+    if atom not in step.inner or atom.computed or atom.symbol.rank < 2:
         return False
     return any(x not in atom.variables for x in (*step.labels, *step.zone.variables))
 

@@ -7,21 +7,21 @@ import math
 import torch
 from torch import Tensor
 
-from semiparse.backends.entries import concatenate, same_trees, total_score
+from semiparse.backends.entries import concatenate, same_trees
 from semiparse.backends.problem import HammingCost
 from semiparse.deduction.derivations import repeatable_parts
 from semiparse.deduction.reading import parts_of, spanning_spec
 from semiparse.distribution.codecs.base import Codec, GivenTrees
 from semiparse.distribution.state import State
 from semiparse.semirings.costs import Charge, Cost, cost_by_part, rates_of
-from semiparse.utils.tensors import flatten_rows, widest_float
+from semiparse.utils.tensors import flatten_rows
 
 
 def score(state: State, trees: GivenTrees) -> Tensor:
     problem = state.problem(needs_chart=False).with_costs_added()
     if problem.needs_gradient:
         problem.check_memory(problem.nbytes)
-    scores = total_score(problem.scores, trees.entries, widest_float(state.batch.device))
+    scores = state.solver.score_trees(problem.scores, trees.entries)
     return state.with_constant(where_valid(trees, scores.view(trees.shape)))
 
 
@@ -60,7 +60,7 @@ def margin_loss(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> T
     scores = solution.problem._replace(costs=state.costs).with_costs_added().scores
     # Both trees are read at once, so that the backward pass fills one gradient and not two.
     best, pairs = solution.totals[0], concatenate(solution.results, gold.entries)
-    best_score, gold_score = total_score(scores, pairs, best.dtype).view(2, len(best))
+    best_score, gold_score = state.solver.score_trees(scores, pairs).to(best.dtype).view(2, len(best))
     codec.reject(gold_score.numpy(force=True) == -math.inf, "is given as gold, but its score is -inf")
     loss = state.result(delta.with_constant(best + (best_score - best_score.detach()) - gold_score, scores))
     # If gold is the best tree, its two scores differ only by rounding, which must not leave a loss.

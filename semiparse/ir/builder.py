@@ -159,6 +159,14 @@ class Buffer:
     def dtype(self) -> DType:
         return self._node.dtype
 
+    @property
+    def last_stride(self) -> Value:
+        return self._builder.value(self._strides[-1])
+
+    def as_contiguous(self) -> Buffer:
+        """The same memory, for code that runs only if `last_stride` is 1."""
+        return Buffer(self._builder, self._node, [*self._strides[:-1], 1])
+
     def __getitem__(self, subscripts: Subscript | tuple[Subscript, ...]) -> Value:
         address = self._address(subscripts)
         return self._builder.emit(Op.LOAD, Type(self.dtype, len(address) > 1), self._node, *address)
@@ -169,6 +177,9 @@ class Buffer:
     def accumulate(self, subscripts: Subscript | tuple[Subscript, ...], value: Operand) -> None:
         """`+=`, with the address computed once."""
         self._write(Op.ACCUMULATE, subscripts, value)
+
+    def prefetch(self, subscripts: tuple[Operand, ...]) -> None:
+        self._builder.emit(Op.PREFETCH, None, self._node, *self._address(subscripts))
 
     def clear(self, start: tuple[Operand, ...], count: Operand) -> None:
         """Zero `count` consecutive elements."""

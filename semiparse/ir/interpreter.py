@@ -135,6 +135,8 @@ class _Task:
                 return inputs[0].view(node.dtype)
             case Op.SPLAT:
                 return np.full(self.lanes, inputs[0])
+            case Op.SHUFFLE:
+                return np.concatenate(inputs)[list(node.attribute)]
             case Op.GET:
                 return inputs[0]
             case Op.SET:

@@ -66,6 +66,7 @@ class Op(StrEnum):
     CONVERT = auto()  # The same number in another type.
     BITCAST = auto()  # The same bits in another type.
     SPLAT = auto()  # Broadcast a scalar to every lane.
+    SHUFFLE = auto()  # two vectors [for each lane, its source among the lanes of both]
     REDUCE_SUM = auto()  # Across the lanes, in any order.
     REDUCE_MAX = auto()  # Across the lanes. If one is NaN, the result may be any of them.
 
@@ -78,6 +79,7 @@ class Op(StrEnum):
     LOAD = auto()  # memory, offset
     STORE = auto()  # memory, value, offset
     ACCUMULATE = auto()  # As STORE, but +=. It is not atomic.
+    PREFETCH = auto()  # memory, offset. A hint, so the offset may be out of bounds.
     CLEAR = auto()  # memory, offset, count. Sets them to zero.
 
     LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.

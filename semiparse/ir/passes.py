@@ -9,6 +9,7 @@ from semiparse.ir.nodes import BOOL, CONDITION, I64, INDEX, Kernel, KernelError,
 # The NumPy kinds allowed in operations whose operands and result have one type.
 _KINDS = {
     **dict.fromkeys([Op.ADD, Op.SUBTRACT, Op.MULTIPLY], "if"),
+    Op.SHUFFLE: "bif",
     **dict.fromkeys([Op.DIVIDE, Op.MULTIPLY_ADD, Op.FLOOR, Op.SQRT], "f"),
     **dict.fromkeys([Op.AND, Op.OR, Op.XOR], "bi"),
     **dict.fromkeys([Op.QUOTIENT, Op.SHIFT_LEFT, Op.SHIFT_RIGHT], "i"),

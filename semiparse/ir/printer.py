@@ -95,6 +95,8 @@ class _Printer:
                 return self.access(*node.inputs)
             case Op.STRIDE:
                 return f"{inputs[0]}.stride{node.attribute}"
+            case Op.SHUFFLE:
+                inputs = [*inputs, str(list(node.attribute))]
             case Op.CONVERT:
                 return f"{node.dtype}({inputs[0]})"
         return f"{node.op}({', '.join(inputs)})" if inputs else node.op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -144,6 +144,22 @@ def maximum(*operands: Operand) -> Any:
 
 def minimum(*operands: Operand) -> Any:
     return reduce(lambda a, b: _choose(a < b, a, b), operands)
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """As many vectors as there are lanes, with lane j of vector i moved to lane i of vector j."""
+    rows, lanes, size = list(rows), range(len(rows)), len(rows)
+
+    def shuffled(a: Value, b: Value, picks: list[int]) -> Value:
+        return a.builder.emit(Op.SHUFFLE, a.node.type, a.node, b.node, attribute=tuple(picks))
+
+    while size := size // 2:  # Swap the two off-diagonal quarters of ever smaller squares.
+        upper = [lane - size + len(lanes) if lane & size else lane for lane in lanes]
+        lower = [pick + size for pick in upper]
+        for row in (row for row in lanes if not row & size):
+            pair = rows[row], rows[row + size]
+            rows[row], rows[row + size] = shuffled(*pair, upper), shuffled(*pair, lower)
+    return rows
 
 
 def _choose(condition: Value | bool, a: Operand, b: Operand) -> Operand:

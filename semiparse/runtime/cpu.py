@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -24,11 +26,12 @@ Arguments = dict[str, Any]  # Integers and arrays, by name.
 # A call releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _NO_BYTES = ctypes.c_char * 0
+_format_of, _strides_of = attrgetter("dtype", "ndim"), attrgetter("strides")
 
 
 @dataclass(slots=True)
 class ExternalArray:
-    """Memory that NumPy does not own, such as a tensor's, with the attributes that `Launch` reads."""
+    """Memory that NumPy does not own, such as a tensor's, with the attributes that `pack` reads."""
 
     owner: object  # It keeps the memory alive.
     address: int
@@ -75,8 +78,9 @@ class CompiledKernel:
     def __init__(self, kernel: Kernel, llvm_ir: str) -> None:
         self.function = _SIGNATURE(_jit().load(llvm_ir, llvm.ENTRY))
         self.cost = estimate_cost(kernel)
-        self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
-        self.arrays = [(each.name, each.node.dtype, each.rank) for each in kernel.parameters_of(Op.ARRAY)]
+        self._integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
+        arrays = kernel.parameters_of(Op.ARRAY)
+        self._arrays, self._formats = [x.name for x in arrays], [(x.node.dtype, x.rank) for x in arrays]
         self._fixed_bytes, self._entry_bytes = 0, Counter[str]()  # By the parameter that holds the size.
         for each in kernel.parameters_of(Op.SCRATCH):
             self._fixed_bytes += llvm.scratch_margin(kernel)
@@ -85,50 +89,50 @@ class CompiledKernel:
             else:
                 self._entry_bytes[size.attribute] += each.node.dtype.itemsize
 
-    def run(self, tasks: int, arguments: Arguments) -> None:
+    def run(self, tasks: int, arguments: Arguments, scratch: np.ndarray | None = None) -> None:
         """Run all the tasks on this thread."""
-        Launch(self, arguments).run(0, tasks)
+        if scratch is None and self._fixed_bytes:
+            scratch = np.zeros(self.scratch_bytes(arguments), np.uint8)
+        packed = self.pack(arguments, scratch)
+        self.function(packed.buffer_info()[0], 0, tasks)
 
     def scratch_bytes(self, arguments: Arguments) -> int:
         """The scratch memory that each thread needs."""
-        total = self._fixed_bytes
-        for size, entry_bytes in self._entry_bytes.items():
-            total += arguments[size] * entry_bytes
-        return total
+        return self._fixed_bytes + sum(arguments[size] * each for size, each in self._entry_bytes.items())
+
+    def pack(self, arguments: Arguments, scratch: np.ndarray | None) -> array.array[int]:
+        """What `function` takes, as `llvm.py` describes. It holds addresses, but keeps no memory alive."""
+        arrays = list(map(arguments.__getitem__, self._arrays))
+        if (formats := list(map(_format_of, arrays))) != self._formats:
+            raise TypeError(f"{self._arrays} must have the dtypes and ranks {self._formats}, not {formats}")
+        start, integers = (
+            0 if scratch is None else _address(scratch),
+            map(arguments.__getitem__, self._integers),
+        )
+        return array.array(
+            "q", [0, start, *integers, *map(_address, arrays), *chain(*map(_strides_of, arrays))]
+        )
 
 
 class Launch:
     """A kernel bound to its arguments, with scratch memory for one thread."""
 
-    def __init__(self, kernel: CompiledKernel, arguments: Arguments) -> None:
-        args = [0, 0, *map(arguments.__getitem__, kernel.integers)]
-        for name, dtype, rank in kernel.arrays:
-            given = arguments[name]
-            if given.dtype != dtype or given.ndim != rank:
-                raise TypeError(f"{name} must have {rank} axes of {dtype}, not {given.ndim} of {given.dtype}")
-            args.append(given.address if type(given) is ExternalArray else _address(given))
-            args += given.strides
-        scratch = None
-        if size := kernel.scratch_bytes(arguments):
-            # Zeroed, as stray bits may be subnormal numbers, which would slow inactive lanes down.
-            scratch = np.zeros(size, np.uint8)
-            args[1] = _address(scratch)
-        self._function, self._args, self._memory = (
-            kernel.function,
-            array.array("q", args),
-            (arguments, scratch),
-        )
+    def __init__(self, kernel: CompiledKernel, arguments: Arguments, scratch: np.ndarray | None) -> None:
+        self._function, self._packed = kernel.function, kernel.pack(arguments, scratch)
+        self._memory = list(arguments.values()), scratch
 
     def run(self, first: int, last: int) -> None:
         """Run the tasks `first` to `last - 1`."""
-        self._function(self._args.buffer_info()[0], first, last)
+        self._function(self._packed.buffer_info()[0], first, last)
 
     def stop(self) -> None:
         """From another thread, make this and every later `run` return when it next polls."""
-        self._args[0] = 1
+        self._packed[0] = 1
 
 
 def _address(given: Any) -> int:
+    if type(given) is ExternalArray:
+        return given.address
     try:
         return ctypes.addressof(_NO_BYTES.from_buffer(given))
     except TypeError:  # It is read-only, or not contiguous. This way is four times slower.

@@ -1,8 +1,8 @@
 """Translate a kernel into LLVM IR, as text.
 
 The module defines `run(args, first, last)`, which runs the tasks `first` to `last - 1`. The 64-bit `args`
-are a stop flag, the address of the scratch memory, the integer parameters, and then each array's address
-and its strides in bytes.
+are a stop flag, the address of the scratch memory, the integer parameters, each array's address, and
+then each array's strides in bytes.
 
 One thread runs all the lanes, so a barrier needs no code. Masked stores and gathers are slow on many
 processors, and are avoided:
@@ -56,11 +56,9 @@ def emit_llvm(kernel: Kernel) -> str:
     body = _TaskEmitter(kernel)
     names = body.names
     args = [("i64", "%end0"), *(("i64", names[each.node]) for each in kernel.parameters_of(Op.INTEGER))]
-    for array in kernel.parameters_of(Op.ARRAY):
-        args += [
-            ("ptr", names[array.node]),
-            *(("i64", f"{names[array.node]}.{axis}") for axis in range(array.rank)),
-        ]
+    arrays = kernel.parameters_of(Op.ARRAY)
+    args += [("ptr", names[array.node]) for array in arrays]
+    args += [("i64", f"{names[array.node]}.{axis}") for array in arrays for axis in range(array.rank)]
     scratch = [("ptr", names[each.node]) for each in kernel.parameters_of(Op.SCRATCH)]
     typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in args[1:] + scratch)
     return _MODULE.format(
@@ -176,6 +174,8 @@ class _TaskEmitter:
                 size = self.let(f"mul {self.typed(length)}, {memory.dtype.itemsize}")
                 start = self.address(memory, offset)
                 self.call("void", "memset.p0.i64", f"ptr {start}", "i8 0", f"i64 {size}", "i1 false")
+            case Op.PREFETCH:
+                self.call("void", "prefetch.p0", f"ptr {self.address(*inputs)}", "i32 0", "i32 3", "i32 1")
             case Op.COMMENT:
                 self.add(f"; {node.attribute}")
             case Op.VARIABLE | Op.BARRIER:
@@ -209,6 +209,9 @@ class _TaskEmitter:
                 return self.let(f"bitcast {self.typed(inputs[0])} to {kind}")
             case Op.SPLAT:
                 return self.splat(_NAMES[node.dtype], self.name(inputs[0]))
+            case Op.SHUFFLE:
+                picks = f"<{self.lanes} x i32> {_numbers(node.attribute)}"
+                return self.let(f"shufflevector {', '.join(map(self.typed, inputs))}, {picks}")
             case Op.REDUCE_SUM | Op.REDUCE_MAX:
                 return self.reduce_lanes(node.op, inputs[0])
             case op if op in _INTRINSICS:

@@ -7,17 +7,15 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
-from semiparse.runtime.cost_model import instructions_for
-from semiparse.runtime.cpu import Arguments, CompiledKernel, Launch
-from semiparse.utils.arrays import IntArray
+from semiparse.runtime.cpu import Launch
 
 # In instructions, of which a processor runs several in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less would be done before a thread has woken up.
@@ -26,29 +24,18 @@ _CHUNKS_PER_THREAD = 4
 _POLL_SECONDS = 0.1  # On some systems a signal does not end a wait.
 
 
-def run_tasks(
-    kernel: CompiledKernel,
-    arguments: Arguments,
-    lengths: IntArray,
-    longest: int,
-    backtraces: int,
-    max_threads: int,
-) -> None:
-    """Run a task for each sentence. The lengths and the number of backtraces only estimate the work."""
-    most_work = len(lengths) * _work_for_one(kernel, longest, backtraces)
-    if most_work < _LONG_WORK and (max_threads < 2 or most_work < 2 * _WORK_PER_THREAD):
-        kernel.run(len(lengths), arguments)
-        return
-    work = instructions_for(kernel.cost, lengths.astype(float), backtraces).cumsum()
-    threads = max(int(min(max_threads, len(lengths), work[-1] // _WORK_PER_THREAD)), 1)
+def is_brief(work: float, max_threads: int) -> bool:
+    """Whether this much work is best done on the calling thread alone."""
+    return work < _LONG_WORK and (max_threads < 2 or work < 2 * _WORK_PER_THREAD)
+
+
+def run_tasks(new_launch: Callable[[], Launch], work: np.ndarray, max_threads: int) -> None:
+    """`work` estimates the instructions of each task."""
+    work = work.cumsum()
+    threads = max(int(min(max_threads, len(work), work[-1] // _WORK_PER_THREAD)), 1)
     cuts = work.searchsorted(np.linspace(0, work[-1], _CHUNKS_PER_THREAD * threads + 1), side="right")
-    launches = [Launch(kernel, arguments) for _ in range(threads)]
+    launches = [new_launch() for _ in range(threads)]
     _run_chunks(launches, list(pairwise(cuts.tolist())), interruptible=work[-1] > _LONG_WORK)
-
-
-@lru_cache(maxsize=4096)
-def _work_for_one(kernel: CompiledKernel, n: int, backtraces: int) -> float:
-    return instructions_for(kernel.cost, n, backtraces)
 
 
 def _run_chunks(launches: Sequence[Launch], chunks: Sequence[tuple[int, int]], interruptible: bool) -> None:

@@ -31,12 +31,15 @@ def in_dispatch_mode() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 
 
+def is_plain_backward(weights: Tensor) -> bool:
+    """Whether nothing records this backward pass, and it is for one set of weights."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor(weights)
+    return not (torch.is_grad_enabled() or is_batched or is_traced() or in_dispatch_mode())
+
+
 def is_last_backward(weights: Tensor) -> bool:
-    """Whether this backward pass frees its graph, records none, and is for one set of weights."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor(weights) or is_traced()
-    return not (
-        torch._C._autograd._get_current_graph_task_keep_graph() or torch.is_grad_enabled() or is_batched
-    )
+    """Whether it is plain, and frees its graph."""
+    return is_plain_backward(weights) and not torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def version_of(tensor: Tensor) -> int:

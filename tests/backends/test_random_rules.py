@@ -126,7 +126,7 @@ def test_vectors_of_eight_lanes(seed, backend):
     torch.testing.assert_close(dict(marginals), case.marginals, rtol=1e-4, atol=1e-4, check_dtype=False)
 
 
-@pytest.mark.parametrize("batch", BATCHES)
+@pytest.mark.parametrize("batch", [batch for batch in BATCHES if batch != "repeated"])
 def test_most_sentences_have_many_derivations(batch):
     counts = torch.cat([case_of(seed, own).count for seed, own in SYSTEMS + LATTICES if own == batch])
     assert (counts > K).double().mean() > 0.6

@@ -26,7 +26,7 @@ from semiparse.ir.passes import eliminate_dead_code
 from semiparse.runtime.cpu import ExternalArray
 from semiparse.semirings import MaxSemiring
 from tests.support.random_rules import description
-from tests.support.random_rules.case import Case, K, assert_agree, force_checkpoints, system_of
+from tests.support.random_rules.case import Case, K, assert_agree, force_checkpoints, force_groups, system_of
 from tests.support.random_rules.translation import structure_of
 
 LENGTHS = [6, 1]  # A float64 kernel has four lanes.
@@ -42,7 +42,7 @@ class Interpreted:
     def scratch_bytes(self, arguments):
         return 1
 
-    def run(self, tasks, arguments):
+    def run(self, tasks, arguments, scratch):
         tensors = {name: each.owner for name, each in arguments.items() if type(each) is ExternalArray}
         arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
         interpret(self.kernel, arguments | arrays, range(tasks))
@@ -62,6 +62,7 @@ def interpreted(monkeypatch):
 
     monkeypatch.setattr(pipeline, "CompiledKernel", load)
     monkeypatch.setattr(compiled, "_cached_kernel", compiled._cached_kernel.__wrapped__)
+    monkeypatch.setattr(compiled, "_plan", compiled._plan.__wrapped__)
     monkeypatch.setattr(spanning, "_cached_kernel", by_hand)
     return names
 
@@ -111,6 +112,17 @@ def assert_agrees_with_pytorch(structure, multiroot, interpreted):
 )
 def test_the_kernels_of_the_built_in_structures(structure, multiroot, interpreted):
     assert_agrees_with_pytorch(structure, multiroot, interpreted)
+
+
+@pytest.mark.parametrize("structure", [HeadSplitEisner2O, EisnerSatta, CKY])
+def test_the_kernels_of_a_group(structure, interpreted, monkeypatch):
+    counts, lengths = force_groups(monkeypatch), [5, 1, 4, 2]
+    scores = {
+        name: part.detach().repeat_interleave(2, 0) for name, part in scores_for(structure, False).items()
+    }
+    dists = [structure(scores, lengths, backend=backend) for backend in ("compiled", "torch")]
+    assert_close(*((dist.marginals, dist.loss_augmented(dists[1].argmax).max) for dist in dists))
+    assert (set(counts), set(interpreted)) == ({4}, {"marginals", "best_tree"})
 
 
 @pytest.mark.parametrize(("seed", "batch"), [(1, "one"), (3, "one"), (4, "one"), (3, "with labels")])

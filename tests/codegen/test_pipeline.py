@@ -37,6 +37,7 @@ def launched(monkeypatch):
         return compilation.schedule, compilation.machine_code
 
     monkeypatch.setattr(compiled, "_cached_kernel", uncached)
+    monkeypatch.setattr(compiled, "_plan", compiled._plan.__wrapped__)
     return compilations
 
 
@@ -79,7 +80,7 @@ def serial(schedule):
             nest, matmul=None, **{each: loops(nest, each) for each in ("positions", "labels", "terms")}
         )
 
-    return replace(each_nest(schedule, change), batch=LoopKind.SERIAL)
+    return each_nest(schedule, change)
 
 
 def serial_and_labels_outermost(schedule):

@@ -118,7 +118,7 @@ def test_while_and_if(run):
 def test_an_array_of_another_type_is_refused():
     b = Builder("first")
     b.array("out", F32, 1)[0] = 1.0
-    with pytest.raises(TypeError, match="out must have 1 axes of float32, not 1 of float64"):
+    with pytest.raises(TypeError, match=r"out.* must have .*float32.*, not .*float64"):
         compiled(b.kernel, 1, out=np.zeros(1))
 
 
@@ -126,7 +126,7 @@ def test_a_stopped_launch_does_no_task():
     b = Builder("mark")
     b.array("out", I64, 1)[b.task] = 1
     found = np.zeros(3, I64)
-    call = Launch(compile_ir(b.kernel), {"out": found})
+    call = Launch(compile_ir(b.kernel), {"out": found}, scratch=None)
     call.run(0, 1)
     call.stop()
     call.run(1, 3)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import kernel_dtype, launch, part_as_array
+from semiparse.backends.launch import LaunchPlan, kernel_dtype, part_as_array
 from semiparse.backends.problem import Inputs, Problem
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.spanning import edmonds, elimination
@@ -54,11 +54,12 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
         # The entries, and the heads that are made from them.
         problem.check_memory(2 * trees * batch_size * (longest + 1) * I64.itemsize, trees)
         scores, entries = np.empty((trees, batch_size), F64), minus_ones(trees, batch_size, longest)
-        self.launch(spec, problem, arguments | {"scores": scores, "entries": entries, "trees": trees}, trees)
+        self.launch(spec, problem, arguments | {"scores": scores, "entries": entries}, trees)
         return ScoredTrees(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
         dtype, longest = kernel_dtype(problem), problem.longest
+        trees = {"trees": backtraces}
         if spec.output is Output.K_BEST_TREES:
             kernel = _cached_kernel(edmonds.k_best_kernel, dtype)
             sizes = edmonds.scratch_sizes(longest, backtraces)
@@ -67,7 +68,10 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
         else:
             kernel = _cached_kernel(_ELIMINATIONS[spec.output], _in_float64(spec.algebra, problem), dtype)
             sizes = elimination.scratch_sizes(longest + self.multiroot)
-        launch(kernel, problem, arguments | sizes, backtraces)
+        plan = LaunchPlan(
+            kernel, sizes | trees, len(problem.lengths), (longest,), problem.sequences.padded, backtraces
+        )
+        plan.run(problem, arguments)
 
     def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
         shape = problem.size, problem.size

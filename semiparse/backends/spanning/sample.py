@@ -35,7 +35,7 @@ def sample_kernel(algebra: LogAlgebra, dtype: DType) -> Kernel:
 class _TreeSampler:
     def __init__(self, graph: Elimination) -> None:
         b = self._b = graph.b
-        self._graph, self._algebra, self._sampler = graph, graph.algebra, Sampler(b, graph.algebra)
+        self._graph, self._algebra, self._sampler = graph, graph.algebra, Sampler(b, graph.algebra, b.task)
         self.heads, self._top = b.scratch("heads", I64, "width"), b.variable("top", 0)
         self._via = b.scratch("via", I64, "width")  # The next node that each node's arc passes through.
         self._may_head = b.scratch("may_head", BOOL, "width")

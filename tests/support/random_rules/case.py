@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
+from semiparse.backends import groups
+from semiparse.codegen.schedule import Variant
 from tests.support.random_rules import interpreter
 from tests.support.random_rules.description import PLACES, inputs_of, parts_of, shape_of
 from tests.support.random_rules.generator import LONGEST, random_system
@@ -15,6 +17,7 @@ from tests.support.random_rules.lattices import FAMILIES, random_inputs, random_
 from tests.support.random_rules.translation import structure_of
 
 BATCHES = {"one": [LONGEST], "mixed": [5, 10, 1, 8, 2, 9, 3, 7, 4, 10, 6], "with labels": [5, 1, 4, 2, 3]}
+BATCHES["repeated"] = [6, 3, 6, 6, 2, 3, 6, 3, 3]  # Four of a length fill the lanes of float64.
 BATCHES |= {name: family.lengths for name, family in FAMILIES.items()}
 FORBIDDEN_SHARE = 0.08
 K = 3
@@ -146,9 +149,23 @@ def case_of(seed, batch):
 def force_checkpoints(monkeypatch):
     def fitted(self, spec, problem):
         assert self._lookback, "these rules look too far back for checkpoints"
-        return spec._replace(checkpointed=spec.output != "chart")
+        return spec if spec.output == "chart" else spec._replace(variant=Variant.CHECKPOINTED)
 
     monkeypatch.setattr("semiparse.backends.compiled.CompiledSolver._fitted", fitted)
+
+
+def force_groups(monkeypatch):
+    """It returns the number of sentences in groups, for each launch."""
+    counts = []
+
+    def whenever_possible(lengths, program, lanes, least_saving):
+        found = groups.group_by_length(lengths, program, lanes, least_saving=1)
+        counts.append(len(found[0]) if found else 0)
+        return found
+
+    monkeypatch.setattr(groups, "_costs", lambda program: [[2] * 99, [1] * 99])
+    monkeypatch.setattr("semiparse.backends.compiled.group_by_length", whenever_possible)
+    return counts
 
 
 def assert_agree(actual, expected):

@@ -1,0 +1,128 @@
+"""Sentences that share a task, each in its own lane, get the results that they get alone."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from semiparse import CKY, DMV, PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
+from semiparse.backends import compiled
+from semiparse.backends.groups import group_by_length
+from semiparse.deduction import Rule, rule
+from semiparse.deduction.analysis import program_of
+from semiparse.parts import right
+from semiparse.semirings import BooleanSemiring
+from semiparse.structures.eisner import done_r, open_r
+from tests.support.case import Case
+from tests.support.combinations import label
+from tests.support.families import Brackets, Dependencies
+from tests.support.random_rules.case import assert_agree, case_of, force_groups
+
+LENGTHS = [34, 32, 3, 34, 33, 31, 34, 1, 32, 33, 34, 32, 31, 33, 34, 32, 40, 33, 34]
+
+
+@pytest.fixture
+def grouped(monkeypatch):
+    """The number of sentences in groups, for each launch, under the real cost model."""
+    counts = []
+
+    def recording(*arguments):
+        found = group_by_length(*arguments)
+        counts.append(len(found[0]) if found else 0)
+        return found
+
+    monkeypatch.setattr(compiled, "group_by_length", recording)
+    return counts
+
+
+def random_scores():
+    ranks = {"arc": 2, "sib": 3, "left": 2, "right": 2}
+    return {name: torch.randn(len(LENGTHS), *[41] * rank) for name, rank in ranks.items()}
+
+
+@pytest.mark.parametrize(
+    "family",
+    [*map(Dependencies, (HeadSplitEisner2O, HeadedSpan, EisnerSatta, DMV)), Brackets(CKY, labels=5)],
+    ids=label,
+)
+def test_mixed_lengths_with_nan_in_padding_against_brute_force(family, monkeypatch):
+    counts = force_groups(monkeypatch)
+    case = Case(family, False, "compiled", "forbidden")
+    assert_close(case.dist.max, case.each(lambda sentence: sentence.scores.max()))
+    assert_close(case.dist.log_partition, case.each(lambda sentence: sentence.log_partition))
+    assert_close(
+        dict(case.dist.marginals),
+        {name: case.each(lambda s, name=name: s.marginal(name)) for name in case.scores},
+    )
+    assert set(counts) == {4}
+
+
+def test_eight_lanes_with_a_transposed_part_and_an_undefined_sentence(grouped):
+    scores = random_scores()
+    scores["left"], scores["arc"][3, 2, 5] = scores["left"].mT, math.nan
+    dist, reference = (HeadSplitEisner2O(scores, LENGTHS, backend=each) for each in ("compiled", "torch"))
+    assert_close(dist.argmax, reference.argmax)
+    defined = torch.arange(len(LENGTHS)) != 3
+    for name, marginals in reference.marginals.items():
+        assert_close(dist.marginals[name][defined], marginals[defined], atol=1e-5, rtol=1e-4)
+    assert dist.marginals.arc[3].isnan().any()
+    assert set(grouped) == {16}
+
+
+def test_costs_tangents_and_a_traced_semiring(grouped):
+    arc = torch.randn(len(LENGTHS), 41, 41, requires_grad=True)
+    gold = Eisner(-arc, LENGTHS, backend="torch").argmax
+
+    def answers(backend):
+        dist = Eisner(arc, LENGTHS, backend=backend)
+        gradients = [torch.autograd.grad(x.sum(), arc) for x in (dist.margin_loss(gold), dist.entropy)]
+        return gradients, Eisner(arc.detach().log(), LENGTHS, backend=backend).evaluate(BooleanSemiring)
+
+    assert_close(answers("compiled"), answers("torch"), atol=1e-4, rtol=1e-4)
+    assert set(grouped) == {16}
+
+
+def test_a_tight_memory_limit_parses_each_sentence_alone():
+    scores = random_scores()
+    assert_close(
+        HeadSplitEisner2O(scores, LENGTHS, max_bytes=2**18).argmax, HeadSplitEisner2O(scores, LENGTHS).argmax
+    )
+
+
+class LastWordIsFree(Eisner):
+    """A chart's values depend on n, so a longer sentence's loops would be wrong for a shorter one."""
+
+    @rule
+    def r_finish(self, i, j, n):
+        return Rule(done_r[i, j], open_r[i, j] * right[i, j], j < n)
+
+    @rule
+    def r_last(self, i, n):
+        return Rule(done_r[i, n], open_r[i, n])
+
+
+def test_rules_that_mention_n_share_only_among_equal_lengths(grouped):
+    scores = {name: part.double() for name, part in random_scores().items() if name in ("arc", "right")}
+    dist, reference = (LastWordIsFree(scores, LENGTHS, backend=each) for each in ("compiled", "torch"))
+    assert_close(dist.log_partition, reference.log_partition)
+    assert grouped == [12]
+
+
+@pytest.mark.parametrize(("seed", "query"), [(1, "max"), (4, "marginals")])
+def test_random_rules(seed, query, monkeypatch):
+    counts, case = force_groups(monkeypatch), case_of(seed, "repeated")
+    assert_agree(getattr(case.parse("compiled"), query), case.kmax[0] if query == "max" else case.marginals)
+    assert set(counts) == {8}
+
+
+def test_which_sentences_are_grouped():
+    def split(structure, lengths, least_saving=1):
+        found = group_by_length(np.array(lengths), program_of(structure, False), 4, least_saving)
+        return found and [sorted(lengths[number] for number in each) for each in found]
+
+    assert split(Eisner, [9, 40, 10, 1, 11, 12]) == [[9, 10, 11, 12], [1, 40]]
+    assert split(Eisner, [9, 10, 11, 12], least_saving=10**6) is None
+    assert split(Eisner, [200] * 4) is split(Eisner, [9] * 3) is None
+    assert split(LinearChain, [9] * 4) is split(PCFG, [9] * 4) is None
