@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import torch
@@ -14,9 +13,10 @@ from semiparse.backends.groups import group_by_length
 from semiparse.backends.kernel_solver import KernelSolver
 from semiparse.backends.launch import LaunchPlan, kernel_dtype, part_as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
-from semiparse.backends.pytorch.chart import lift_scores, usable_entries
+from semiparse.backends.pytorch.chart import TensorChart, lift_scores, usable_entries
 from semiparse.backends.pytorch.solver import TorchSolver
 from semiparse.backends.solver import ScoredTrees
+from semiparse.backends.traced import TracedScores, goal_as_log_partition, goal_with_gradient
 from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
 from semiparse.codegen.layout import Layout
@@ -30,7 +30,7 @@ from semiparse.deduction.program import Program
 from semiparse.ir import F64, I64
 from semiparse.runtime.cpu import Arguments, CompiledKernel
 from semiparse.semirings import Semiring
-from semiparse.semirings.algebra import Algebra, Counting, MaxPlus
+from semiparse.semirings.algebra import Counting, MaxPlus
 from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
 from semiparse.semirings.tracing import UntraceableSemiring, trace_algebra
@@ -42,14 +42,6 @@ _MAX_ENTRIES_PER_WORD = 4  # The most capacity that is remembered from one call 
 _LARGE_CHART_BYTES, _LARGE_CHART_RATIO = 2**27, 4
 # What groups must save to repay a second kernel, as in `group_by_length`. Backtraces dominate other outputs.
 _LEAST_SAVINGS = {Output.BEST_TREE: 200_000, Output.TOTAL: 80_000, Output.MARGINALS: 40_000}
-
-
-class _TracedInputs(NamedTuple):
-    """A user's semiring and the lifted scores, as a kernel takes them."""
-
-    algebra: Algebra
-    inputs: Inputs  # One for each component.
-    components: tuple[int, ...]  # The shape of one value.
 
 
 class CompiledSolver(KernelSolver):
@@ -95,18 +87,24 @@ class CompiledSolver(KernelSolver):
         device = problem.like.device
         # If positions tell which entries no tree can use, those never reach the goal.
         skips_lift = has_plain_lift(semiring) and not self._program.has_hidden_dead_ends
-        if (traced := self._trace(problem, semiring, skips_lift)) is None:
+        if (traced := self._trace(problem, semiring, skips_lift, has_gradient=True)) is None:
             return self.pytorch.evaluate(problem, semiring)
         problem = problem.reserve(0 if skips_lift else _lifted_bytes(problem, semiring))
-        totals = [each.to(device) for each in self.run_inside(problem, traced.algebra, traced.inputs)]
-        if not traced.components:
-            return semiring.lower(*totals)
-        return semiring.lower(torch.stack(totals, dim=1).unflatten(1, traced.components))
+        if (goal := goal_as_log_partition(self, problem, traced)) is not None:
+            return semiring.lower(goal)
+        if traced.algebra.has_vjps:
+            return semiring.lower(
+                goal_with_gradient(
+                    self, problem, semiring, traced, partial(self._goal_in_pytorch, semiring, skips_lift)
+                )
+            )
+        totals = self.run_inside(problem, traced.algebra, traced.by_component())
+        return semiring.lower(traced.stacked(totals).to(device))
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
         if (traced := self._trace(problem, semiring, skips_lift=False)) is None:
             return self.pytorch.chart(problem, semiring)
-        (algebra, inputs, components), program = traced, self._program
+        (algebra, _, components), program = traced, self._program
         zero = np.array(algebra.zero, algebra.result_dtypes[0]).reshape(components)
         shapes = {
             item.name: (len(problem.lengths), *program.shape(item, problem.sequences.padded))
@@ -121,15 +119,24 @@ class CompiledSolver(KernelSolver):
             for number, index in enumerate(np.ndindex(components))
         }
         self.launch(
-            KernelSpec(Output.CHART, algebra), problem, self.input_arguments(problem, inputs) | outputs
+            KernelSpec(Output.CHART, algebra),
+            problem,
+            self.input_arguments(problem, traced.by_component()) | outputs,
         )
         device = problem.like.device
         return {name: semiring.lower(torch.from_numpy(table).to(device)) for name, table in tables.items()}
 
-    def _trace(self, problem: Problem, semiring: Semiring, skips_lift: bool) -> _TracedInputs | None:
-        """None if PyTorch should run the semiring, as it must for a gradient: traced kernels have none."""
-        if problem.needs_gradient and not self._always_compile:
-            return None
+    def _goal_in_pytorch(
+        self, semiring: Semiring, are_scores: bool, problem: Problem, lifted: ByPart
+    ) -> Tensor:
+        if are_scores:
+            return TensorChart(self._program, problem.with_scores(lifted), semiring).goal()
+        return TensorChart(self._program, problem, semiring, lifted=lifted).goal()
+
+    def _trace(
+        self, problem: Problem, semiring: Semiring, skips_lift: bool, has_gradient: bool = False
+    ) -> TracedScores | None:
+        """None if PyTorch should run it, as it must for a gradient unless the kernel `has_gradient`."""
 
         def lift() -> ByPart:
             if skips_lift:
@@ -137,21 +144,23 @@ class CompiledSolver(KernelSolver):
             problem.check_memory(5 * _lifted_bytes(problem, semiring))
             return lift_scores(problem, semiring, self.usable(problem))
 
-        try:  # With `always_compile`, a semiring that cannot be traced is refused even for a gradient.
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not problem.needs_gradient):
-                algebra, lifted = trace_algebra(
-                    semiring, problem.batched_scores(), lift, self._always_compile
-                )
+        def trace() -> TracedScores:
+            algebra, lifted = trace_algebra(semiring, problem.batched_scores(), lift, self._always_compile)
+            return TracedScores(
+                algebra, lifted, tuple(next(iter(lifted.values())).shape[problem.like.ndim :])
+            )
+
+        try:
+            if has_gradient or not problem.needs_gradient:
+                traced = trace()
+                return traced if has_gradient or not traced.algebra.has_vjps else None
         except UntraceableSemiring:
-            if self._always_compile:
+            if self._always_compile and not problem.needs_gradient:
                 raise
-            return None
-        components = tuple(next(iter(lifted.values())).shape[problem.like.ndim :])
-        inputs = [
-            {name: part[..., *index] if index else part for name, part in lifted.items()}
-            for index in np.ndindex(components)
-        ]
-        return None if problem.needs_gradient else _TracedInputs(algebra, inputs, components)
+        if self._always_compile:  # It insists on a kernel for the value, though not for the gradient.
+            with torch.no_grad():
+                trace()
+        return None
 
     def compile(self, problem: Problem, query: str | Semiring) -> Compilation:
         """For reading: the kernel of a named query, or the one that is traced from a semiring."""

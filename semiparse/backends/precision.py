@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -165,6 +166,8 @@ class PrecisionPolicy(NamedTuple):
     def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
         if type(semiring) is CountingSemiring:
             return self.count_trees(problem)
+        if type(semiring) is ExpectationSemiring and semiring.is_vector:
+            return self._expected_vectors(problem, semiring)
         if type(semiring) in _NAMED_QUERY_SEMIRINGS:  # A subclass may have changed the algebra.
             return self._as_named_query(problem, semiring)
         return self._in_semiring(
@@ -176,6 +179,20 @@ class PrecisionPolicy(NamedTuple):
 
     def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
         return self._in_semiring(problem, semiring, lambda each: self.solver.chart(each, semiring))
+
+    def _expected_vectors(self, problem: Problem, semiring: ExpectationSemiring) -> Tensor:
+        """Σ marginals × values: one outside pass, where the semiring would carry each vector everywhere."""
+        like, values = problem.like, {x: semiring.values[x] for x in problem.scores if x in semiring.values}
+        problem = problem.reserve(problem.dense_bytes + sum(each.nbytes for each in values.values()))
+        marginals, total = self.marginals(problem).results, like.new_zeros(())
+        for name, value in values.items():
+            weights = marginals[name].to(like)[..., None]
+            if not value.is_meta and not value.isfinite().all():  # They may be anything where no tree goes.
+                value = value.where(weights != 0, 0)
+            axes = list(range(weights.ndim))
+            with torch.autocast(like.device.type, enabled=False) if not like.is_meta else nullcontext():
+                total = total + torch.einsum(weights[..., 0], axes[:-1], value.to(like), axes, [0, axes[-1]])
+        return total
 
     def _as_named_query(self, problem: Problem, semiring: Semiring) -> Tensor:
         def compute(each: Problem) -> tuple[Tensor, ByPart]:

@@ -11,7 +11,6 @@ from functools import partial
 from semiparse.codegen.context import KernelContext
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, loop_nest
-from semiparse.deduction.program import Step
 from semiparse.ir import Operand, Value, Variables
 from semiparse.semirings.algebra import Element
 
@@ -99,7 +98,7 @@ def _emit_step(context: KernelContext, nest: LoopNest, cell: LoopPoint, unroll: 
         points = block.each_vector()
         sums = _emit_sums(context, nest, block) if step.inner else [None] * len(points)
         for point, total in zip(points, sums, strict=True):
-            _store_conclusion(context, step, point, total)
+            _store_conclusion(context, nest, point, total)
 
 
 def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequence[Element]:
@@ -120,16 +119,20 @@ def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> Non
     scale, is_accurate = matmul.multiply(cell)
     with b.if_(is_accurate):
         for point in context.loops.nested(nest.step, nest.labels, cell):
-            _store_conclusion(context, nest.step, point, matmul.result_at(point, scale))
+            _store_conclusion(context, nest, point, matmul.result_at(point, scale))
     with b.if_(~is_accurate, unlikely=True):
         _emit_step(context, nest, cell, unroll=1)
 
 
-def _store_conclusion(context: KernelContext, step: Step, point: LoopPoint, total: Element | None) -> None:
-    algebra, chart = context.algebra, context.chart
+def _store_conclusion(
+    context: KernelContext, nest: LoopNest, point: LoopPoint, total: Element | None
+) -> None:
+    algebra, chart, step = context.algebra, context.chart, nest.step
     factors = [total] if total else []
     factors += [context.product(step.outer, point)] if step.outer else []
     value = algebra.product(context.b, factors)
+    if nest.previous:
+        chart[nest.previous, point] = chart[step.conclusion, point]
     if step.accumulates:
         value = algebra.plus(chart[step.conclusion, point], value)
     chart[step.conclusion, point] = algebra.normalise(value)

@@ -13,7 +13,8 @@ from semiparse.codegen.hamming import gold_mask_size, has_gold_mask
 from semiparse.codegen.inside import emit_chart_export, emit_inside, emit_total
 from semiparse.codegen.kbest import emit_k_best_trees
 from semiparse.codegen.layout import Layout
-from semiparse.codegen.outside import emit_outside
+from semiparse.codegen.outside import Outside
+from semiparse.codegen.reverse_mode import ReverseMode, term_stack_size
 from semiparse.codegen.sample import emit_samples
 from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes
 from semiparse.codegen.transpose import row_buffer_size
@@ -87,7 +88,7 @@ def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
             emit_chart_export(context)
         case Output.MARGINALS:
             emit_total(context)
-            emit_outside(context)
+            (ReverseMode if spec.algebra.has_vjps else Outside)(context).emit()
         case Output.BEST_TREE:
             emit_best_tree(context)
         case Output.K_BEST_TREES:
@@ -104,6 +105,7 @@ def scratch_sizes(schedule: Schedule, output: Output, longest: tuple[int, ...]) 
         "chart_size": Layout(program, schedule.storage, longest, group=schedule.group).size,
         "row_buffer_size": row_buffer_size(longest[0], schedule.lanes),
         "gold_mask_size": gold_mask_size(schedule, longest[0]) if has_gold_mask(program) else 0,
+        "term_stack_size": term_stack_size(schedule, longest),
         "stack_size": stack_size(program, longest),
     }
     if schedule.lookback:

@@ -8,6 +8,7 @@ these choices from the program and the algebra, never from a structure's name.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import reduce
@@ -87,6 +88,7 @@ class LoopNest:
     cells_unrolled: int = 1  # The same for neighbouring cells. It is a power of two.
     sentences: LoopKind | None = None  # The loop over a group of sentences, if a task has one.
     transposes: bool = False  # It copies a part row by row. The last of `positions` is the part's last axis.
+    previous: Atom | None = None  # Where a step that accumulates keeps what the cell held before.
     matmul: MatMul | None = None
     fused: tuple[Step, ...] = ()  # Steps that share the loop. `step` then has their common premises.
 
@@ -164,34 +166,59 @@ def choose_schedule(program: Program, algebra: Algebra, variant: Variant = Varia
     """Vectorise over neighbouring cells or labels, or else over sentences, and give threads sentences."""
     lanes, checkpointed = count_lanes(algebra), variant is Variant.CHECKPOINTED
     if variant is Variant.GROUPED:
-        return Schedule(
-            program,
-            lanes,
-            prologue=tuple(_in_prologue_of_group(program, step, algebra) for step in program.prologue),
-            wavefront=tuple(
-                across_sentences(step, program.order, algebra)
-                if fits_lanes(step)
-                else _by_sentence(program, step, algebra, is_timed=True)
-                for step in program.steps
+        return _keeping_previous(
+            algebra,
+            Schedule(
+                program,
+                lanes,
+                prologue=tuple(_in_prologue_of_group(program, step, algebra) for step in program.prologue),
+                wavefront=tuple(
+                    across_sentences(step, program.order, algebra)
+                    if fits_lanes(step)
+                    else _by_sentence(program, step, algebra, is_timed=True)
+                    for step in program.steps
+                ),
+                epilogue=tuple(_by_sentence(program, step, algebra) for step in program.epilogue),
+                storage=chart_storage(program),
+                group=lanes,
             ),
-            epilogue=tuple(_by_sentence(program, step, algebra) for step in program.epilogue),
-            storage=chart_storage(program),
-            group=lanes,
         )
 
     def nests(steps: Iterable[Step], is_timed: bool) -> tuple[LoopNest, ...]:
         plain = (loop_nest(program, step, algebra, is_timed) for step in steps)
         return tuple(_with_matmul(nest, program, algebra) for nest in plain)
 
-    return Schedule(
-        program,
-        lanes=lanes,
-        prologue=nests(program.prologue, is_timed=False),
-        wavefront=tuple(_fused(nests(program.steps, is_timed=True))),
-        epilogue=nests(program.epilogue, is_timed=False),
-        storage=chart_storage(program, checkpointed),
-        lookback=lookback(program) if checkpointed else None,
+    return _keeping_previous(
+        algebra,
+        Schedule(
+            program,
+            lanes=lanes,
+            prologue=nests(program.prologue, is_timed=False),
+            wavefront=tuple((iter if algebra.has_vjps else _fused)(nests(program.steps, is_timed=True))),
+            epilogue=nests(program.epilogue, is_timed=False),
+            storage=chart_storage(program, checkpointed),
+            lookback=lookback(program) if checkpointed else None,
+        ),
     )
+
+
+def _keeping_previous(algebra: Algebra, schedule: Schedule) -> Schedule:
+    """The chain rule needs both operands of each ⊕, so each step that accumulates gets a table."""
+    if not algebra.has_vjps:
+        return schedule
+    storage = dict(schedule.storage)
+
+    def keeping(nest: LoopNest) -> LoopNest:
+        if not nest.step.accumulates:
+            return nest
+        item, table = nest.step.conclusion.symbol, copy(nest.step.conclusion.symbol)
+        table.name, storage[table] = f"before_{nest.step.name}", storage[item]
+        return replace(nest, previous=Atom(table, nest.step.conclusion.indices))
+
+    prologue, wavefront, epilogue = (
+        tuple(map(keeping, x)) for x in (schedule.prologue, schedule.wavefront, schedule.epilogue)
+    )
+    return replace(schedule, prologue=prologue, wavefront=wavefront, epilogue=epilogue, storage=storage)
 
 
 def count_lanes(algebra: Algebra) -> int:

@@ -18,6 +18,7 @@ from semiparse.distribution.cache import ResultCache
 from semiparse.distribution.sequences import checked_sequences
 from semiparse.distribution.shapes import extents_of, format_shape
 from semiparse.distribution.state import Batch, State
+from semiparse.semirings.base import Semiring, as_semiring
 from semiparse.utils.tensors import integers
 
 Backend = Literal["auto", "compiled", "torch"]
@@ -104,6 +105,10 @@ def _with_scalars_as_tensors(parts: Mapping[str, Part], given: dict[str, Any]) -
 def result_dtype(scores: Iterable[Tensor]) -> torch.dtype:
     """The dtype of the results."""
     return torch.float64 if torch.float64 in [part.dtype for part in scores] else torch.float32
+
+
+def semiring_for(rule_class: type, given: Any) -> Semiring:
+    return as_semiring(given).for_ranks({name: part.rank + 1 for name, part in parts_of(rule_class).items()})
 
 
 def checked_backend(backend: Backend) -> Backend:

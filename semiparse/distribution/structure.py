@@ -31,7 +31,6 @@ from semiparse.distribution.transforms.deferred import has_two_sequences
 from semiparse.drawing.overview import draw_overview
 from semiparse.scores import Scores
 from semiparse.semirings import Semiring
-from semiparse.semirings.base import as_semiring
 from semiparse.semirings.costs import Charge, Cost
 from semiparse.trees import LabelledTrees
 from semiparse.utils.arrays import minus_ones, unravel_index
@@ -322,13 +321,13 @@ class Structure(StructureBase, Generic[Tree]):
     @query("value")
     def evaluate(self, semiring: Semiring | type) -> Tensor:
         """(B, ...) the goal's value in a semiring: an instance, a class, or one of torch-struct's."""
-        state, instance = self._state, as_semiring(semiring)
+        state, instance = self._state, inputs.semiring_for(type(self), semiring)
         return state.policy_in(instance).evaluate(state.problem_in(instance), instance)
 
     @query("gradient")
     def gradient(self, semiring: Semiring | type) -> Scores:
         """The gradient of `evaluate(semiring).sum()` with respect to the scores."""
-        instance, parts = as_semiring(semiring), self._state.program.parts
+        instance, parts = inputs.semiring_for(type(self), semiring), self._state.program.parts
         value_of = partial(self._state.policy_in(instance).evaluate, semiring=instance)
         problem = self._state.problem_in(instance)
         rows = {
@@ -340,7 +339,7 @@ class Structure(StructureBase, Generic[Tree]):
     @query("chart")
     def chart(self, semiring: Semiring | type) -> dict[str, Tensor]:
         """(B, ...) for each item: its values, indexed as in the rules. Unused ones hold the zero of ⊕."""
-        state, instance = self._state, as_semiring(semiring)
+        state, instance = self._state, inputs.semiring_for(type(self), semiring)
         return state.policy_in(instance).chart(state.problem_in(instance), instance)
 
     # The compiler
@@ -356,7 +355,9 @@ class Structure(StructureBase, Generic[Tree]):
         require_rules(state.rule_class)
         solver = CompiledSolver(state.rule_class, state.multiroot, state.batch.sizes, always_compile=True)
         with torch.no_grad():
-            return solver.compile(state.problem(), query if isinstance(query, str) else as_semiring(query))
+            return solver.compile(
+                state.problem(), query if isinstance(query, str) else inputs.semiring_for(type(self), query)
+            )
 
     @property
     def _codec(self) -> Codec:

@@ -68,10 +68,23 @@ def log(x: Value) -> Value:
     normal = x * power_of_two(shift)  # It is now far from both ends of the range.
     exponent = exponent_of(normal * math.sqrt(2))
     mantissa = normal * power_of_two(-exponent)
-    ratio = (mantissa - 1.0) / (mantissa + 1.0)  # log m = 2 atanh(ratio)
-    atanh = ratio * _polynomial(ratio * ratio, [1 / (2 * term + 1) for term in range(form.log_terms)])
-    finite = (exponent - shift).multiply_add(LN2, 2.0 * atanh)
+    finite = (exponent - shift).multiply_add(
+        LN2, _twice_atanh((mantissa - 1.0) / (mantissa + 1.0), form.log_terms)
+    )
     return where(x > 0.0, where(x < math.inf, finite, x), where(x == 0.0, -math.inf, x * math.nan))
+
+
+def log_one_plus_exp(x: Value) -> Value:
+    """For x ≤ 0. It is 0 for NaN."""
+    form = _FORMATS[x.dtype]
+    mantissa, exponent = split_exp(maximum(x, -float(form.bias)), _LN2_IN_PIECES)
+    weight = mantissa * power_of_two(exponent)
+    return _twice_atanh(weight / (weight + 2.0), terms=form.log_terms * 3 // 2 | 1)
+
+
+def _twice_atanh(x: Value, terms: int) -> Value:
+    """log((1 + x) / (1 - x))"""
+    return x * _polynomial(x * x, [2 / (2 * term + 1) for term in range(terms)])
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

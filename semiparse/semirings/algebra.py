@@ -30,6 +30,7 @@ class Algebra(ABC):
     one: tuple[float, ...]
 
     supports_matmul = False  # Whether it has the methods that `codegen/matmul.py` calls.
+    has_vjps = False  # Whether it has those that `codegen/reverse_mode.py` calls.
 
     @property
     @abstractmethod

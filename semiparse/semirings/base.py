@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class Semiring(ABC):
     def lower(self, values: Tensor) -> Tensor:
         """Turn values into what `evaluate` and `chart` return. By default they are returned as they are."""
         return values
+
+    def for_ranks(self, ranks: Mapping[str, int]) -> Semiring:
+        """The semiring to use, given how many axes each part's scores have. By default it is this one."""
+        return self
 
 
 def has_plain_lift(semiring: Semiring) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -204,35 +205,54 @@ class ExpectationSemiring(Semiring):
     values. Zero is (-inf, 0), whatever its second component, and one is (0, 0).
 
     Args:
-        values: A tensor shaped like the scores, for each part that has a value.
+        values: For each part that has a value, a tensor that broadcasts to its scores (B, ...). With one
+            more axis than those, (B, ..., D), each value is a vector, and the result is (B, D).
     """
 
-    zero = (-math.inf, 0.0)
-    one = (0.0, 0.0)
+    zero: Sequence[float] = (-math.inf, 0.0)
+    one: Sequence[float] = (0.0, 0.0)
+    is_vector = False
 
     def __init__(self, values: Mapping[str, Tensor]) -> None:
         self.values = values
 
+    def for_ranks(self, ranks: Mapping[str, int]) -> Semiring:
+        shapes = {name: value.shape for name, value in self.values.items() if name in ranks}
+        sizes = {shape[-1] if len(shape) > ranks[name] else None for name, shape in shapes.items()}
+        if len(sizes) > 1:
+            raise ValueError(f"the values must all be numbers, or all be vectors of one size, not {shapes}")
+        if (size := next(iter(sizes), None)) is None:
+            return self
+        sized = copy(self)
+        sized.zero, sized.one, sized.is_vector = (-math.inf, *[0.0] * size), (0.0,) * (size + 1), True
+        return sized
+
     def lift(self, scores: Tensor, part: str) -> Tensor:
-        value = self.values[part].to(scores) if part in self.values else torch.zeros_like(scores)
-        return torch.stack([scores, value.where(scores > -math.inf, 0)], dim=-1)
+        scores = scores[..., None]
+        value = (
+            self.as_vectors(part).to(scores) if part in self.values else scores.new_zeros(len(self.one) - 1)
+        )
+        return torch.cat([scores, value.where(scores > -math.inf, 0)], dim=-1)
+
+    def as_vectors(self, part: str) -> Tensor:
+        return self.values[part] if self.is_vector else self.values[part][..., None]
 
     def times(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
     def sum(self, values: Tensor) -> Tensor:
-        weight, value = values.unbind(-1)
+        weight, value = values[..., :1], values[..., 1:]
         # Normalise relative to the maximum. Relative to the rounded total, the shares would not sum to 1.
         peak = weight.detach().amax(dim=0)
         relative = weight - peak.nan_to_num(neginf=0)
         log_sum = logsumexp(relative)
         log_share = relative - log_sum.nan_to_num(neginf=0)
         mean = (log_share.exp() * self._term_value(value, log_share)).sum(dim=0)
-        return torch.stack([log_sum + peak, mean], dim=-1)
+        return torch.cat([log_sum + peak, mean], dim=-1)
 
     def lower(self, values: Tensor) -> Tensor:
-        weight, value = values.unbind(-1)
-        return value.masked_fill(weight == -math.inf, 0)
+        mean = values[..., 1:].masked_fill(values[..., :1] == -math.inf, 0)
+        return mean if self.is_vector else mean[..., 0]
 
     def _term_value(self, value: Tensor, log_share: Tensor) -> Tensor:
         return value

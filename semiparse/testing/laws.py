@@ -35,6 +35,7 @@ def check_semiring(semiring: Semiring | type, scores: Mapping[str, Tensor] | Non
     instance, generator = as_semiring(semiring), torch.Generator().manual_seed(0)
     if scores is None:  # Quarters add up exactly, so a tie stays one in any order.
         scores = {"part": torch.randint(-12, 13, (1, 8, 8), generator=generator).double() / 4}
+    instance = instance.for_ranks({name: part.ndim for name, part in scores.items()})
     values = _Values(instance, scores, generator)
     picks = torch.randint(len(values.pool), (_CASES, 4), generator=generator)
     *operands, context = values.pool[picks[picks[:, :3].sum(dim=1).argsort()].T]

@@ -10,7 +10,7 @@ from tests.support.random_rules.case import BATCHES, K, assert_agree, case_of, f
 from tests.support.random_rules.features import features_of, lattice_features_of
 from tests.support.random_rules.lattices import ORDERS
 from tests.support.random_rules.translation import source_of, structure_of
-from tests.support.user_semirings import PlainLog
+from tests.support.user_semirings import LogByHand
 
 # Between them these use every construct of the language, as the last test checks. Add seeds to fuzz.
 PLAIN_SEEDS, LABELLED_SEEDS = (1, 2, 3, 4, 6, 8, 9), (5, 6, 8, 9)
@@ -31,7 +31,7 @@ LATTICE_TURNS = [
 LATTICES = [system for pair in LATTICE_TURNS for system in pair]
 
 
-class TwiceTheLog(PlainLog):
+class TwiceTheLog(LogByHand):
     """It is traced, and its scores are lifted in PyTorch."""
 
     def __init__(self):
@@ -108,7 +108,10 @@ def test_the_hessian_vector_product(case, backend):
 
 
 def test_a_semiring_that_is_traced(case, backend):
-    assert_agree(case.parse(backend).evaluate(TwiceTheLog()) / 2, case.log_partition)
+    dist = case.parse(backend)
+    assert_agree(dist.evaluate(TwiceTheLog()) / 2, case.log_partition)
+    halved = {name: part / 2 for name, part in dist.gradient(TwiceTheLog()).items()}
+    assert_agree(case.as_given(halved), case.as_given(case.marginals, lambda rows: rows.sum(0)))
 
 
 def test_the_chart(case, backend):

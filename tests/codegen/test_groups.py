@@ -19,6 +19,7 @@ from tests.support.case import Case
 from tests.support.combinations import label
 from tests.support.families import Brackets, Dependencies
 from tests.support.random_rules.case import assert_agree, case_of, force_groups
+from tests.support.user_semirings import LogByHand
 
 LENGTHS = [34, 32, 3, 34, 33, 31, 34, 1, 32, 33, 34, 32, 31, 33, 34, 32, 40, 33, 34]
 
@@ -78,6 +79,7 @@ def test_costs_tangents_and_a_traced_semiring(grouped):
     def answers(backend):
         dist = Eisner(arc, LENGTHS, backend=backend)
         gradients = [torch.autograd.grad(x.sum(), arc) for x in (dist.margin_loss(gold), dist.entropy)]
+        gradients.append(dist.gradient(LogByHand()))
         return gradients, Eisner(arc.detach().log(), LENGTHS, backend=backend).evaluate(BooleanSemiring)
 
     assert_close(answers("compiled"), answers("torch"), atol=1e-4, rtol=1e-4)

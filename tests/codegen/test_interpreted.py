@@ -9,11 +9,13 @@ from semiparse import (
     DMV,
     PCFG,
     Eisner,
+    Eisner2O,
     EisnerSatta,
     HeadedSpan,
     HeadSplitEisner2O,
     LinearChain,
     NonProjective,
+    Scores,
     SemiMarkov,
 )
 from semiparse.backends import compiled
@@ -28,6 +30,7 @@ from semiparse.semirings import MaxSemiring
 from tests.support.random_rules import description
 from tests.support.random_rules.case import Case, K, assert_agree, force_checkpoints, force_groups, system_of
 from tests.support.random_rules.translation import structure_of
+from tests.support.user_semirings import Moments
 
 LENGTHS = [6, 1]  # A float64 kernel has four lanes.
 SIZES = description.SIZES | {"tag": 6, "length": 2, "label": 5, "nonterminal": 5, "preterminal": 2}
@@ -112,6 +115,13 @@ def assert_agrees_with_pytorch(structure, multiroot, interpreted):
 )
 def test_the_kernels_of_the_built_in_structures(structure, multiroot, interpreted):
     assert_agrees_with_pytorch(structure, multiroot, interpreted)
+
+
+@pytest.mark.parametrize("structure", [Eisner2O, SemiMarkov, structure_of(system_of(1, "one"))])
+def test_the_gradient_of_a_traced_semiring(structure, interpreted):
+    scores = Scores(scores_for(structure, False)).detach()
+    assert_close(*(structure(scores, LENGTHS, backend=x).gradient(Moments) for x in ("compiled", "torch")))
+    assert interpreted == ["total", "marginals"]
 
 
 @pytest.mark.parametrize("structure", [HeadSplitEisner2O, EisnerSatta, CKY])

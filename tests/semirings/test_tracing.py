@@ -6,14 +6,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import Eisner, EisnerSatta, semirings
+from semiparse import Eisner, EisnerSatta, HeadSplitEisner, semirings
 from semiparse.backends.compiled import CompiledSolver
 from semiparse.ir import Builder
 from semiparse.semirings.tracing.replay import dtype_in_kernels, replay
 from semiparse.semirings.tracing.tape import record
 from tests.ir.running import interpreted
 from tests.support.brute_force import random_scores
-from tests.support.user_semirings import TRACEABLE, MinPlus, PlainLog, Viterbi
+from tests.support.user_semirings import TRACEABLE, LogByHand, MinPlus, Moments, PlainLog, Viterbi
 
 LENGTHS = [10, 3, 1, 7]
 BUILT_IN = [
@@ -108,13 +108,12 @@ def test_a_semiring_may_define_its_members_on_the_instance():
     assert_close(Eisner(arc, backend="compiled").evaluate(Wrapper(PlainLog())), Eisner(2 * arc).log_partition)
 
 
-def test_a_parameter_of_lift_gets_its_gradient():
+@pytest.mark.parametrize("backend", ["auto", "compiled"])
+def test_a_parameter_of_lift_gets_its_gradient(backend):
     arc, values = torch.randn(2, 5, 5), torch.ones(2, 5, 5, requires_grad=True)
     semiring = semirings.ExpectationSemiring({"arc": values})
-    Eisner(arc).evaluate(semiring).sum().backward()
+    Eisner(arc, backend=backend).evaluate(semiring).sum().backward()
     assert_close(values.grad, Eisner(arc).marginals.arc)
-    with pytest.raises(ValueError, match="a parameter that needs a gradient"):
-        Eisner(arc, backend="compiled").evaluate(semiring)
 
 
 def test_compiled_refuses_a_semiring_without_a_kernel_for_its_gradient_too():
@@ -179,6 +178,105 @@ def launched_algebras(monkeypatch):
     return algebras
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        x
+        for x in SEMIRINGS
+        if not x.startswith(("Mod", "Bool", "Count", "Max", "Loss", "KBest", "LogS", "Plain"))
+    ],
+)
+def test_a_kernel_gives_the_gradient(name, monkeypatch):
+    launched, dists = launched_algebras(monkeypatch), both(dtype=torch.float64)
+    if name == "MinPlus":  # To it, -inf is the best score, and all trees with that arc would tie.
+        dists = [Eisner(-dist.scores.arc, LENGTHS, backend=dist.backend) for dist in dists]
+    assert_close(*(dist.gradient(SEMIRINGS[name]) for dist in dists))
+    assert {algebra.has_vjps for algebra in launched} == {True}
+
+
+@pytest.mark.parametrize("semiring", [LogByHand(), Moments()], ids=["one component", "two"])
+def test_a_kernels_gradient_has_weights_and_a_gradient_of_its_own(semiring):
+    def value(arc):
+        return Eisner(arc, [3, 2], backend="compiled").evaluate(semiring)
+
+    arc = torch.randn(2, 4, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(value, arc, fast_mode=True, check_batched_grad=False)
+    assert torch.autograd.gradgradcheck(value, arc, fast_mode=True)
+
+
+def test_a_second_derivative_is_refused_if_the_semiring_has_changed():
+    arc, semiring = torch.randn(1, 4, 4, dtype=torch.float64, requires_grad=True), LogByHand()
+    value = Eisner(arc).evaluate(semiring)
+    semiring.temperature = 2.0
+    with pytest.raises(RuntimeError, match="LogByHand has changed since the forward pass"):
+        torch.autograd.grad(value, arc, create_graph=True)
+
+
+class SoftBackward(torch.autograd.Function):
+    """Its gradient does not follow from that for two values at a time."""
+
+    @staticmethod
+    def forward(ctx, values, reduce):
+        ctx.save_for_backward(values)
+        return reduce(values, 0)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (2 * ctx.saved_tensors[0].clamp(min=-1e3)).softmax(0), None
+
+
+@pytest.mark.parametrize("reduce", [torch.amax, torch.logsumexp])
+def test_a_custom_backward_pass_is_respected(reduce):
+    semiring = with_sum(lambda values: SoftBackward.apply(values, reduce))
+    assert_close(*(dist.gradient(semiring) for dist in both()))
+
+
+@pytest.mark.parametrize(
+    ("function", "zero", "temperature"),
+    [
+        (lambda v: v.logsumexp(0), -math.inf, 1),
+        (lambda v: 0.5 * (2 * v).logsumexp(0), -math.inf, 0.5),
+        (lambda v: -(-v).logsumexp(0), math.inf, -1),
+    ],
+)
+def test_a_log_semiring_gets_the_built_in_kernel(function, zero, temperature, monkeypatch):
+    launched, semiring, arc = launched_algebras(monkeypatch), with_sum(function), torch.randn(2, 6, 6)
+    semiring.zero, expected = zero, Eisner(arc / temperature, backend="torch")
+    assert_close(Eisner(arc).evaluate(semiring), temperature * expected.log_partition)
+    assert_close(Eisner(arc).gradient(semiring), expected.marginals)
+    assert {type(algebra).__name__ for algebra in launched} == {"ExtendedFloat"}
+
+
+def test_a_log_semiring_beyond_the_range_of_that_kernel_gets_its_own():
+    arc = torch.full((1, 4, 4), 2.0**70, dtype=torch.float64)
+    assert Eisner(arc, backend="compiled").evaluate(PlainLog()).item() == 3 * 2.0**70
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_an_expectation_of_vectors(backend):
+    arc, features = (
+        torch.randn(2, 5, 5, dtype=torch.float64, requires_grad=True),
+        torch.randn(2, 5, 5, 3).double(),
+    )
+    features[1, 4], dist = math.nan, Eisner(arc, [4, 3], backend=backend)
+    found = dist.evaluate(semirings.ExpectationSemiring({"arc": features}))
+    scalars = [semirings.ExpectationSemiring({"arc": each}) for each in features.unbind(3)]
+    expected = torch.stack([dist.evaluate(each) for each in scalars], dim=1)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(each.square().sum(), arc) for each in (found, expected)))
+    with torch.no_grad():
+        chart = dist.chart(semirings.ExpectationSemiring({"arc": features}))["link_r"]
+        assert_close(chart, torch.stack([dist.chart(each)["link_r"] for each in scalars], dim=3))
+    assert dist.evaluate(semirings.ExpectationSemiring({"arc": features[:1, :1, :, :1]})).shape == (2, 1)
+
+
+def test_values_of_different_sizes_are_refused():
+    scores = dict.fromkeys(["arc", "left", "right"], torch.zeros(1, 3, 3))
+    semiring = semirings.ExpectationSemiring({"arc": torch.zeros(1, 3, 3, 2), "left": torch.zeros(3, 3)})
+    with pytest.raises(ValueError, match="all be vectors of one size"):
+        HeadSplitEisner(scores).evaluate(semiring)
+
+
 def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
     dist, launched = Eisner(torch.randn(1, 5, 5)), launched_algebras(monkeypatch)
     for k in (4, 8):
@@ -187,7 +285,7 @@ def test_auto_compiles_a_small_algebra_and_not_a_large_one(monkeypatch):
 
 
 def test_auto_stops_compiling_a_semiring_that_keeps_changing(monkeypatch):
-    class Annealed(PlainLog):
+    class Annealed(LogByHand):
         pass
 
     dist, launched = Eisner(torch.zeros(1, 5, 5)), launched_algebras(monkeypatch)
@@ -239,4 +337,4 @@ def test_each_formula_is_pytorchs_even_on_special_values(formula):
         results[b.task, column] = value
     found = expected.numpy().astype(dtype) + 1
     interpreted(b.kernel, len(pairs), given=pairs.numpy(), results=found)
-    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=0)
+    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=1e-16)

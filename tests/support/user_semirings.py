@@ -32,6 +32,14 @@ class PlainLog(Semiring):
         return torch.logsumexp(values / self.temperature, dim=0) * self.temperature
 
 
+class LogByHand(PlainLog):
+    """The compiler does not recognise it, so it gets a kernel of its own."""
+
+    def sum(self, values):
+        peak = values.detach().amax(dim=0).nan_to_num(neginf=0)
+        return ((values - peak) / self.temperature).exp().sum(dim=0).log() * self.temperature + peak
+
+
 class Bottleneck(Semiring):
     zero, one = -INF, INF
 
@@ -148,6 +156,6 @@ class AtFourTemperatures(Semiring):
 
 
 TRACEABLE = [
-    *(MinPlus, PlainLog, Bottleneck, Viterbi, Euclidean, Modular),
+    *(MinPlus, PlainLog, LogByHand, Bottleneck, Viterbi, Euclidean, Modular),
     *(Ties, MagnitudeOfTheBest, Moments, AtFourTemperatures),
 ]

@@ -31,7 +31,14 @@ BestScore = Callable[[Problem], Tensor]
 class TensorChart:
     """Every item's value in one semiring. A table has one row for each entry: (rows, B, components)."""
 
-    def __init__(self, program: Program, problem: Problem, semiring: Semiring, crop: bool = True) -> None:
+    def __init__(
+        self,
+        program: Program,
+        problem: Problem,
+        semiring: Semiring,
+        crop: bool = True,
+        lifted: ByPart | None = None,
+    ) -> None:
         self.program, self.semiring, self.device = program, semiring, problem.like.device
         sequences = problem.sequences
         longest = sequences.longest if crop else tuple(size - 1 for size in sequences.padded)
@@ -44,7 +51,7 @@ class TensorChart:
         self.lengths = plan.lengths_on(self.device, sequences.lengths)
         self.all_full = bool((problem.lengths == longest[0]).all())
 
-        lifted = lift_scores(problem, semiring, usable_entries(program, problem))
+        lifted = lifted or lift_scores(problem, semiring, usable_entries(program, problem))
         tables: dict[Symbol, Tensor] = {
             part: self._as_table(part, lifted[name]) for name, part in program.parts.items()
         }

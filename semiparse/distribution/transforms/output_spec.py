@@ -23,7 +23,6 @@ from semiparse.distribution.codecs.spans import SpansCodec, is_spans, split_sent
 from semiparse.distribution.sequences import by_sequence
 from semiparse.distribution.shapes import extents_of
 from semiparse.distribution.transforms.deferred import QUERIES, Deferred, QueryCall, ResultKind
-from semiparse.semirings.base import as_semiring
 from semiparse.torch_ops import SHARED, Axis, TensorSpec
 from semiparse.utils.torch_private import assume_constant_result
 
@@ -124,7 +123,10 @@ class OutputSpec:
     def _semiring_value_spec(self) -> tuple[tuple[int, ...], torch.dtype]:
         """The shape and the dtype of one value."""
         require_rules(self._deferred.cls)
-        semiring, name = as_semiring(self._arguments["semiring"]), next(iter(self._scores))
+        semiring, name = (
+            inputs.semiring_for(self._deferred.cls, self._arguments["semiring"]),
+            next(iter(self._scores)),
+        )
         scores = torch.zeros(
             self._batch_size, *self._shape(self._parts[name]), dtype=self.dtype, device=self.device
         )

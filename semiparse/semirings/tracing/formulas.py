@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from semiparse.ir import BOOL, Value, where
-from semiparse.ir.math import LN2, exp, log
+from semiparse.ir.math import LN2, exp, log, log_one_plus_exp
 from semiparse.ir.nodes import Op
 from semiparse.semirings.tracing.tape import UntraceableSemiring
 
@@ -68,6 +68,8 @@ def _shifted(row: Row) -> tuple[list[Value], Value]:
 
 
 def _logsumexp(row: Row) -> Value:
+    if len(row) == 2:  # Every ⊕ is of two, so it pays to save an exp and to narrow the range of the log.
+        return _maximum(*row) + log_one_plus_exp(-abs(row[0] - row[1]))
     shifted, shift = _shifted(row)
     return log(reduce(operator.add, map(exp, shifted))) + shift
 
@@ -124,6 +126,9 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "log1p": _log1p,
     "logaddexp": lambda a, b: _logsumexp([a, b]),
     "sigmoid": lambda x: 1.0 / (1.0 + exp(-x)),
+    "sigmoid_backward": lambda adjoint, y: adjoint * y * (1.0 - y),
+    "threshold_backward": lambda adjoint, x, threshold: adjoint.where(~(x <= threshold), 0),
+    "sgn": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "xlogy": lambda x, y: (x * log(y)).where((x != 0.0) | (y != y), 0.0),
     "maximum": _maximum,
     "minimum": _minimum,

@@ -74,11 +74,16 @@ class _Replayer:
             return _Symbolic(arguments[0].numbers.reshape(slot.shape), slot.dtype)
         if stem == "gather" and not self._is_constant(arguments[2]):
             return self._gathered(*arguments)
+        if stem in ("scatter", "scatter_add") and isinstance(arguments[3], _Symbolic):
+            return self._written(arguments[0], self._scattered(stem != "scatter", *arguments), stem != name)
+        if stem in ("select_backward", "slice_backward"):  # They pad with zeros.
+            zero = self._cast(0, slot.dtype).numbers
+            return _Symbolic(operation(arguments[0].numbers - zero, *arguments[1:]) + zero, slot.dtype)
         if stem == "constant_pad_nd":
             source, padding, *filler = arguments
             number = self._cast(filler[0] if filler else 0, slot.dtype).numbers.item()
             return _Symbolic(operation(source.numbers, padding, number), slot.dtype)
-        if stem in _MOVES or (operation.is_view and stem not in ("view", "as_strided")):
+        if stem in _MOVES or (operation.is_view and stem != "view"):
             return self._data_movement(operation, arguments, options, _INDEX_POSITIONS.get(stem), slot.dtype)
         if stem.endswith("_like") or stem.startswith("new_") or stem.startswith("empty"):
             blanks = map_nested(_Symbolic, lambda x: torch.zeros_like(x.numbers, dtype=x.dtype), arguments)
@@ -87,11 +92,12 @@ class _Replayer:
         if stem == name and self._is_constant([arguments, options]):
             arguments, options = map_nested(_Symbolic, self._concrete, [arguments, options])
             return map_nested(Tensor, self._constant, operation(*arguments, **options))
-        result = self._computed(stem, arguments, options, slot)
-        if stem == name:
-            return result
-        arguments[0].numbers.copy_(result.numbers)
-        return arguments[0]
+        return self._written(arguments[0], self._computed(stem, arguments, options, slot), stem != name)
+
+    def _written(self, target: _Symbolic, result: Any, in_place: bool) -> Any:
+        if in_place:
+            target.numbers.copy_(result.numbers)
+        return target if in_place else result
 
     def _computed(self, name: str, arguments: list[Any], options: dict[str, Any], slot: Slot) -> Any:
         source, *settings = arguments
@@ -127,7 +133,7 @@ class _Replayer:
             )
         raise UntraceableSemiring(f"kernels have no formula for {name}, as it is called there")
 
-    # Four kinds of operation
+    # The kinds of operation
 
     def _data_movement(
         self, operation: Any, arguments: list[Any], options: Any, index: int | None, dtype: Any
@@ -181,6 +187,21 @@ class _Replayer:
         everywhere = (torch.full_like(index.numbers, each) for each in range(source.numbers.shape[axis]))
         choices = [_Symbolic(source.numbers.gather(axis, each), source.dtype) for each in everywhere]
         return self._elementwise(picked, [index, *choices], source.dtype)
+
+    def _scattered(
+        self, adds: bool, target: _Symbolic, axis: int, index: _Symbolic, source: _Symbolic
+    ) -> _Symbolic:
+        def updated(old: Value, own: Value, wanted: Value, new: Value) -> Value:
+            return where(own == wanted, old + new if adds else new, old)
+
+        size = target.numbers.shape[axis]
+        positions = self._constant(
+            torch.arange(size).view(size, *[1] * (index.numbers.ndim - 1)).movedim(0, axis)
+        )
+        for each in range(index.numbers.shape[axis]):
+            row = [_Symbolic(x.numbers.narrow(axis, each, 1), x.dtype) for x in (index, source)]
+            target = self._elementwise(updated, [target, positions, *row], target.dtype)
+        return target
 
     # Tensors of values
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from semiparse.runtime import forks
 from semiparse.utils.tensors import CPU
@@ -49,6 +52,7 @@ class Tape(NamedTuple):
     inputs: list[Slot]
     calls: list[TapeEntry]
     result: Slot | Literal
+    has_custom_backward: bool  # Whether its gradient may be other than that of its calls.
 
 
 def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_gradients: bool) -> Tape:
@@ -56,7 +60,61 @@ def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_grad
     slots = [recorder.remember(each) for each in inputs]
     with _lock, recorder:
         result = function(*inputs)
-    return Tape(slots, recorder.calls, recorder.refer_to(result))
+    return Tape(slots, recorder.calls, recorder.refer_to(result), _has_custom_backward(result, inputs))
+
+
+def _has_custom_backward(result: Tensor, inputs: Sequence[Tensor]) -> bool:
+    nodes, seen = list[Any]([result.grad_fn]), set[Any]([None])
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            seen.add(node)
+            nodes += [following for following, _ in node.next_functions]
+    is_cut_off = any(each.grad_fn not in seen for each in inputs)
+    return is_cut_off or any(isinstance(node, BackwardCFunction) for node in seen)
+
+
+def private_graph() -> AbstractContextManager[None]:
+    """Keep an enclosing checkpoint from taking a graph for a part of its own."""
+    return torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved)
+
+
+def vjp_of(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A function of the operands and the result's adjoint, which stacks the operands' adjoints."""
+
+    def vjp(*arguments: Tensor) -> Tensor:
+        *operands, adjoint = arguments
+        with torch.enable_grad():
+            result = function(*(each.clone() for each in operands))
+        adjoints = torch.autograd.grad(result, operands, adjoint, materialize_grads=True)
+        return torch.cat([each.reshape(-1, *result.shape) for each in adjoints])
+
+    return vjp
+
+
+def is_addition(tape: Tape) -> bool:
+    a, b = tape.inputs
+    return not tape.has_custom_backward and tape.calls in (
+        [TapeEntry(torch.ops.aten.add.Tensor, operands, {}, tape.result)] for operands in ([a, b], [b, a])
+    )
+
+
+def log_sum_temperature(tape: Tape) -> float | None:
+    """T, if the tape is T × logsumexp(values / T) over the first axis."""
+    factors, slot = [1.0], tape.inputs[0]  # Before the logsumexp, and after it.
+    for operation, arguments, options, result in tape.calls:
+        source, *settings = arguments or [None]
+        name, number = operation.overloadpacket.__name__, settings[0] if len(settings) == 1 else None
+        if source != slot or options or not isinstance(result, Slot) or result.dtype != slot.dtype:
+            return None
+        if name == "logsumexp" and settings == [[0]]:
+            factors.append(1.0)
+        elif name == "neg" or (name in ("mul", "div") and isinstance(number, int | float) and number):
+            factors[-1] *= -1 if number is None else number if name == "mul" else 1 / number
+        else:
+            return None
+        slot = result
+    is_log_sum = slot == tape.result and len(factors) == 2 and not tape.has_custom_backward
+    return factors[1] if is_log_sum and math.isclose(math.prod(factors), 1, rel_tol=1e-15) else None
 
 
 def map_nested(kind: Any, change: Callable[[Any], Any], nested: Any) -> Any:
