@@ -20,8 +20,9 @@ from semiparse.backends.traced import TracedScores, goal_as_log_partition, goal_
 from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
 from semiparse.codegen.layout import Layout
-from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, scratch_sizes
+from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, table_sizes
 from semiparse.codegen.schedule import Schedule, Variant, count_lanes
+from semiparse.codegen.sizes import planned_sizes
 from semiparse.codegen.storage import chart_storage
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.kinds import Sizes
@@ -168,7 +169,7 @@ class CompiledSolver(KernelSolver):
             traced = self._trace(problem, query, skips_lift=False)
             assert traced is not None
             spec = KernelSpec(Output.TOTAL, traced.algebra)
-            return compile_kernel(*self._source, self._fitted(spec, problem))
+            return compile_kernel(*_planned(*self._source), self._fitted(spec, problem))
         dtype, adds_costs = kernel_dtype(problem), self._kernel_adds_costs(problem)
         adds_margin = not problem.costs and has_gold_mask(self._program)
         specs = {
@@ -183,7 +184,7 @@ class CompiledSolver(KernelSolver):
         }
         if query not in specs:
             raise ValueError(f"query must be one of {', '.join(map(repr, specs))}, not {query!r}")
-        return compile_kernel(*self._source, self._fitted(specs[query], problem))
+        return compile_kernel(*_planned(*self._source), self._fitted(specs[query], problem))
 
     # Launching
 
@@ -266,6 +267,10 @@ class CompiledSolver(KernelSolver):
         return len(problem.costs) == 1 and problem.costs[0].is_uniform and has_gold_mask(self._program)
 
 
+def _planned(rule_class: type, multiroot: bool, sizes: Sizes) -> tuple[type, bool, Sizes]:
+    return rule_class, multiroot, planned_sizes(program_of(rule_class, multiroot, sizes))
+
+
 @cache
 def _cached_kernel(
     rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec
@@ -283,8 +288,8 @@ def _plan(
     padded: tuple[int, ...],
     backtraces: int,
 ) -> LaunchPlan:
-    schedule, kernel = _cached_kernel(*source, spec)
-    sizes = scratch_sizes(schedule, spec.output, longest) | {"trees": backtraces}
+    schedule, kernel = _cached_kernel(*_planned(*source), spec)
+    sizes = table_sizes(schedule, spec.output, longest, source[2]) | {"trees": backtraces}
     return LaunchPlan(kernel, sizes, batch_size, longest, padded, backtraces, schedule.group)
 
 

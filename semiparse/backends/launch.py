@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from functools import lru_cache
 
 import numpy as np
@@ -12,16 +11,13 @@ from torch import Tensor
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.codegen.context import SIZE_NAMES
 from semiparse.ir import F32, F64, DType
+from semiparse.runtime import scratch
 from semiparse.runtime.cost_model import as_words, instructions_for
-from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray, Launch
+from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray
 from semiparse.runtime.threads import is_brief, run_tasks
 from semiparse.semirings.algebra import Algebra
 from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import CPU
-
-# A group touches little of its large scratch memory, so getting fresh pages would cost more than the parse.
-_spare_scratch = deque[np.ndarray](maxlen=4)
-_MOST_KEPT_BYTES = 2**26
 
 
 def kernel_dtype(problem: Problem) -> DType:
@@ -116,36 +112,14 @@ class LaunchPlan:
         if sentences is not None:
             arguments["sentences"] = sentences
         problem.check_memory(self.scratch_bytes)
-        used = list[np.ndarray]()
         if is_brief(self._most_work, threads := torch.get_num_threads()):
-            self._kernel.run(self._tasks, arguments, self._new_scratch(used))
-        else:
-            self._run_on_threads(problem, arguments, threads, used)
-        if self._group > 1 and self.scratch_bytes <= _MOST_KEPT_BYTES:
-            _spare_scratch.extend(used)
-
-    def _run_on_threads(
-        self, problem: Problem, arguments: Arguments, threads: int, used: list[np.ndarray]
-    ) -> None:
-        lengths = problem.sequences.lengths
+            self._kernel.run(self._tasks, arguments, buffer := scratch.take(self.scratch_bytes))
+            scratch.give_back(buffer)
+            return
         longest = arguments["sentences"][self._group - 1 :: self._group]
-        work = instructions_for(
-            self._kernel.cost, as_words(*(x[longest] * 1.0 for x in lengths)), self._backtraces
-        )
-        threads = min(threads, problem.free_bytes // self.scratch_bytes)
-        run_tasks(lambda: Launch(self._kernel, arguments, self._new_scratch(used)), work, threads)
-
-    def _new_scratch(self, used: list[np.ndarray]) -> np.ndarray:
-        if self._group == 1:  # Stray bits may be subnormal numbers, which would slow inactive lanes down.
-            return np.zeros(self.scratch_bytes, np.uint8)
-        try:
-            scratch = _spare_scratch.pop()
-        except IndexError:
-            scratch = np.empty(0)
-        used.append(
-            scratch if scratch.nbytes >= self.scratch_bytes else np.empty(self.scratch_bytes, np.uint8)
-        )
-        return used[-1]
+        words = as_words(*(each[longest].astype(float) for each in lengths))
+        work = instructions_for(self._kernel.cost, words, self._backtraces)
+        run_tasks(self._kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
 
 
 @lru_cache(maxsize=4096)

@@ -142,7 +142,9 @@ class Backtrace:
     def _visit_premises(
         self, step: Step, indices: Sequence[Operand], split: Mapping[str, Value], tree: Operand
     ) -> None:
-        point = self._context.loops.point({**step.conclusion.unify(indices), **split})
+        point = self._context.loops.point(
+            {**step.conclusion.unify(self._context.loops.as_planned(step.conclusion, indices)), **split}
+        )
         for atom in step.premises:
             self._visit(atom, point, tree)
 
@@ -186,12 +188,17 @@ class _ViterbiBacktrace(Backtrace):
         if x is None or step.labels[x].size < MANY_LABELS:
             yield from super()._candidates(step, cell, outer, total)
             return
-        b, context, dtype, last = self._b, self._context, total[0].dtype, step.labels[x].size - 1
+        b, context, dtype, last = (
+            self._b,
+            self._context,
+            total[0].dtype,
+            cell.sizes.count(step.labels[x].kind) - 1,
+        )
         for point in context.loops.nested(step, loops_over(step.summed[:-1]), cell):
             from_end = b.variable("from_end", 0.0, dtype, vector=True)  # last - x, as lanes reduce by max.
             for term in context.loops.nested(step, loops_over([x], vectorised=x), point):
                 (score,) = context.algebra.times(context.product(step.inner, term), outer)
-                own = (b.constant(last) - term.values[x]).to(dtype) - term.vectors[0].numbers().to(dtype)
+                own = (b.value(last) - term.values[x]).to(dtype) - term.vectors[0].numbers().to(dtype)
                 from_end.value = maximum(term.masked(where(score >= total[0], own, 0.0), 0.0), from_end.value)
             yield point.bind(x, last - from_end.value.reduce_max().to(I64))
 

@@ -13,7 +13,7 @@ from semiparse.codegen.context import KernelContext
 from semiparse.codegen.inside import emit_wavefront
 from semiparse.codegen.layout import Chart
 from semiparse.codegen.points import LoopPoint
-from semiparse.codegen.schedule import LoopNest, across_sentences
+from semiparse.codegen.schedule import LoopNest
 from semiparse.codegen.transpose import RowBuffer
 from semiparse.deduction.language import GOAL, Atom, Comparison, Part, Symbol
 from semiparse.deduction.program import Program
@@ -51,7 +51,7 @@ class Backward(ABC):
 
     def emit(self) -> None:
         context = self._context
-        self._clear_adjoints()
+        context.fill(self._adjoints, [0.0] * self._adjoints.components, skipped=self._read_once)
         with context.each_sentence():
             self._clear_gradients()
             self._adjoints[GOAL, context.loops.point({})] = self._seed()
@@ -83,18 +83,6 @@ class Backward(ABC):
                 start: tuple[Operand, ...] = (context.sentence, row, *[0] * len(others))
                 for gradient in gradients:
                     gradient.clear(start[: part.rank + 1], math.prod(others or [rows]))
-
-    def _clear_adjoints(self) -> None:
-        """A group's tables are mostly gaps, so there it pays to loop over their regions."""
-        context, zero = self._context, [0.0] * self._adjoints.components
-        if context.schedule.group == 1:
-            self._adjoints.fill(zero)
-            return
-        for item in (item for item in context.program.regions if item not in self._read_once):
-            nest = across_sentences(context.program.every_entry(item), None, context.algebra)
-            for cell in context.loops.cells(nest):
-                for point in context.loops.nested(nest.step, nest.labels, cell):
-                    self._adjoints[nest.step.conclusion, point] = zero
 
     def _emit_wavefront(self, first: Operand, last: Operand) -> None:
         with self._b.loop("time", last, first, -1) as time:

@@ -7,7 +7,7 @@ A task is the next sentence, or the next group of them, in the list `sentences`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,8 @@ from semiparse.codegen.layout import Chart, Layout
 from semiparse.codegen.loops import LoopEmitter
 from semiparse.codegen.matmul import MatMulEmitter
 from semiparse.codegen.points import LoopPoint
-from semiparse.codegen.schedule import LoopKind, LoopNest, Schedule
+from semiparse.codegen.schedule import LoopKind, LoopNest, Schedule, across_sentences, loop_nest
+from semiparse.codegen.sizes import LabelSizes
 from semiparse.codegen.transpose import Row, RowBuffer
 from semiparse.deduction.kinds import POSITION, WORD
 from semiparse.deduction.language import EQUAL, GOAL, Atom, Comparison, Input, Part, Symbol
@@ -45,6 +46,8 @@ class KernelContext:
 
     def __init__(self, name: str, schedule: Schedule, algebra: Algebra, loss_augmented: bool) -> None:
         b = self.b = Builder(name, schedule.lanes)
+        self._planned, self._sizes = schedule.program, LabelSizes.declare(b, schedule.program)
+        schedule = schedule.with_sizes(self._sizes.actual)
         program = self.program = schedule.program
         self.schedule, self.algebra, sequences = schedule, algebra, len(program.order)
         self.padded = list(map(b.integer, SIZE_NAMES[:sequences]))
@@ -108,6 +111,33 @@ class KernelContext:
                 yield from ((nest, cell) for cell in self.loops.cells(outer, time))
             self.b.barrier()
 
+    def every_entry(self, item: Symbol) -> Iterator[tuple[Atom, LoopPoint]]:
+        """Loops over an item's region."""
+        step = self._planned.every_entry(item)
+        is_group = self.schedule.group > 1
+        nest = (
+            across_sentences(step, None, self.algebra)
+            if is_group
+            else loop_nest(self._planned, step, self.algebra)
+        )
+        for cell in self.loops.cells(nest):
+            yield from ((step.conclusion, point) for point in self.loops.nested(step, nest.labels, cell))
+
+    def fill(self, chart: Chart, numbers: Sequence[float], skipped: Collection[Symbol] = ()) -> None:
+        """A table over spans is half gaps or more. If some are large, it pays to loop over the regions."""
+        spans = (item for item in self.program.regions if len(item.position_axes) > 1)
+        if chart.layout.has_rows or (self.schedule.group == 1 and all(item.rank == 2 for item in spans)):
+            chart.fill(numbers)
+            return
+        for item in (item for item in self.program.regions if item not in skipped):
+            for entry in self.every_entry(item):
+                chart[entry] = numbers
+        self.b.barrier()
+        chart[GOAL, self.loops.point({})] = (
+            numbers  # It is read even if the sentence is too short for a tree.
+        )
+        self.b.barrier()
+
     def row_at(self, nest: LoopNest, outer: LoopPoint) -> Row:
         """What a nest that transposes copies of its part, inside the loops of `sweep`."""
         (part,), x = nest.step.premises, nest.positions[-1].variable
@@ -134,13 +164,15 @@ class KernelContext:
     def _loops_for(self, slot: Operand, lengths: Sequence[Value] | None = None) -> LoopEmitter:
         sentence = self.sentences[self.b.task * self.schedule.group + slot].named("sentence")
         lengths = lengths or [array[sentence].named(x) for array, x in zip(self._lengths, "nm", strict=False)]
-        return LoopEmitter(self.b, lengths, LoopPoint({}, sentence, slot, self._readers))
+        return LoopEmitter(self.b, lengths, LoopPoint({}, self._sizes, sentence, slot, self._readers))
 
     def _loops_for_group(self) -> LoopEmitter:
         longest = maximum(*(self._loops_for(slot).lengths[0] for slot in range(self.schedule.group)))
         lanes = Lanes(self.b, 0, self.schedule.group - 1)
         return LoopEmitter(
-            self.b, [longest.named("longest")], LoopPoint({}, vectors=(lanes,), across_sentences=True)
+            self.b,
+            [longest.named("longest")],
+            LoopPoint({}, self._sizes, vectors=(lanes,), across_sentences=True),
         )
 
     def _declare(self, part: Symbol) -> Iterator[tuple[Buffer, Value]]:

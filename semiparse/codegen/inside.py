@@ -10,7 +10,7 @@ from functools import partial
 
 from semiparse.codegen.context import KernelContext
 from semiparse.codegen.points import LoopPoint
-from semiparse.codegen.schedule import LoopNest, loop_nest
+from semiparse.codegen.schedule import LoopNest
 from semiparse.ir import Operand, Value, Variables
 from semiparse.semirings.algebra import Element
 
@@ -22,7 +22,10 @@ def emit_inside(context: KernelContext, zero_fill: bool) -> None:
         with context.each_sentence():
             context.gold.mark(context.loops.point({}))
     if zero_fill or context.program.needs_zero_fill:
-        context.chart.fill(context.algebra.zero, count=context.chart.layout.rows_start)
+        if (layout := context.chart.layout).has_rows:  # Each row is filled in its time step.
+            context.chart.fill(context.algebra.zero, count=layout.rows_start)
+        else:
+            context.fill(context.chart, context.algebra.zero)
     _emit_nests(context, context.schedule.prologue)
     if context.checkpoints:
         context.checkpoints.emit_inside(partial(emit_wavefront, context))
@@ -49,19 +52,15 @@ def emit_total(context: KernelContext) -> None:
 
 def emit_chart_export(context: KernelContext) -> None:
     """Write each item's values to `item0:name`, `item1:name`, ..., each (B, ...)."""
-    b, algebra, loops = context.b, context.algebra, context.loops
+    b, algebra = context.b, context.algebra
     for item in context.program.items:
-        step = context.program.every_entry(item)
-        nest = loop_nest(context.program, step, algebra)
         arrays = [
             b.array(f"item{number}:{item.name}", dtype, item.rank + 1)
             for number, dtype in enumerate(algebra.result_dtypes)
         ]
-        for cell in loops.cells(nest):
-            for point in loops.nested(step, nest.labels, cell):
-                values = algebra.lower(context.chart[step.conclusion, point])
-                for array, value in zip(arrays, values, strict=True):
-                    array[point.sentence, *point.subscripts(step.conclusion)] = value
+        for atom, point in context.every_entry(item):
+            for array, value in zip(arrays, algebra.lower(context.chart[atom, point]), strict=True):
+                array[point.sentence, *point.subscripts(atom)] = value
 
 
 def _emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
@@ -76,7 +75,7 @@ def _emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value |
         else:
             _emit_step(context, nest, cell, nest.unroll)
         for matmul in context.matmuls_with(nest.step.conclusion.symbol):
-            matmul.prepare_matrix()
+            matmul.prepare_matrix(nest.step.conclusion, cell)
 
 
 def _emit_fused(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None:
@@ -115,13 +114,16 @@ def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequ
 
 
 def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None:
-    b, matmul = context.b, context.matmuls[nest]
-    scale, is_accurate = matmul.multiply(cell)
-    with b.if_(is_accurate):
-        for point in context.loops.nested(nest.step, nest.labels, cell):
-            _store_conclusion(context, nest, point, matmul.result_at(point, scale))
-    with b.if_(~is_accurate, unlikely=True):
-        _emit_step(context, nest, cell, unroll=1)
+    b, matmul, step, (positions, at_one) = context.b, context.matmuls[nest], nest.step, nest.split_at_labels()
+    for point in context.loops.nested(step, nest.labels, cell) if positions and not step.accumulates else ():
+        context.chart[step.conclusion, point] = context.algebra.zero
+    for terms in context.loops.nested(step, positions, cell):
+        scale, is_accurate = matmul.multiply(terms)
+        with b.if_(is_accurate):
+            for point in context.loops.nested(step, nest.labels, terms):
+                _store_conclusion(context, at_one, point, matmul.result_at(point, scale))
+        with b.if_(~is_accurate, unlikely=True):
+            _emit_step(context, at_one, terms, unroll=1)
 
 
 def _store_conclusion(

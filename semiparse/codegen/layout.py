@@ -101,7 +101,7 @@ class Layout:
         total: Any = 0
         for symbol in symbols:
             storage, shape, strides = self._storage[symbol], self._program.shape(symbol), dict[int, Operand]()
-            block = self._group  # The number of entries at one position.
+            block: Any = self._group  # The number of entries at one position.
             for axis in storage.inner_labels:
                 strides[axis], block = block, _aligned(block * shape[axis])
             is_skewed = storage.positions and storage.indexing is Indexing.SKEWED
@@ -113,7 +113,7 @@ class Layout:
             total += size
         return total
 
-    def _dense(self, symbol: Symbol, storage: Storage, block: int) -> tuple[_Table, Operand]:
+    def _dense(self, symbol: Symbol, storage: Storage, block: Any) -> tuple[_Table, Operand]:
         """A table at offset 0 that has a block for each point, and its size."""
         strides, size = dict[int, Operand](), block if storage.positions else _aligned(block)
         for axis in storage.positions:
@@ -125,7 +125,7 @@ class Layout:
             strides[axis], size = size, _aligned((last + 1) * size)
         return _Table(0, None, strides), size
 
-    def _skewed(self, symbol: Symbol, storage: Storage, block: int) -> tuple[_Table, Operand]:
+    def _skewed(self, symbol: Symbol, storage: Storage, block: Any) -> tuple[_Table, Operand]:
         """The same, for only the points of the region."""
         (n,), (start, *others) = self._lengths, storage.positions
         max_difference = partial(_max_difference, symbol, storage)
@@ -133,10 +133,10 @@ class Layout:
         # A row is an odd number of vectors: it stays aligned, and rows fall into different cache sets.
         size = stride = (
             (maximum(n - first + _ALIGNMENT, 0) & -_ALIGNMENT) | _ALIGNMENT
-            if block == 1
-            else (maximum(n - first + 1, 0) | int(block <= _ALIGNMENT)) * block
+            if isinstance(block, int) and block == 1
+            else (maximum(n - first + 1, 0) | int(self._group > 1)) * block
         )
-        base: Operand = -first * block
+        base: Operand = _times(-first, block)
         strides: dict[int, Operand] = {start: block}
         for axis in others:
             below, above = max_difference(start, axis), max_difference(axis, start)

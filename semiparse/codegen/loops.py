@@ -10,11 +10,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from operator import sub
+from typing import Any
 
 from semiparse.codegen.lines import moved, range_in, vectors_along
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import Loop, LoopKind, LoopNest, Traversal
 from semiparse.deduction.indices import LENGTHS, ORIGIN, Index
+from semiparse.deduction.kinds import Label
+from semiparse.deduction.language import Atom
 from semiparse.deduction.order import time_by_sequence
 from semiparse.deduction.program import Step
 from semiparse.deduction.zones import Zone
@@ -61,28 +65,37 @@ class LoopEmitter:
         with ExitStack() as blocks:
             for x, kind in loops:
                 if kind is LoopKind.VECTOR:
-                    yield from self._vector_of_labels(x, step.labels[x].size, point, unroll)
+                    yield from self._vector_of_labels(x, step.labels[x], point, unroll)
                     return
-                if x in step.labels:
-                    point = point.bind(x, blocks.enter_context(self._b.loop(x, 0, step.labels[x].size - 1)))
+                if label := step.labels.get(x):
+                    loop = self._b.loop(x, 0, point.sizes.count(label.kind) - 1, iterations=label.size)
+                    point = point.bind(x, blocks.enter_context(loop))
                     continue
                 if x != loops[-1].variable:
                     self._b.poll_interrupt()
                 point = blocks.enter_context(self._position_loop(x, *step.limits(x), point))
             yield point
 
+    def as_planned(self, atom: Atom, indices: Sequence[Any]) -> list[Any]:
+        """An entry's indices, such that subtracting the atom's offsets gives its variables."""
+        return list(map(sub, indices, self._outermost.sizes.corrections(atom)))
+
     @contextmanager
     def at_entry(self, step: Step, indices: Sequence[Value]) -> Iterator[LoopPoint]:
         """A block that runs if the step concludes this entry."""
         conditions, values = self._length_conditions(step.zone), dict(self._ends)
-        for index, given in zip((each.ends[0] for each in step.conclusion.indices), indices, strict=True):
+        for index, given in zip(
+            (each.ends[0] for each in step.conclusion.indices),
+            self.as_planned(step.conclusion, indices),
+            strict=True,
+        ):
             value = given - index.offset
             if index.name in values:
                 conditions.append(value == values[index.name])
             elif index.name not in step.labels:
                 conditions += self._within_limits(step, index.name, value, values)
             elif not step.writes_every_label:
-                conditions += [value >= 0, value < step.labels[index.name].size]
+                conditions += [value >= 0, value < self._outermost.sizes.count(step.labels[index.name].kind)]
             values.setdefault(index.name, value)
         with self._b.if_(*conditions):
             yield self.point(values)
@@ -189,13 +202,20 @@ class LoopEmitter:
             with b.if_(*conditions):
                 yield point.bind(x, value)
 
-    def _vector_of_labels(self, x: str, size: int, point: LoopPoint, unroll: int) -> Iterator[LoopPoint]:
-        b = self._b
+    def _vector_of_labels(self, x: str, label: Label, point: LoopPoint, unroll: int) -> Iterator[LoopPoint]:
+        b, size = self._b, point.sizes.count(label.kind)
 
         def block(first: Operand, count: int) -> LoopPoint:
             lanes = (Lanes(b, 0, min(count - at, b.lanes) - 1, at) for at in range(0, count, b.lanes))
             return replace(point.bind(x, first), vectors=tuple(lanes), shifts={x: 1})
 
+        if isinstance(size, Value):
+            stride = b.lanes * unroll
+            with b.loop(x, 0, size - stride, stride, iterations=label.size // stride) as first:
+                yield block(first, stride)
+            with b.loop(x, size - size % stride, size - 1, b.lanes, iterations=1) as first:
+                yield replace(block(first, 1), vectors=(Lanes(b, 0, minimum(size - first, b.lanes) - 1),))
+            return
         vectors = math.ceil(size / b.lanes)
         stride = b.lanes * math.ceil(vectors / math.ceil(vectors / unroll))  # Blocks of about equal size.
         if whole := size - size % stride:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from semiparse.codegen.layout import Chart, Layout
 from semiparse.codegen.loops import LoopEmitter
@@ -16,15 +17,65 @@ from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, Schedule, loops_over
 from semiparse.codegen.storage import choose_storage
 from semiparse.deduction.kinds import Label
-from semiparse.deduction.language import Atom
-from semiparse.deduction.program import auxiliary_item
-from semiparse.ir import Builder, DType, Value, Variables, maximum, where
+from semiparse.deduction.language import Atom, Item
+from semiparse.deduction.program import Program, auxiliary_item
+from semiparse.ir import Builder, DType, Operand, Value, Variables, maximum, where
 from semiparse.semirings.algebra import Algebra, Element
 from semiparse.semirings.log_algebra import ExtendedFloat
 
 _UNROLL = 8
 _BATCHED_CELLS = 16  # W's adjoint is updated for this many cells at once, to save memory traffic.
 _SLOT = "_slot"  # A cell's place among those.
+
+
+class _Tables(NamedTuple):
+    """The tables of plain floats."""
+
+    matrix: Atom
+    column_scale: Atom
+    x: Atom
+    y: Atom  # In the outside pass it holds adjoint(y) / y.
+    transposed: Atom
+
+    @staticmethod
+    def of(nest: LoopNest) -> _Tables:
+        assert nest.matmul
+        step, matrix = nest.step, nest.matmul.matrix
+        assert isinstance(matrix.symbol, Item)
+        labels = {_SLOT: Label((str(_BATCHED_CELLS),), _BATCHED_CELLS), **step.labels}
+        positions = zip(matrix.positions, matrix.symbol.sequences, strict=True)
+        span = list(map(len, matrix.symbol.span_axes))
+
+        def table(name: str, *axes: str) -> Atom:
+            return auxiliary_item(name, (), {x: labels[x] for x in axes})
+
+        return _Tables(
+            matrix,
+            auxiliary_item("column_scale", positions, {x: labels[x] for x in step.cell_labels}, span),
+            table("x", _SLOT, *step.summed_labels),
+            table("y", _SLOT, *step.cell_labels),
+            table("transposed", *step.cell_labels, *step.summed_labels),
+        )
+
+    def layout(self, program: Program, lengths: Sequence[Operand], count: int | None = None) -> Layout:
+        """Of the first `count` tables."""
+        region = program.regions[self.matrix.symbol]
+        storage = {
+            x.symbol: choose_storage(program, x.symbol, region if x.positions else None) for x in self[:count]
+        }
+        return Layout(program, storage, lengths)
+
+
+def matmul_sizes(schedule: Schedule, longest: Sequence[int]) -> dict[str, int]:
+    """The arguments that size each product's scratch memory."""
+    return {
+        f"{name}_size{schedule.nests.index(nest)}": _Tables.of(nest)
+        .layout(schedule.program, longest, count)
+        .size
+        for nest in schedule.nests
+        if nest.matmul
+        for name, count in (("plain", None), ("outer_products", 1))
+    }
 
 
 class MatMulEmitter:
@@ -40,34 +91,29 @@ class MatMulEmitter:
         assert nest.matmul
         assert isinstance(algebra, ExtendedFloat)
         self._b, self._loops, self._chart, self._schedule, self._algebra = b, loops, chart, schedule, algebra
-        step = self._step = nest.step
-        (self._vector, self.matrix), self._reads_y_as_scalars = nest.matmul, nest.reduces_lanes
-        labels = {_SLOT: Label((str(_BATCHED_CELLS),), _BATCHED_CELLS), **step.labels}
-
-        def table(name: str, *axes: str) -> Atom:
-            return auxiliary_item(name, (), {x: labels[x] for x in axes})
-
-        self._x = table("x", _SLOT, *step.summed)
-        self._y = table("y", _SLOT, *step.cell_labels)  # In the outside pass it holds adjoint(y) / y.
-        self._column_scale = table("column_scale", *step.cell_labels)
-        self._transposed = table("transposed", *step.cell_labels, *step.summed)
-        self._plain = self._tables(
-            "plain", self.matrix, self._x, self._y, self._column_scale, self._transposed
-        )
+        self._step, self._vector, self._reads_y_as_scalars = nest.step, nest.matmul.vector, nest.reduces_lanes
+        self._number, self._tables = schedule.nests.index(nest), _Tables.of(nest)
+        self.matrix, self._column_scale, self._x, self._y, self._transposed = self._tables
+        self._plain = self._scratch("plain")
+        self._pending = b.variable("pending", 0)  # The cells that have yet to update the adjoint of W.
 
     # The inside pass
 
-    def prepare_matrix(self) -> None:
-        """Convert W to plain floats, once it is in the chart."""
+    def prepare_matrix(self, written: Atom, cell: LoopPoint) -> None:
+        """Convert W to plain floats, once another step has `written` it at this cell."""
         algebra, chart = self._algebra, self._chart
+        matrix, column_scale = (
+            Atom(atom.symbol, (*written.positions, *atom.labels))
+            for atom in (self.matrix, self._column_scale)
+        )
         self._b.barrier()
-        for column in self._columns():
+        for column in self._columns(cell):
             scale = self._b.variable("scale", -math.inf, algebra.dtype, vector=True)
             for term in self._rows(column):
-                scale.value = maximum(algebra.exponent(chart[self.matrix, term]), scale.value)
+                scale.value = maximum(algebra.exponent(chart[matrix, term]), scale.value)
             for term in self._rows(column):
-                self._plain[self.matrix, term] = [algebra.to_plain(chart[self.matrix, term], scale.value)]
-            self._plain[self._column_scale, column] = [scale.value]
+                self._plain[matrix, term] = [algebra.to_plain(chart[matrix, term], scale.value)]
+            self._plain[column_scale, column] = [scale.value]
 
     def multiply(self, cell: LoopPoint) -> tuple[Value, Value]:
         """Compute y. It returns the scale of x, and whether all of y is accurate."""
@@ -89,9 +135,9 @@ class MatMulEmitter:
     # The outside pass. With r = adjoint(y) / y:  adjoint(x) += x ⊙ Wr,  adjoint(W) += W ⊙ xᵀr
 
     def prepare_backward(self) -> None:
-        self._outer_products = self._tables("outer_products", self.matrix)  # The sum of xᵀr over the cells.
+        """For a matrix with no position, whose adjoint is updated for several cells at once."""
+        self._outer_products = self._scratch("outer_products", 1)  # The sum of xᵀr over the cells.
         self._outer_products.fill([0.0])
-        self._pending = self._b.variable("pending", 0)  # The cells that are not yet in that sum.
         (fills_matrix,) = (
             nest for nest in self._schedule.prologue if nest.step.conclusion.symbol is self.matrix.symbol
         )
@@ -112,14 +158,31 @@ class MatMulEmitter:
         return accurate.value
 
     def backward(self, cell: LoopPoint, adjoints: Chart) -> None:
-        """After `load_ratios`, update the adjoint of x. That of W waits for `finish_matrix_adjoint`."""
+        """After `load_ratios`, update the adjoint of x. That of W may wait for `finish_matrix_adjoint`."""
         cell = cell.bind(_SLOT, self._pending.value)
         self._b.barrier()
-        for term, total in self._product(self._y, self._transposed, self._step.summed, cell):
+        if self.matrix.positions:
+            self._backward_by_rows(cell, adjoints)
+            return
+        for term, total in self._product(self._y, self._transposed, self._step.summed_labels, cell):
             adjoints.accumulate(self._vector, term, [self._plain[self._x, term][0] * total])
         self._pending.value += 1
         with self._b.if_(self._pending.value == _BATCHED_CELLS, unlikely=True):
             self.flush_pending()
+
+    def _backward_by_rows(self, cell: LoopPoint, adjoints: Chart) -> None:
+        """Both adjoints in one pass over W, as the next cell has another matrix."""
+        for row in self._rows(cell):
+            (x,), total = (
+                self._plain[self._x, row],
+                self._b.variable("sum", 0.0, self._algebra.dtype, vector=True),
+            )
+            for term in self._columns(row):
+                share = term.masked(self._plain[self.matrix, term][0] * self._plain[self._y, term][0], 0.0)
+                adjoints.accumulate(self.matrix, term, [x * share])
+                total.value += share
+            adjoints.accumulate(self._vector, row, [x * total.value.reduce_sum()])
+        self._b.barrier()
 
     def finish_matrix_adjoint(self, adjoints: Chart) -> None:
         """Update the adjoint of W, before the step that filled W passes it on."""
@@ -150,7 +213,7 @@ class MatMulEmitter:
     def _load_vector(self, cell: LoopPoint) -> Value:
         """Convert x to plain floats, and return its scale."""
         b, algebra, step = self._b, self._algebra, self._step
-        along_x = loops_over(step.summed, vectorised=step.summed[0])
+        along_x = loops_over(step.summed_labels, vectorised=step.summed_labels[-1])
         exponents = b.variable("scale", -math.inf, algebra.dtype, vector=True)
         for term in self._loops.nested(step, along_x, cell):
             exponent = term.masked(algebra.exponent(self._chart[self._vector, term]), -math.inf)
@@ -181,17 +244,18 @@ class MatMulEmitter:
 
     def _columns(self, point: LoopPoint | None = None, unroll: int = 1) -> Iterator[LoopPoint]:
         labels = self._step.cell_labels
-        return self._loops.nested(self._step, loops_over(labels, labels[-1]), point or LoopPoint({}), unroll)
+        return self._loops.nested(
+            self._step, loops_over(labels, labels[-1]), point or self._loops.point({}), unroll
+        )
 
     def _rows(self, column: LoopPoint) -> Iterator[LoopPoint]:
-        return self._loops.nested(self._step, loops_over(self._step.summed), column)
+        return self._loops.nested(self._step, loops_over(self._step.summed_labels), column)
 
-    def _tables(self, name: str, *atoms: Atom) -> Chart:
-        program = self._schedule.program
-        layout = Layout(
-            program, {atom.symbol: choose_storage(program, atom.symbol) for atom in atoms}, (0, 0)
+    def _scratch(self, name: str, count: int | None = None) -> Chart:
+        layout = self._tables.layout(self._schedule.program, self._loops.lengths, count)
+        return Chart(
+            self._b, f"{self._step.name}.{name}", layout, [self._algebra.dtype], f"{name}_size{self._number}"
         )
-        return Chart(self._b, f"{self._step.name}.{name}", layout, [self._algebra.dtype])
 
 
 class _AllTrue:

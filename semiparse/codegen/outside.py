@@ -32,7 +32,8 @@ class Outside(Backward):
         assert isinstance(context.algebra, LogAlgebra)
         self._algebra = context.algebra
         super().__init__(context, self._algebra.adjoint_dtypes, outputs=[-1])
-        for matmul in context.matmuls.values():
+        self._batched = [matmul for matmul in context.matmuls.values() if not matmul.matrix.positions]
+        for matmul in self._batched:
             matmul.prepare_backward()
 
     def _seed(self) -> Adjoint:
@@ -40,11 +41,11 @@ class Outside(Backward):
 
     def _emit_wavefront(self, first: Operand, last: Operand) -> None:
         super()._emit_wavefront(first, last)
-        for matmul in self._context.matmuls.values() if self._context.checkpoints else ():
+        for matmul in self._batched if self._context.checkpoints else ():
             matmul.flush_pending()
 
     def _emit_nest(self, nest: LoopNest, cell: LoopPoint) -> None:
-        for matmul in self._context.matmuls_with(nest.step.conclusion.symbol):
+        for matmul in (each for each in self._batched if each.matrix.symbol is nest.step.conclusion.symbol):
             matmul.finish_matrix_adjoint(self._adjoints)
         if nest.matmul:
             self._emit_matmul(nest, cell)
@@ -77,14 +78,16 @@ class Outside(Backward):
 
     def _emit_matmul(self, nest: LoopNest, cell: LoopPoint) -> None:
         step, matmul = nest.step, self._context.matmuls[nest]
-        is_accurate = matmul.load_ratios(cell, partial(self._ratio, step))
-        with self._b.if_(is_accurate):
-            matmul.backward(cell, self._adjoints)
-            for point in self._context.loops.nested(step, nest.labels, cell):
-                for atom in step.outer:
-                    self._accumulate(atom, point, [self._adjoints[step.conclusion, point]])
-        with self._b.if_(~is_accurate, unlikely=True):
-            self._emit_step(nest, cell, unroll=1)
+        loops, (positions, at_one) = self._context.loops, nest.split_at_labels()
+        for terms in loops.nested(step, positions, cell):
+            is_accurate = matmul.load_ratios(terms, partial(self._ratio, step))
+            with self._b.if_(is_accurate):
+                matmul.backward(terms, self._adjoints)
+                for point in loops.nested(step, nest.labels, terms) if step.outer else ():
+                    for atom in step.outer:
+                        self._accumulate(atom, point, [self._adjoints[step.conclusion, point]])
+            with self._b.if_(~is_accurate, unlikely=True):
+                self._emit_step(at_one, terms, unroll=1)
 
     def _ratio(self, step: Step, cell: LoopPoint) -> Element:
         """adjoint(conclusion) × outer premises / conclusion: all that is constant over the terms."""

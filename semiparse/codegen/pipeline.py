@@ -13,10 +13,12 @@ from semiparse.codegen.hamming import gold_mask_size, has_gold_mask
 from semiparse.codegen.inside import emit_chart_export, emit_inside, emit_total
 from semiparse.codegen.kbest import emit_k_best_trees
 from semiparse.codegen.layout import Layout
+from semiparse.codegen.matmul import matmul_sizes
 from semiparse.codegen.outside import Outside
 from semiparse.codegen.reverse_mode import ReverseMode, term_stack_size
 from semiparse.codegen.sample import emit_samples
 from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes
+from semiparse.codegen.sizes import size_arguments
 from semiparse.codegen.transpose import row_buffer_size
 from semiparse.deduction.analysis import analyse
 from semiparse.deduction.factoring import factor_sums
@@ -98,10 +100,15 @@ def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
     return context.b.kernel
 
 
-def scratch_sizes(schedule: Schedule, output: Output, longest: tuple[int, ...]) -> dict[str, int]:
-    """The arguments that size a kernel's scratch buffers, for sequences of up to these lengths."""
+def table_sizes(
+    schedule: Schedule, output: Output, longest: tuple[int, ...], labels: Sizes
+) -> dict[str, int]:
+    """The arguments that size a kernel's tables, for these labels and sequences of up to these lengths."""
+    schedule = schedule.with_sizes(schedule.program.sizes | dict(labels))
     program = schedule.program
     sizes = {
+        **{name: program.sizes[kind] for kind, name in size_arguments(program).items()},
+        **matmul_sizes(schedule, longest),
         "chart_size": Layout(program, schedule.storage, longest, group=schedule.group).size,
         "row_buffer_size": row_buffer_size(longest[0], schedule.lanes),
         "gold_mask_size": gold_mask_size(schedule, longest[0]) if has_gold_mask(program) else 0,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import add
 
+from semiparse.codegen.sizes import LabelSizes
 from semiparse.deduction.indices import Distance, Index
 from semiparse.deduction.language import Atom, Input, Lookup
 from semiparse.ir import Lanes, Operand, Value
@@ -15,6 +17,7 @@ class LoopPoint:
     """The values of the loops' variables, and what the lanes hold."""
 
     values: Mapping[str, Operand]  # Of 0, the lengths and each loop variable, in lane 0.
+    sizes: LabelSizes
     sentence: Operand = 0  # Its row in the batch.
     slot: Operand = 0  # Its place in the task's group of sentences.
     inputs: Mapping[Input, Callable[..., Value]] = field(default_factory=dict)  # They load an entry.
@@ -53,11 +56,12 @@ class LoopPoint:
 
     def subscripts(self, atom: Atom) -> list[Operand | Lanes]:
         """The index of each lane's entry in a dense array, such as a part's scores."""
-        return list(map(self._subscript, atom.indices))
+        return list(map(add, map(self._subscript, atom.indices), self.sizes.corrections(atom)))
 
     def indices(self, atom: Atom) -> list[Operand]:
         """The indices as values. Only a lookup may vary from lane to lane."""
-        return [self._lookup(x) if isinstance(x, Lookup) else x.at(self.values) for x in atom.indices]
+        planned = (self._lookup(x) if isinstance(x, Lookup) else x.at(self.values) for x in atom.indices)
+        return list(map(add, planned, self.sizes.corrections(atom)))
 
     def masked(self, value: Value, otherwise: Operand, within: LoopPoint | None = None) -> Value:
         """`otherwise` in the inactive lanes. It is skipped if the outer point `within` has the same ones."""

@@ -7,13 +7,14 @@ these choices from the program and the algebra, never from a structure's name.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import reduce
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from semiparse.codegen.storage import MANY_LABELS, Indexing, Storage, chart_storage
 from semiparse.deduction.factoring import TYPICAL_LENGTH
@@ -27,6 +28,7 @@ from semiparse.semirings.algebra import Algebra
 
 VECTOR_BYTES = 32
 _ACCUMULATORS = 8  # Enough independent sums to hide the latency of an addition, and few enough for registers.
+_LEAST_MATRIX = 100  # The entries that repay a vector's conversion to plain floats, for each position.
 _CELLS_UNROLLED = {1: 4, 2: 2}  # By the number of components. More would only lengthen the code.
 
 
@@ -61,7 +63,7 @@ class Loop(NamedTuple):
 
 
 class MatMul(NamedTuple):
-    """The two premises of a sum Σₓ vector[..., x] × matrix[x, y], where the matrix has no position."""
+    """The two premises of a sum Σₓ vector[..., x] × matrix[x, y]. Many cells read one matrix."""
 
     vector: Atom
     matrix: Atom
@@ -97,6 +99,14 @@ class LoopNest:
 
     def weight_in_time(self, variable: str) -> int:
         return _time_shift(self.order or (), self.step.conclusion, {variable: 1})
+
+    def split_at_labels(self) -> tuple[tuple[Loop, ...], LoopNest]:
+        """The loops over summed positions, and a nest that adds the terms at one of those to the cell."""
+        if not (count := len(self.step.summed_positions)):
+            return (), self
+        return self.terms[:count], replace(
+            self, step=replace(self.step, accumulates=True), terms=self.terms[count:]
+        )
 
     @property
     def has_vector_of_cells(self) -> bool:
@@ -144,6 +154,10 @@ class Schedule:
     def nests(self) -> tuple[LoopNest, ...]:
         return self.prologue + self.wavefront + self.epilogue
 
+    def with_sizes(self, sizes: Mapping[str, Any]) -> Schedule:
+        """With the actual numbers of labels, which may be IR values, as the shapes of its tables."""
+        return replace(self, program=replace(self.program, sizes=dict(sizes)))
+
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
@@ -186,7 +200,9 @@ def choose_schedule(program: Program, algebra: Algebra, variant: Variant = Varia
 
     def nests(steps: Iterable[Step], is_timed: bool) -> tuple[LoopNest, ...]:
         plain = (loop_nest(program, step, algebra, is_timed) for step in steps)
-        return tuple(_with_matmul(nest, program, algebra) for nest in plain)
+        return tuple(
+            _with_matmul(nest, program, algebra, checkpointed or program.has_two_sequences) for nest in plain
+        )
 
     return _keeping_previous(
         algebra,
@@ -381,22 +397,42 @@ def _label_to_vectorise(step: Step, may_be_summed: bool, has_alternative: bool) 
     return next(iter(wide if wide or has_alternative else candidates), None)
 
 
-def _with_matmul(nest: LoopNest, program: Program, algebra: Algebra) -> LoopNest:
+def _with_matmul(nest: LoopNest, program: Program, algebra: Algebra, has_rows: bool) -> LoopNest:
     step = nest.step
-    if not (algebra.supports_matmul and len(step.inner) == 2 and len(step.summed) == 1):
+    if not (algebra.supports_matmul and len(step.inner) == 2 and step.summed_labels):
         return nest
-    constant = {each.conclusion.symbol for each in program.prologue if not each.conclusion.positions}
-    constant -= set(program.items)  # Only an auxiliary item is sure to be filled whole, by one step.
-    (summed,), (vector, matrix) = step.summed, sorted(step.inner, key=lambda atom: atom.symbol in constant)
-    is_matmul = (
-        step.conclusion.symbol not in program.accumulated_items
-        and matrix.symbol in constant
-        and set(matrix.variables) == step.labels.keys()
+    matrix, vector = sorted(step.inner, key=lambda atom: not step.labels.keys() <= set(atom.variables))
+    # Only an auxiliary item is sure to be filled whole, by one step.
+    fillers = [each for each in program.all_steps if each.conclusion.symbol is matrix.symbol]
+    is_matmul = bool(
+        len(fillers) == 1
+        and matrix.symbol not in program.items
+        and is_matrix_product(program, step, vector, matrix)
         and isinstance(vector.symbol, Item)
-        and step.labels.keys() & vector.variables == {summed}
-        and step.labels[summed].size >= MANY_LABELS
-        and not vector.lookups
-        and not matrix.lookups
+        and step.labels.keys() & vector.variables == set(step.summed_labels)
+        and math.prod(step.labels[x].size for x in step.summed_labels) >= MANY_LABELS
         and _label_to_vectorise(step, False, _on_positions(program, step, nest.order).has_vector_of_cells)
     )
+    if is_matmul and matrix.positions:
+        is_matmul = (
+            not has_rows
+            and math.prod(label.size for label in step.labels.values()) >= _LEAST_MATRIX
+            and any(
+                not step.zone.is_pinned(x, [x.name for x in matrix.positions]) for x in step.cell_positions
+            )
+            and not loop_nest(program, fillers[0], algebra, fillers[0] in program.steps).has_vector_of_cells
+        )
     return replace(nest, matmul=MatMul(vector, matrix)) if is_matmul else nest
+
+
+def is_matrix_product(program: Program, step: Step, vector: Atom, matrix: Atom) -> bool:
+    """Whether Σ vector × matrix is the step's sum, and the outside pass can do without its value."""
+    labels = [index.ends[0].name for index in matrix.labels if isinstance(index, Index) and index.is_variable]
+    is_whole_cell = step.conclusion.symbol not in program.accumulated_items and not step.summed_positions
+    return (
+        len(labels) == len(set(labels)) == len(matrix.labels)
+        and set(step.summed_labels) <= set(labels) & set(vector.variables)
+        and step.labels.keys() - set(vector.variables) == set(labels) - set(step.summed_labels) != set()
+        and not vector.lookups
+        and (is_whole_cell or not step.outer)
+    )

@@ -62,7 +62,8 @@ def choose_storage(program: Program, symbol: Symbol, region: Zone | None = None)
     elif has_lanes := isinstance(symbol, Item) and len(symbol.span_axes[0]) == 2:
         start, end = symbol.span_axes[0]
         axes = (start, *(axis for axis in axes if axis not in (start, end)), end)
-    if labels and has_lanes and program.shape(symbol)[labels[0]] < MANY_LABELS:
+    size = program.shape(symbol)[labels[0]] if labels else None  # If it is an IR value, it is large.
+    if has_lanes and isinstance(size, int) and size < MANY_LABELS:
         return Storage((), axes, labels, region, indexing)
     return Storage(labels, axes, (), region, indexing)
 

@@ -56,11 +56,14 @@ class Builder(Emitter):
     # Control flow
 
     @contextmanager
-    def loop(self, name: str, first: Operand, last: Operand, step: int = 1) -> Iterator[Value]:
-        """A counted loop, with both ends included."""
+    def loop(
+        self, name: str, first: Operand, last: Operand, step: int = 1, iterations: int | None = None
+    ) -> Iterator[Value]:
+        """A counted loop, with both ends included. `iterations` is an estimate, for the cost model."""
         counter = self.emit(
             Op.LOOP, INDEX, *(self.node(each, INDEX) for each in (first, last, step)), attribute=name
         )
+        counter.node.iterations = iterations
         with self._inside(counter.node):
             yield counter
 

@@ -100,6 +100,7 @@ class Node:
     attribute: Any = None
     body: list[Node] = field(default_factory=list, repr=False)
     name: str = ""  # Only for printing.
+    iterations: int | None = None  # Of a loop, roughly, if they do not grow with the lengths.
 
     @property
     def dtype(self) -> DType:

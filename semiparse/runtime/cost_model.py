@@ -28,6 +28,8 @@ def estimate_cost(kernel: Kernel) -> dict[int, float]:
                 first, last, step = node.inputs
                 if first.op is last.op is Op.CONSTANT:
                     add(node.body, depth, times * ((last.attribute - first.attribute) // step.attribute + 1))
+                elif node.iterations is not None:
+                    add(node.body, depth, times * node.iterations)
                 else:
                     add(node.body, depth + 1, times / abs(step.attribute))
             elif not (node.op is Op.IF and node.attribute):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
@@ -15,7 +15,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from semiparse.runtime.cpu import Launch
+from semiparse.runtime import scratch
+from semiparse.runtime.cpu import Arguments, CompiledKernel, Launch
 
 # In instructions, of which a processor runs several in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less would be done before a thread has woken up.
@@ -29,13 +30,15 @@ def is_brief(work: float, max_threads: int) -> bool:
     return work < _LONG_WORK and (max_threads < 2 or work < 2 * _WORK_PER_THREAD)
 
 
-def run_tasks(new_launch: Callable[[], Launch], work: np.ndarray, max_threads: int) -> None:
+def run_tasks(kernel: CompiledKernel, arguments: Arguments, work: np.ndarray, max_threads: int) -> None:
     """`work` estimates the instructions of each task."""
     work = work.cumsum()
     threads = max(int(min(max_threads, len(work), work[-1] // _WORK_PER_THREAD)), 1)
     cuts = work.searchsorted(np.linspace(0, work[-1], _CHUNKS_PER_THREAD * threads + 1), side="right")
-    launches = [new_launch() for _ in range(threads)]
+    buffers = [scratch.take(kernel.scratch_bytes(arguments)) for _ in range(threads)]
+    launches = [Launch(kernel, arguments, buffer) for buffer in buffers]
     _run_chunks(launches, list(pairwise(cuts.tolist())), interruptible=work[-1] > _LONG_WORK)
+    scratch.give_back(*buffers)
 
 
 def _run_chunks(launches: Sequence[Launch], chunks: Sequence[tuple[int, int]], interruptible: bool) -> None:
