@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.backends.entries import TreeEntries
 from semiparse.backends.groups import group_by_length
 from semiparse.backends.kernel_solver import KernelSolver
 from semiparse.backends.launch import LaunchPlan, kernel_dtype, part_as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import TensorChart, lift_scores, usable_entries
 from semiparse.backends.pytorch.solver import TorchSolver
-from semiparse.backends.solver import ScoredTrees
+from semiparse.backends.solver import ScoredTrees, Solver
+from semiparse.backends.staged import matrices_to_stage, staged_log_partition
 from semiparse.backends.traced import TracedScores, goal_as_log_partition, goal_with_gradient
 from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
@@ -36,7 +38,7 @@ from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
 from semiparse.semirings.tracing import UntraceableSemiring, trace_algebra
 from semiparse.utils.arrays import IntArray, minus_ones
-from semiparse.utils.tensors import CPU, to_device
+from semiparse.utils.tensors import CPU, has_exact_matmul, to_device
 
 _MAX_ENTRIES_PER_WORD = 4  # The most capacity that is remembered from one call to the next.
 # A chart gets checkpoints if it does not fit, or has this many bytes and is this much larger than the scores.
@@ -78,6 +80,39 @@ class CompiledSolver(KernelSolver):
         output = Output.BEST_TREE if k == 1 else Output.K_BEST_TREES
         spec = KernelSpec(output, MaxPlus(dtype), loss_augmented=bool(problem.costs))
         return self.launch_for_trees(spec, problem, arguments, k)
+
+    def log_partition(self, problem: Problem) -> Tensor:
+        """In stages if it has large matrices. Where their range is too wide, in float64, or else without."""
+        problem = problem.with_costs_added()
+        total = None
+        if matrices := matrices_to_stage(self._program, problem):
+            if problem.like.dtype == torch.float32 and has_exact_matmul():
+                total = self._in_stages(problem, matrices)
+            total = self._in_stages(problem.in_float64(), matrices) if total is None else total
+        return super().log_partition(problem) if total is None else total
+
+    def log_probs(
+        self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
+    ) -> tuple[Tensor, Tensor]:
+        is_staged = matrices_to_stage(self._program, problem)
+        return (Solver if is_staged else KernelSolver).log_probs(self, problem, trees, shape)
+
+    def _in_stages(self, problem: Problem, matrices: frozenset[str]) -> Tensor | None:
+        def unstaged(*scores: Tensor) -> list[Tensor]:
+            return [
+                KernelSolver.log_partition(self, shapes.with_scores(dict(zip(names, scores, strict=True))))
+            ]
+
+        spec = KernelSpec(Output.STAGES, ExtendedFloat(kernel_dtype(problem)), staged=matrices)
+        (_, longest, padded, _), shapes, names = (
+            problem.sequences,
+            problem.with_scores({}),
+            list(problem.scores),
+        )
+        schedule, _ = _cached_kernel(*_planned(*self._source), spec)
+        plan = _plan(self._source, spec, len(problem.lengths), longest, padded, 0)
+        arguments = self.input_arguments(problem, [problem.scores])
+        return staged_log_partition(schedule, plan, self._program.sizes, problem, arguments, unstaged)
 
     def count(self, problem: Problem) -> Tensor:
         return self.run_inside(problem, Counting(kernel_dtype(problem)), [problem.scores])[0]
@@ -267,6 +302,7 @@ class CompiledSolver(KernelSolver):
         return len(problem.costs) == 1 and problem.costs[0].is_uniform and has_gold_mask(self._program)
 
 
+@cache
 def _planned(rule_class: type, multiroot: bool, sizes: Sizes) -> tuple[type, bool, Sizes]:
     return rule_class, multiroot, planned_sizes(program_of(rule_class, multiroot, sizes))
 

@@ -67,7 +67,7 @@ class KernelSolver(Solver):
         problem = problem.reserve(problem.dense_bytes)
         arguments = self.input_arguments(problem, inputs)
         totals = allocate_totals(problem, algebra, arguments)
-        gradients = allocate_gradients(problem, arguments, like_scores)
+        gradients = allocate_gradients(problem, arguments, kernel_dtype(problem), like_scores)
         self.launch(KernelSpec(Output.MARGINALS, algebra), problem, arguments)
         return totals, gradients
 
@@ -185,7 +185,7 @@ def _as_direction(scores: ByPart) -> ByPart:
     return {name: part.nan_to_num(0, 0, 0).clamp_(min=-(2.0**60)) for name, part in scores.items()}
 
 
-def _weighted(weights: Tensor, rows: Tensor, scores: Tensor, in_place: bool = False) -> Tensor:
+def weighted_rows(weights: Tensor, rows: Tensor, scores: Tensor, in_place: bool = False) -> Tensor:
     """weights (B) × rows (B, ...), summed over the batch if the scores are shared."""
     if len(scores) == len(rows):
         return (
@@ -236,7 +236,7 @@ class _Marginals(torch.autograd.Function):
             weights = of_value.to(marginals[0].dtype).contiguous()
             ctx.private &= not torch.is_grad_enabled()  # The gradient's own graph would hold them.
             in_place = ctx.private and is_last_backward(weights)
-            terms = [_weighted(weights, *pair, in_place) for pair in zip(marginals, scores, strict=True)]
+            terms = [weighted_rows(weights, *pair, in_place) for pair in zip(marginals, scores, strict=True)]
             gradients = [term if g is None else g + term for g, term in zip(gradients, terms, strict=True)]
         return None, None, None, None, *gradients
 
@@ -260,5 +260,5 @@ class _Entropy(torch.autograd.Function):
             directions = list(_as_direction(scores).values())
             products = ctx.solver.hessian_vector_product(ctx.problem.with_scores(scores), directions)
         weights = -incoming[0].to(products[0].dtype)
-        gradients = (_weighted(weights, *pair) for pair in zip(products, scores.values(), strict=True))
+        gradients = (weighted_rows(weights, *pair) for pair in zip(products, scores.values(), strict=True))
         return None, None, None, None, *gradients

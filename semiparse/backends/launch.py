@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
+from semiparse.codegen.backward import gradient_name
 from semiparse.codegen.context import SIZE_NAMES
 from semiparse.ir import F32, F64, DType
 from semiparse.runtime import scratch
@@ -59,19 +60,19 @@ def allocate_totals(problem: Problem, algebra: Algebra, arguments: Arguments) ->
     return totals
 
 
-def allocate_gradients(problem: Problem, arguments: Arguments, like_scores: bool) -> ByPart:
+def allocate_gradients(problem: Problem, arguments: Arguments, dtype: DType, like_scores: bool) -> ByPart:
     """Likewise for the outputs `gradient:name`, (B, ...). The caller must reserve `dense_bytes`.
 
     With `like_scores`, the batch is the second axis in memory if it is so in the scores, as in (T, B, C).
     """
-    gradients, batch_size, dtype = {}, len(problem.lengths), kernel_dtype(problem)
+    gradients, batch_size = {}, len(problem.lengths)
     for name, part in problem.scores.items():
         # NumPy asks for huge pages, which makes the first write to an n³ array several times faster.
         if like_scores and part.ndim > 2 and 0 < part.stride(0) < part.stride(1):
             gradient = np.empty((part.shape[1], batch_size, *part.shape[2:]), dtype).swapaxes(0, 1)
         else:
             gradient = np.empty((batch_size, *part.shape[1:]), dtype)
-        arguments[f"gradient:{name}"] = gradient
+        arguments[gradient_name(0, name)] = gradient
         gradients[name] = torch.from_numpy(gradient)
     return gradients
 
@@ -92,7 +93,7 @@ class LaunchPlan:
         backtraces: int,
         group: int = 1,
     ) -> None:
-        self._kernel, self._backtraces, self._group, self._tasks = (
+        self.kernel, self._backtraces, self._group, self._tasks = (
             kernel,
             backtraces,
             group,
@@ -102,24 +103,29 @@ class LaunchPlan:
         self._most_work = self._tasks * instructions_for(kernel.cost, as_words(*longest), backtraces)
         self.scratch_bytes = kernel.scratch_bytes(self._constants)
 
-    def run(self, problem: Problem, arguments: Arguments, sentences: IntArray | None = None) -> None:
-        """Add the lengths, sizes and inputs, and run on these sentences, or else on all."""
+    def with_constants(self, problem: Problem, arguments: Arguments) -> Arguments:
+        """Add the lengths, the sizes and the inputs, in place."""
         lengths, _, _, inputs = problem.sequences
         arguments |= self._constants
         arguments["lengths"], arguments["second_lengths"] = lengths[0], lengths[-1]
         for name, integers in inputs.items():
             arguments[f"integers:{name}"] = integers
+        return arguments
+
+    def run(self, problem: Problem, arguments: Arguments, sentences: IntArray | None = None) -> None:
+        """Run on these sentences, or else on all."""
+        self.with_constants(problem, arguments)
         if sentences is not None:
             arguments["sentences"] = sentences
         problem.check_memory(self.scratch_bytes)
         if is_brief(self._most_work, threads := torch.get_num_threads()):
-            self._kernel.run(self._tasks, arguments, buffer := scratch.take(self.scratch_bytes))
+            self.kernel.run(self._tasks, arguments, buffer := scratch.take(self.scratch_bytes))
             scratch.give_back(buffer)
             return
         longest = arguments["sentences"][self._group - 1 :: self._group]
-        words = as_words(*(each[longest].astype(float) for each in lengths))
-        work = instructions_for(self._kernel.cost, words, self._backtraces)
-        run_tasks(self._kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
+        words = as_words(*(each[longest].astype(float) for each in problem.sequences.lengths))
+        work = instructions_for(self.kernel.cost, words, self._backtraces)
+        run_tasks(self.kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
 
 
 @lru_cache(maxsize=4096)

@@ -34,7 +34,7 @@ class Backward(ABC):
         self._context, self._b, self._outputs = context, b, list(outputs)
         self._adjoints = Chart(b, "adjoint", context.chart.layout, dtypes)
         parts, numbered = (
-            list[Symbol](program.parts.values()),
+            list[Symbol](x for name, x in program.parts.items() if name in context.schedule.parts_read),
             list(enumerate(dtypes[k] for k in self._outputs)),
         )
         self._gradients = {
@@ -49,22 +49,26 @@ class Backward(ABC):
         if any(nest.transposes for nest in context.schedule.prologue):
             self._rows = [RowBuffer(b, f"gradient_row{k}", dtype, context.sentences) for k, dtype in numbered]
 
-    def emit(self) -> None:
+    def begin(self) -> None:
         context = self._context
         context.fill(self._adjoints, [0.0] * self._adjoints.components, skipped=self._read_once)
         with context.each_sentence():
             self._clear_gradients()
             self._adjoints[GOAL, context.loops.point({})] = self._seed()
         self._b.barrier()
+
+    def emit(self) -> None:
+        context = self._context
+        self.begin()
         if context.checkpoints:
             for first, last in context.checkpoints.backward(self._adjoints, partial(emit_wavefront, context)):
                 with self._b.if_(last == context.last_time):
-                    self._emit_nests(context.schedule.epilogue)
+                    self.emit_nests(context.schedule.epilogue)
                 self._emit_wavefront(first, last)
         else:
-            self._emit_nests(context.schedule.epilogue)
+            self.emit_nests(context.schedule.epilogue)
             self._emit_wavefront(0, context.last_time)
-        self._emit_nests(context.schedule.prologue)
+        self.emit_nests(context.schedule.prologue)
 
     @abstractmethod
     def _seed(self) -> Adjoint:
@@ -86,9 +90,9 @@ class Backward(ABC):
 
     def _emit_wavefront(self, first: Operand, last: Operand) -> None:
         with self._b.loop("time", last, first, -1) as time:
-            self._emit_nests(self._context.schedule.wavefront, time)
+            self.emit_nests(self._context.schedule.wavefront, time)
 
-    def _emit_nests(self, nests: Sequence[LoopNest], time: Value | None = None) -> None:
+    def emit_nests(self, nests: Sequence[LoopNest], time: Value | None = None) -> None:
         for nest, cell in self._context.sweep(nests[::-1], time):
             (self._emit_row if nest.transposes else self._emit_nest)(nest, cell)
 
@@ -101,7 +105,7 @@ class Backward(ABC):
         for buffer, gradient in zip(self._rows, self._gradients[part.symbol], strict=True):
             buffer.add_to(gradient, row)
 
-    def _accumulate(
+    def accumulate(
         self, atom: Atom, block: LoopPoint, adjoints: Sequence[Adjoint], race_free: bool = False
     ) -> None:
         """Add to a premise's adjoint. Barriers order the lanes' updates, so results repeat bit for bit."""

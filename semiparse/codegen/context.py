@@ -66,7 +66,7 @@ class KernelContext:
         self.matmuls = {
             nest: MatMulEmitter(b, self.loops, self.chart, schedule, nest, algebra)
             for nest in schedule.nests
-            if nest.matmul
+            if nest.matmul and not nest.is_staged
         }
         self._inputs: dict[Symbol, list[tuple[Buffer, Value]]] = {
             part: list(self._declare(part)) for part in program.parts.values()

@@ -21,17 +21,22 @@ def emit_inside(context: KernelContext, zero_fill: bool) -> None:
         context.gold.clear()
         with context.each_sentence():
             context.gold.mark(context.loops.point({}))
-    if zero_fill or context.program.needs_zero_fill:
-        if (layout := context.chart.layout).has_rows:  # Each row is filled in its time step.
-            context.chart.fill(context.algebra.zero, count=layout.rows_start)
-        else:
-            context.fill(context.chart, context.algebra.zero)
-    _emit_nests(context, context.schedule.prologue)
+    emit_zero_fill(context, always=zero_fill)
+    emit_nests(context, context.schedule.prologue)
     if context.checkpoints:
         context.checkpoints.emit_inside(partial(emit_wavefront, context))
     elif context.schedule.wavefront:
         emit_wavefront(context, 0, context.last_time)
-    _emit_nests(context, context.schedule.epilogue)
+    emit_nests(context, context.schedule.epilogue)
+
+
+def emit_zero_fill(context: KernelContext, always: bool = False) -> None:
+    if not (always or context.program.needs_zero_fill):
+        return
+    if (layout := context.chart.layout).has_rows:  # Each row is filled in its time step.
+        context.chart.fill(context.algebra.zero, count=layout.rows_start)
+    else:
+        context.fill(context.chart, context.algebra.zero)
 
 
 def emit_wavefront(context: KernelContext, first: Operand, last: Operand) -> None:
@@ -40,7 +45,7 @@ def emit_wavefront(context: KernelContext, first: Operand, last: Operand) -> Non
     with context.b.loop("time", first, last) as time:
         if layout.has_rows:
             context.chart.fill(context.algebra.zero, layout.row(time), layout.row_size)
-        _emit_nests(context, context.schedule.wavefront, time)
+        emit_nests(context, context.schedule.wavefront, time)
 
 
 def emit_total(context: KernelContext) -> None:
@@ -63,7 +68,7 @@ def emit_chart_export(context: KernelContext) -> None:
                 array[point.sentence, *point.subscripts(atom)] = value
 
 
-def _emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
+def emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
     for nest, cell in context.sweep(nests, time):
         if nest.transposes:
             for point, value in context.transposed_entries(nest, cell):
@@ -97,7 +102,7 @@ def _emit_step(context: KernelContext, nest: LoopNest, cell: LoopPoint, unroll: 
         points = block.each_vector()
         sums = _emit_sums(context, nest, block) if step.inner else [None] * len(points)
         for point, total in zip(points, sums, strict=True):
-            _store_conclusion(context, nest, point, total)
+            store_conclusion(context, nest, point, total)
 
 
 def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequence[Element]:
@@ -121,14 +126,12 @@ def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> Non
         scale, is_accurate = matmul.multiply(terms)
         with b.if_(is_accurate):
             for point in context.loops.nested(step, nest.labels, terms):
-                _store_conclusion(context, at_one, point, matmul.result_at(point, scale))
+                store_conclusion(context, at_one, point, matmul.result_at(point, scale))
         with b.if_(~is_accurate, unlikely=True):
             _emit_step(context, at_one, terms, unroll=1)
 
 
-def _store_conclusion(
-    context: KernelContext, nest: LoopNest, point: LoopPoint, total: Element | None
-) -> None:
+def store_conclusion(context: KernelContext, nest: LoopNest, point: LoopPoint, total: Element | None) -> None:
     algebra, chart, step = context.algebra, context.chart, nest.step
     factors = [total] if total else []
     factors += [context.product(step.outer, point)] if step.outer else []

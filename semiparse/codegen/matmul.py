@@ -73,7 +73,7 @@ def matmul_sizes(schedule: Schedule, longest: Sequence[int]) -> dict[str, int]:
         .layout(schedule.program, longest, count)
         .size
         for nest in schedule.nests
-        if nest.matmul
+        if nest.matmul and not nest.is_staged
         for name, count in (("plain", None), ("outer_products", 1))
     }
 
@@ -134,9 +134,11 @@ class MatMulEmitter:
 
     # The outside pass. With r = adjoint(y) / y:  adjoint(x) += x ⊙ Wr,  adjoint(W) += W ⊙ xᵀr
 
-    def prepare_backward(self) -> None:
+    def declare_backward(self) -> None:
         """For a matrix with no position, whose adjoint is updated for several cells at once."""
         self._outer_products = self._scratch("outer_products", 1)  # The sum of xᵀr over the cells.
+
+    def prepare_backward(self) -> None:
         self._outer_products.fill([0.0])
         (fills_matrix,) = (
             nest for nest in self._schedule.prologue if nest.step.conclusion.symbol is self.matrix.symbol

@@ -34,15 +34,31 @@ class Outside(Backward):
         super().__init__(context, self._algebra.adjoint_dtypes, outputs=[-1])
         self._batched = [matmul for matmul in context.matmuls.values() if not matmul.matrix.positions]
         for matmul in self._batched:
+            matmul.declare_backward()
+
+    def begin(self) -> None:
+        super().begin()
+        for matmul in self._batched:
             matmul.prepare_backward()
+        self._b.barrier()
+
+    def flush(self) -> None:
+        """Leave no update of a matrix's adjoint pending."""
+        for matmul in self._batched:
+            matmul.flush_pending()
+
+    def pass_to_outer_premises(self, step: Step, point: LoopPoint) -> None:
+        """For a step that has all the terms of its cell."""
+        for atom in step.outer:
+            self.accumulate(atom, point, [self._adjoints[step.conclusion, point]])
 
     def _seed(self) -> Adjoint:
         return self._algebra.seed(self._context.goal)
 
     def _emit_wavefront(self, first: Operand, last: Operand) -> None:
         super()._emit_wavefront(first, last)
-        for matmul in self._batched if self._context.checkpoints else ():
-            matmul.flush_pending()
+        if self._context.checkpoints:
+            self.flush()
 
     def _emit_nest(self, nest: LoopNest, cell: LoopPoint) -> None:
         for matmul in (each for each in self._batched if each.matrix.symbol is nest.step.conclusion.symbol):
@@ -62,34 +78,33 @@ class Outside(Backward):
             else:  # The cell has one term, which gets its whole adjoint.
                 adjoints = [self._adjoints[step.conclusion, point] for point in block.each_vector()]
             for atom in step.outer:
-                self._accumulate(atom, block, adjoints)
+                self.accumulate(atom, block, adjoints)
 
     def _emit_fused(self, nest: LoopNest, cell: LoopPoint) -> None:
-        context, algebra, ratio = self._context, self._algebra, self._ratio(nest.step, cell)
+        context, algebra, ratio = self._context, self._algebra, self.ratio(nest.step, cell)
         zero = [self._b.constant(0.0, dtype) for dtype in algebra.adjoint_dtypes]
         total = Variables(self._b, "shares", zero, vector=True)
         for step, point in context.loops.fused_steps(nest, cell):
             share = algebra.share(ratio, context.product(nest.own_premises(step), point))
             for atom in nest.own_premises(step):
-                self._accumulate(atom, point, [share])
+                self.accumulate(atom, point, [share])
             total.values = map(operator.add, total.values, [point.masked(amount, 0.0) for amount in share])
         for atom in nest.step.premises:
-            self._accumulate(atom, cell, [total.values])
+            self.accumulate(atom, cell, [total.values])
 
     def _emit_matmul(self, nest: LoopNest, cell: LoopPoint) -> None:
         step, matmul = nest.step, self._context.matmuls[nest]
         loops, (positions, at_one) = self._context.loops, nest.split_at_labels()
         for terms in loops.nested(step, positions, cell):
-            is_accurate = matmul.load_ratios(terms, partial(self._ratio, step))
+            is_accurate = matmul.load_ratios(terms, partial(self.ratio, step))
             with self._b.if_(is_accurate):
                 matmul.backward(terms, self._adjoints)
                 for point in loops.nested(step, nest.labels, terms) if step.outer else ():
-                    for atom in step.outer:
-                        self._accumulate(atom, point, [self._adjoints[step.conclusion, point]])
+                    self.pass_to_outer_premises(step, point)
             with self._b.if_(~is_accurate, unlikely=True):
                 self._emit_step(at_one, terms, unroll=1)
 
-    def _ratio(self, step: Step, cell: LoopPoint) -> Element:
+    def ratio(self, step: Step, cell: LoopPoint) -> Element:
         """adjoint(conclusion) × outer premises / conclusion: all that is constant over the terms."""
         context, algebra = self._context, self._algebra
         ratio = algebra.ratio(self._adjoints[step.conclusion, cell], context.chart[step.conclusion, cell])
@@ -98,7 +113,7 @@ class Outside(Backward):
     def _emit_terms(self, nest: LoopNest, block: LoopPoint) -> list[Adjoint]:
         """Add each term's share to its inner premises, and return their sums, which outer premises get."""
         context, algebra, step, cells = self._context, self._algebra, nest.step, block.each_vector()
-        ratios = [self._ratio(step, cell) for cell in cells]
+        ratios = [self.ratio(step, cell) for cell in cells]
         zero = [self._b.constant(0.0, dtype) for dtype in algebra.adjoint_dtypes]
         is_vector = nest.reduces_lanes or bool(block.vectors)
         sums = [Variables(self._b, "shares", zero, vector=is_vector) for _ in cells if step.outer]
@@ -108,7 +123,7 @@ class Outside(Backward):
             pairs = zip(ratios, points, strict=True)
             shares = [algebra.share(ratio, context.product(step.inner, term)) for ratio, term in pairs]
             for atom in step.inner:
-                self._accumulate(atom, terms, shares, race_free=_is_race_free(nest, atom))
+                self.accumulate(atom, terms, shares, race_free=_is_race_free(nest, atom))
             for total, cell, term, share in zip(sums, cells, points, shares, strict=False):
                 amounts = [term.masked(amount, 0.0, within=cell) for amount in share]
                 total.values = map(operator.add, total.values, amounts)

@@ -17,8 +17,9 @@ from semiparse.codegen.matmul import matmul_sizes
 from semiparse.codegen.outside import Outside
 from semiparse.codegen.reverse_mode import ReverseMode, term_stack_size
 from semiparse.codegen.sample import emit_samples
-from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes
+from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes, staged_matrices
 from semiparse.codegen.sizes import size_arguments
+from semiparse.codegen.stages import emit_stages
 from semiparse.codegen.transpose import row_buffer_size
 from semiparse.deduction.analysis import analyse
 from semiparse.deduction.factoring import factor_sums
@@ -44,6 +45,7 @@ class Output(StrEnum):
     BEST_TREE = auto()
     K_BEST_TREES = auto()
     SAMPLES = auto()
+    STAGES = auto()  # The total and, if it is wanted later, its gradient. See `stages.py`.
 
 
 class KernelSpec(NamedTuple):
@@ -51,6 +53,7 @@ class KernelSpec(NamedTuple):
     algebra: Algebra
     loss_augmented: bool = False  # Whether it adds a Hamming cost to the scores as it reads them.
     variant: Variant = Variant.PLAIN
+    staged: frozenset[str] = frozenset()  # For `STAGES`: the shared parts that BLAS multiplies by.
 
 
 def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec) -> Compilation:
@@ -63,11 +66,15 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
     if spec.output is not Output.CHART:  # A chart shows every item, so none may be optimised away.
         program = propagate_copies(program)
         program = share_sums(program)
-    program = pack_parts(program, fits_lanes if spec.variant is Variant.GROUPED else None)
+    program = pack_parts(
+        program,
+        fits_lanes if spec.variant is Variant.GROUPED else None,
+        staged_matrices(program, spec.staged),
+    )
     program = align_steps(program)
     program = verify_program(program)
 
-    schedule = choose_schedule(program, spec.algebra, spec.variant)
+    schedule = choose_schedule(program, spec.algebra, spec.variant, spec.staged)
 
     kernel = generate_ir(schedule, spec)
     kernel = eliminate_dead_code(kernel)
@@ -82,7 +89,8 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
 def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
     """The kernel for one task: the inside pass, and then whatever gives the output."""
     context = KernelContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
-    emit_inside(context, zero_fill=spec.output is Output.CHART)
+    if spec.output is not Output.STAGES:
+        emit_inside(context, zero_fill=spec.output is Output.CHART)
     match spec.output:
         case Output.TOTAL:
             emit_total(context)
@@ -97,6 +105,8 @@ def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
             emit_k_best_trees(context)
         case Output.SAMPLES:
             emit_samples(context)
+        case Output.STAGES:
+            emit_stages(context)
     return context.b.kernel
 
 

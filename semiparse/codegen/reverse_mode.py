@@ -62,7 +62,7 @@ class ReverseMode(Backward):
                 by_factor.append(algebra.product_vjp(factors, adjoint))
             adjoints = list(zip(*by_factor, strict=True))
             for atom, own in zip(step.outer, adjoints[len(sums[:1]) :], strict=True):
-                self._accumulate(atom, block, own)
+                self.accumulate(atom, block, own)
             if step.inner:
                 self._unwind(block, count, adjoints[0])
                 self._emit_terms(nest, block)
@@ -102,7 +102,7 @@ class ReverseMode(Backward):
                 for at, point in zip(self._level(block, count.value), terms.each_vector(), strict=True)
             ]
             for atom, adjoints in zip(step.inner, zip(*by_factor, strict=True), strict=True):
-                self._accumulate(atom, terms, adjoints)
+                self.accumulate(atom, terms, adjoints)
             count.value += 1
 
     def _values(self, atoms: Sequence[Atom], point: LoopPoint) -> list[Element]:

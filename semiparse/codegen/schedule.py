@@ -8,18 +8,18 @@ these choices from the program and the algebra, never from a structure's name.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
-from functools import reduce
-from itertools import groupby, takewhile
+from functools import cached_property, reduce
+from itertools import groupby, permutations, takewhile
 from typing import Any, NamedTuple
 
 from semiparse.codegen.storage import MANY_LABELS, Indexing, Storage, chart_storage
 from semiparse.deduction.factoring import TYPICAL_LENGTH
 from semiparse.deduction.indices import LENGTHS, Distance, Index
-from semiparse.deduction.language import Atom, Item, Part, Symbol
+from semiparse.deduction.language import Atom, Item, Part, Symbol, Table
 from semiparse.deduction.order import lookback, time_by_sequence
 from semiparse.deduction.program import Order, Program, Step
 from semiparse.deduction.rewrites import is_fusible
@@ -68,6 +68,11 @@ class MatMul(NamedTuple):
     vector: Atom
     matrix: Atom
 
+    def axes(self, step: Step) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The labels x and y, in the orders of the vector and of the conclusion."""
+        summed = tuple(x for x in self.vector.variables if x in step.summed_labels)
+        return summed, tuple(x for x in step.cell_labels if x in self.matrix.variables)
+
 
 @dataclass(frozen=True, eq=False)
 class LoopNest:
@@ -99,6 +104,10 @@ class LoopNest:
 
     def weight_in_time(self, variable: str) -> int:
         return _time_shift(self.order or (), self.step.conclusion, {variable: 1})
+
+    @property
+    def is_staged(self) -> bool:
+        return bool(self.matmul and isinstance(self.matmul.matrix.symbol, Part))
 
     def split_at_labels(self) -> tuple[tuple[Loop, ...], LoopNest]:
         """The loops over summed positions, and a nest that adds the terms at one of those to the cell."""
@@ -133,6 +142,7 @@ class LoopNest:
             f"unroll {self.unroll * self.cells_unrolled}" if self.unroll * self.cells_unrolled > 1 else "",
             "transposed" if self.transposes else "",
             f"as a product with the matrix {self.matmul.matrix}" if self.matmul else "",
+            "in BLAS" if self.is_staged else "",
         ]
         return f"{self.step.name}: {'; '.join(filter(None, clauses)) or 'one cell'}"
 
@@ -153,6 +163,24 @@ class Schedule:
     @property
     def nests(self) -> tuple[LoopNest, ...]:
         return self.prologue + self.wavefront + self.epilogue
+
+    @property
+    def staged(self) -> list[LoopNest]:
+        return [nest for nest in self.nests if nest.is_staged]
+
+    @cached_property
+    def parts_read(self) -> set[str]:
+        """All but those that only BLAS reads."""
+        own = (
+            x
+            for nest in self.nests
+            for x in nest.step.premises
+            if not (nest.is_staged and nest.matmul and x is nest.matmul.matrix)
+        )
+        staged = {nest.matmul.matrix.symbol.name for nest in self.staged if nest.matmul}
+        return self.program.parts.keys() - (
+            staged - {x.symbol.name for x in own if isinstance(x.symbol, Part)}
+        )
 
     def with_sizes(self, sizes: Mapping[str, Any]) -> Schedule:
         """With the actual numbers of labels, which may be IR values, as the shapes of its tables."""
@@ -176,7 +204,9 @@ class Schedule:
         yield from (f"  {storage.format(item)}" for item, storage in self.storage.items())
 
 
-def choose_schedule(program: Program, algebra: Algebra, variant: Variant = Variant.PLAIN) -> Schedule:
+def choose_schedule(
+    program: Program, algebra: Algebra, variant: Variant = Variant.PLAIN, staged: Collection[str] = ()
+) -> Schedule:
     """Vectorise over neighbouring cells or labels, or else over sentences, and give threads sentences."""
     lanes, checkpointed = count_lanes(algebra), variant is Variant.CHECKPOINTED
     if variant is Variant.GROUPED:
@@ -199,7 +229,7 @@ def choose_schedule(program: Program, algebra: Algebra, variant: Variant = Varia
         )
 
     def nests(steps: Iterable[Step], is_timed: bool) -> tuple[LoopNest, ...]:
-        plain = (loop_nest(program, step, algebra, is_timed) for step in steps)
+        plain = (_with_stage(loop_nest(program, step, algebra, is_timed), program, staged) for step in steps)
         return tuple(
             _with_matmul(nest, program, algebra, checkpointed or program.has_two_sequences) for nest in plain
         )
@@ -399,7 +429,7 @@ def _label_to_vectorise(step: Step, may_be_summed: bool, has_alternative: bool) 
 
 def _with_matmul(nest: LoopNest, program: Program, algebra: Algebra, has_rows: bool) -> LoopNest:
     step = nest.step
-    if not (algebra.supports_matmul and len(step.inner) == 2 and step.summed_labels):
+    if nest.matmul or not (algebra.supports_matmul and len(step.inner) == 2 and step.summed_labels):
         return nest
     matrix, vector = sorted(step.inner, key=lambda atom: not step.labels.keys() <= set(atom.variables))
     # Only an auxiliary item is sure to be filled whole, by one step.
@@ -423,6 +453,33 @@ def _with_matmul(nest: LoopNest, program: Program, algebra: Algebra, has_rows: b
             and not loop_nest(program, fillers[0], algebra, fillers[0] in program.steps).has_vector_of_cells
         )
     return replace(nest, matmul=MatMul(vector, matrix)) if is_matmul else nest
+
+
+def staged_product(program: Program, step: Step, parts: Collection[str]) -> MatMul | None:
+    """The step as a product with one of these parts, if BLAS could compute it for a whole batch."""
+    if len(step.inner) == 2 and not step.summed_positions and not program.has_two_sequences:
+        for vector, matrix in permutations(step.inner):
+            is_matrix = (
+                isinstance(matrix.symbol, Part) and matrix.symbol.name in parts and not matrix.positions
+            )
+            if (
+                is_matrix
+                and isinstance(vector.symbol, Table)
+                and is_matrix_product(program, step, vector, matrix)
+            ):
+                return MatMul(vector, matrix)
+    return None
+
+
+def staged_matrices(program: Program, parts: Collection[str]) -> frozenset[Atom]:
+    return frozenset(x.matrix for step in program.all_steps if (x := staged_product(program, step, parts)))
+
+
+def _with_stage(nest: LoopNest, program: Program, parts: Collection[str]) -> LoopNest:
+    matmul = staged_product(program, nest.step, parts)
+    return (
+        replace(nest, matmul=matmul, positions=loops_over(x for x, _ in nest.positions)) if matmul else nest
+    )
 
 
 def is_matrix_product(program: Program, step: Step, vector: Atom, matrix: Atom) -> bool:

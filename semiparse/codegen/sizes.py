@@ -6,6 +6,7 @@ The passes and the schedule need numbers even so, and plan for the next power of
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from semiparse.deduction.indices import Distance, Index
@@ -60,4 +61,4 @@ class LabelSizes(NamedTuple):
             )
             return self.count(before) - index.offset
 
-        return list(map(correction, atom.indices, atom.symbol.kinds))
+        return list(map(correction, atom.indices, chain(atom.symbol.kinds, repeat(()))))  # A guard has none.

@@ -112,10 +112,13 @@ def _reading_its_sum(step: Step, item: Item) -> Step:
 
 
 @cache
-def pack_parts(program: Program, reads_no_part: Callable[[Step], bool] | None = None) -> Program:
+def pack_parts(
+    program: Program, reads_no_part: Callable[[Step], bool] | None = None, kept: frozenset[Atom] = frozenset()
+) -> Program:
     """Copy a part into the chart if several cells read each entry. It is then lifted once, and contiguous.
 
     All the parts of a step are copied if it depends on the time, and `reads_no_part` holds for it.
+    The atoms that are `kept` never are.
     """
     copies: dict[tuple[Access, tuple[int, ...], tuple[str, ...]], Step] = {}
 
@@ -137,7 +140,9 @@ def pack_parts(program: Program, reads_no_part: Callable[[Step], bool] | None = 
     def reading_copies(step: Step) -> Step:
         is_forced = reads_no_part and step in program.steps and reads_no_part(step)
         premises = (
-            packed(step, x) if isinstance(x.symbol, Part) and (is_forced or _is_reread(step, x)) else x
+            packed(step, x)
+            if isinstance(x.symbol, Part) and x not in kept and (is_forced or _is_reread(step, x))
+            else x
             for x in step.premises
         )
         return replace(step, premises=tuple(premises))

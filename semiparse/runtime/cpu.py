@@ -78,7 +78,7 @@ class CompiledKernel:
     def __init__(self, kernel: Kernel, llvm_ir: str) -> None:
         self.function = _SIGNATURE(_jit().load(llvm_ir, llvm.ENTRY))
         self.cost = estimate_cost(kernel)
-        self._integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
+        self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         arrays = kernel.parameters_of(Op.ARRAY)
         self._arrays, self._formats = [x.name for x in arrays], [(x.node.dtype, x.rank) for x in arrays]
         self._fixed_bytes, self._entry_bytes = 0, Counter[str]()  # By the parameter that holds the size.
@@ -105,21 +105,22 @@ class CompiledKernel:
         arrays = list(map(arguments.__getitem__, self._arrays))
         if (formats := list(map(_format_of, arrays))) != self._formats:
             raise TypeError(f"{self._arrays} must have the dtypes and ranks {self._formats}, not {formats}")
-        start, integers = (
-            0 if scratch is None else _address(scratch),
-            map(arguments.__getitem__, self._integers),
+        start, stride = (
+            (0, 0) if scratch is None else (_address(scratch), scratch.strides[0] * (scratch.ndim - 1))
         )
-        return array.array(
-            "q", [0, start, *integers, *map(_address, arrays), *chain(*map(_strides_of, arrays))]
-        )
+        integers, strides = map(arguments.__getitem__, self.integers), chain(*map(_strides_of, arrays))
+        return array.array("q", [0, start, stride, *integers, *map(_address, arrays), *strides])
 
 
 class Launch:
-    """A kernel bound to its arguments, with scratch memory for one thread."""
+    """A kernel bound to its arguments. Its tasks share the scratch memory, unless that has a row for each."""
 
     def __init__(self, kernel: CompiledKernel, arguments: Arguments, scratch: np.ndarray | None) -> None:
         self._function, self._packed = kernel.function, kernel.pack(arguments, scratch)
-        self._memory = list(arguments.values()), scratch
+        self._memory, self._integers = (list(arguments.values()), scratch), kernel.integers
+
+    def __setitem__(self, integer: str, value: int) -> None:
+        self._packed[llvm.FIRST_INTEGER + self._integers.index(integer)] = value
 
     def run(self, first: int, last: int) -> None:
         """Run the tasks `first` to `last - 1`."""

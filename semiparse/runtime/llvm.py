@@ -1,8 +1,8 @@
 """Translate a kernel into LLVM IR, as text.
 
 The module defines `run(args, first, last)`, which runs the tasks `first` to `last - 1`. The 64-bit `args`
-are a stop flag, the address of the scratch memory, the integer parameters, each array's address, and
-then each array's strides in bytes.
+are a stop flag, the address of the scratch memory and its stride from task to task, the integer parameters,
+each array's address, and then each array's strides in bytes.
 
 One thread runs all the lanes, so a barrier needs no code. Masked stores and gathers are slow on many
 processors, and are avoided:
@@ -21,6 +21,7 @@ from itertools import count
 from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
 
 ENTRY = "run"
+FIRST_INTEGER = 3  # In `args`.
 
 _CACHE_LINE = 64
 _MODULE = """
@@ -40,6 +41,9 @@ next:
   %more = and i1 %left, %going
   br i1 %more, label %work, label %done
 work:
+  %skipped = mul i64 %task, %stride
+  %end0 = add i64 %scratch, %skipped
+{scratch}
   call void @task({arguments})
   %following = add i64 %task, 1
   br label %next
@@ -55,16 +59,17 @@ def emit_llvm(kernel: Kernel) -> str:
     """A module with the kernel's task as one function, and `run`, which loops over tasks."""
     body = _TaskEmitter(kernel)
     names = body.names
-    args = [("i64", "%end0"), *(("i64", names[each.node]) for each in kernel.parameters_of(Op.INTEGER))]
+    args = [("i64", names[each.node]) for each in kernel.parameters_of(Op.INTEGER)]
     arrays = kernel.parameters_of(Op.ARRAY)
     args += [("ptr", names[array.node]) for array in arrays]
     args += [("i64", f"{names[array.node]}.{axis}") for array in arrays for axis in range(array.rank)]
     scratch = [("ptr", names[each.node]) for each in kernel.parameters_of(Op.SCRATCH)]
-    typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in args[1:] + scratch)
+    typed = (f"{kind} {'noalias ' * (kind == 'ptr')}{name}" for kind, name in args + scratch)
     return _MODULE.format(
         entry=ENTRY,
         arguments=", ".join(["ptr %args", "i64 %task", *typed]),
-        unpacking="\n".join([*_loads(args), *_scratch_addresses(kernel, body)]),
+        unpacking="\n".join(_loads([("i64", "%scratch"), ("i64", "%stride"), *args])),
+        scratch="\n".join(_scratch_addresses(kernel, body)),
         body="\n".join(body.lines),
         declarations="\n".join(sorted(body.declarations)),
     )

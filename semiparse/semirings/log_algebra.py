@@ -219,3 +219,45 @@ class PlainFloat(Real, LogAlgebra):
 
     def share(self, ratio: Element, term: Element) -> Adjoint:
         return self.times(ratio, term)
+
+
+@dataclass(frozen=True)
+class PlainRange:
+    """How `ExtendedFloat`s become plain floats for a product y = xW in BLAS.
+
+    The largest entry of x, and of each column of W, is about 2 ** `headroom`. An entry that is more than
+    `bits` below that is rounded up, unless it is zero. So no term underflows, and y is 0 only if it must be.
+    """
+
+    dtype: DType
+
+    @property
+    def headroom(self) -> int:
+        return np.finfo(self.dtype).maxexp // 2 - 16
+
+    @property
+    def bits(self) -> int:
+        return self.headroom + np.finfo(self.dtype).maxexp // 2 - 2
+
+    @property
+    def unscale(self) -> float:
+        """The ratios adjoint(y) / y get headroom too, which this removes."""
+        return 2.0**-self.headroom
+
+    def plain(self, a: Element, scale: Value) -> Value:
+        weight = a[1] * power_of_two(maximum(a[0] - scale, -self.bits) + self.headroom)
+        return weight.where(a[0] > -math.inf, 0.0)
+
+    def is_accurate(self, y: Value) -> Value:
+        """Whether rounding up 2¹⁴ terms would not have changed it."""
+        return (y >= 2.0 ** (2 * self.headroom - self.bits + np.finfo(self.dtype).nmant + 14)) | (y == 0.0)
+
+    def as_element(self, y: Value) -> Element:
+        exponent = exponent_of(y)
+        return exponent.where(y > 0.0, -math.inf), y * power_of_two(-exponent)
+
+    def plain_ratio(self, ratio: Element) -> Value:
+        """Only that of a y of 0 could be larger than the limit here."""
+        return ratio[1] * power_of_two(
+            minimum(ratio[0] + self.headroom, self.headroom).where(ratio[0] > -math.inf, -math.inf)
+        )

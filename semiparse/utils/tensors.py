@@ -83,6 +83,13 @@ def at_least_zero(value: Tensor) -> Tensor:
     return value.where(~(value < 0), value - value.detach())
 
 
+def has_exact_matmul() -> bool:
+    """False if the user lets the CPU multiply float32 matrices in a narrower format."""
+    if settings := getattr(torch.backends.mkldnn, "matmul", None):  # From PyTorch 2.9 on.
+        return settings.fp32_precision in ("none", "ieee")
+    return torch.get_float32_matmul_precision() != "medium"
+
+
 def float64_device(device: torch.device) -> torch.device:
     """The device itself, or the CPU if the device has no float64."""
     return CPU if device.type in WITHOUT_FLOAT64 else device
