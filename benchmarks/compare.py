@@ -11,13 +11,26 @@ import tempfile
 from pathlib import Path
 
 import drop_in
+import many_labels
 import torch
 import two_sequences
-from contenders import LTP, STRUCTURES, SUPAR, SUPAR_2O, SUPAR_SIBLINGS, TORCH_STRUCT, TRACED, Batch, peer_of
+from contenders import (
+    LTP,
+    STRUCTURES,
+    SUPAR,
+    SUPAR_2O,
+    SUPAR_SIBLINGS,
+    TORCH_STRUCT,
+    TRACED,
+    Batch,
+    Log,
+    LogByHand,
+    peer_of,
+)
 from measure import interleaved, peak_megabytes, print_table, ratio, rounded
 from on_a_device import against_peers_on
 from spanning import PEER, spanning_calls
-from with_labels import OURS, contests, pcfg
+from with_labels import OURS, PLAIN_LOOP, contests, pcfg
 
 import semiparse
 from semiparse_models import InputError
@@ -102,6 +115,17 @@ def labels() -> None:
     print_table("Structures with labels, 1 thread", header, rows)
 
 
+def large_label_sets() -> None:
+    torch.set_num_threads(1)
+    rows = []
+    for contest in many_labels.contests():
+        seconds = interleaved(contest.sums, rounds=5)
+        peaks = " / ".join(rounded(peak_megabytes(call)) for call in contest.sums.values())
+        rows.append([f"`{contest.name}`", contest.size, ratio(seconds[PLAIN_LOOP], seconds[OURS]), peaks])
+    header = ["log Z with backward", "size", "speed-up (ms)", "peak MiB, ours / the loop's"]
+    print_table("Large label sets, against a PyTorch loop, 1 thread", header, rows)
+
+
 def alignments() -> None:
     torch.set_num_threads(1)
     rows = []
@@ -161,11 +185,17 @@ def other_semirings() -> None:
     batch = Batch.full(32, 40)
     min_plus = {backend: batch.min_plus(backend) for backend in ("compiled", "torch")}
     torch.testing.assert_close(*(call() for call in min_plus.values()))
-    seconds = interleaved(batch.entropy_gradients() | min_plus, rounds=11)
+    marginals = batch.ours(semiparse.Eisner, "marginals")
+    gradients = {each: batch.gradient_in(each) for each in (Log, LogByHand)}
+    for call in gradients.values():
+        torch.testing.assert_close(call(), marginals(), atol=1e-3, rtol=0)
+    seconds = interleaved(batch.entropy_gradients() | min_plus | gradients | {OURS: marginals}, rounds=11)
     entropy = ratio(peer_of(semiparse.Eisner, seconds), seconds[semiparse.Eisner])
     rows = [
         ["`entropy` and its backward pass, against the faster peer", entropy],
         ["a user's min-plus, against the PyTorch backend", ratio(seconds["torch"], seconds["compiled"])],
+        ["a user's log semiring with its gradient, against `marginals`", ratio(seconds[OURS], seconds[Log])],
+        ["the same with logsumexp written out", ratio(seconds[OURS], seconds[LogByHand])],
     ]
     print_table("`Eisner` at 32×40, 1 thread", ["", "speed-up (ms)"], rows)
 
@@ -204,6 +234,20 @@ def margin_and_threads() -> None:
         "`marginals`",
     ]
     print_table("The margin loss at 32×40, and threads at 16×100", header, rows)
+
+    one, rows = Batch.full(1, 300), []
+    for structure in (semiparse.Eisner, semiparse.HeadSplitEisner2O):
+        queries = ("argmax", "log_partition", "marginals")
+        pairs = [{t: with_threads(t, one.ours(structure, query)) for t in (1, 2)} for query in queries]
+        timings = [interleaved(pair, rounds=9) for pair in pairs]
+        rows.append([f"`{structure.__name__}`", *(ratio(seconds[1], seconds[2]) for seconds in timings)])
+    print_table("A second thread for one sentence of 300 words", ["speed-up (ms)", *queries], rows)
+
+    torch.set_num_threads(1)
+    seconds = interleaved(short.margin_gradients(), rounds=11)
+    rows = [["`HeadSplitEisner2O`", ratio(seconds[SUPAR_2O], seconds[semiparse.HeadSplitEisner2O])]]
+    header = ["", "speed-up over SuPar's second-order `max` with backward (ms)"]
+    print_table("`margin_loss` with its backward pass, at 32×40, 1 thread", header, rows)
 
 
 def memory() -> None:
@@ -300,6 +344,7 @@ if __name__ == "__main__":
             headline,
             other_batches,
             labels,
+            large_label_sets,
             alignments,
             layers,
             non_projective,

@@ -48,6 +48,23 @@ class MinPlus(semiparse.semirings.Semiring):
         return values.amin(dim=0)
 
 
+class Log(MinPlus):
+    """A user's log semiring. The compiler recognises it."""
+
+    zero = -math.inf
+
+    def sum(self, values):
+        return values.logsumexp(dim=0)
+
+
+class LogByHand(Log):
+    """The same, in a form that it does not recognise."""
+
+    def sum(self, values):
+        peak = values.detach().amax(dim=0).nan_to_num(neginf=0)
+        return (values - peak).exp().sum(dim=0).log() + peak
+
+
 @dataclass
 class Batch:
     name: str
@@ -139,6 +156,23 @@ class Batch:
                 interop.arcs_from_torch_struct,
             ),
         }
+
+    def margin_gradients(self) -> dict[Any, Call]:
+        structure, lengths = semiparse.HeadSplitEisner2O, torch.tensor(self.lengths)
+        scores = {name: self.scores[name].clone().requires_grad_() for name in structure.part_names}
+        gold = semiparse.Eisner(-self.scores["arc"], lengths).argmax
+        theirs = [self.scores["arc"].mT, self.scores["sib"].permute(0, 3, 1, 2)]
+        theirs = [part.contiguous().requires_grad_() for part in theirs]
+        return {
+            structure: lambda: torch.autograd.grad(
+                structure(scores, lengths).margin_loss(gold).sum(), list(scores.values())
+            ),
+            SUPAR_2O: lambda: torch.autograd.grad(Dependency2oCRF(theirs, lengths).max.sum(), theirs),
+        }
+
+    def gradient_in(self, semiring: type) -> Call:
+        lengths = torch.tensor(self.lengths)
+        return lambda: semiparse.Eisner(self.scores["arc"], lengths).gradient(semiring)
 
     def min_plus(self, backend: str) -> Call:
         lengths = torch.tensor(self.lengths)

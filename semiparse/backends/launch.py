@@ -15,7 +15,7 @@ from semiparse.ir import F32, F64, DType
 from semiparse.runtime import scratch
 from semiparse.runtime.cost_model import as_words, instructions_for
 from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray
-from semiparse.runtime.threads import is_brief, run_tasks
+from semiparse.runtime.threads import is_brief, run_as_team, run_tasks
 from semiparse.semirings.algebra import Algebra
 from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import CPU
@@ -93,12 +93,8 @@ class LaunchPlan:
         backtraces: int,
         group: int = 1,
     ) -> None:
-        self.kernel, self._backtraces, self._group, self._tasks = (
-            kernel,
-            backtraces,
-            group,
-            batch_size // group,
-        )
+        self.kernel, self._backtraces = kernel, backtraces
+        self._group, self._tasks = group, batch_size // group
         self._constants = sizes | dict(zip(SIZE_NAMES, padded, strict=False), sentences=arange(batch_size))
         self._most_work = self._tasks * instructions_for(kernel.cost, as_words(*longest), backtraces)
         self.scratch_bytes = kernel.scratch_bytes(self._constants)
@@ -126,6 +122,14 @@ class LaunchPlan:
         words = as_words(*(each[longest].astype(float) for each in problem.sequences.lengths))
         work = instructions_for(self.kernel.cost, words, self._backtraces)
         run_tasks(self.kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
+
+    def run_as_team(
+        self, problem: Problem, arguments: Arguments, sentence: int, size: int, phases: int
+    ) -> None:
+        problem.check_memory(self.scratch_bytes)
+        own = {"sentences": np.array([sentence], np.int64), "team_size": size}
+        work = self._most_work * problem.longest / 3  # The cost model sees no loop over the time.
+        run_as_team(self.kernel, self.with_constants(problem, arguments) | own, phases, work)
 
 
 @lru_cache(maxsize=4096)

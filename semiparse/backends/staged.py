@@ -20,7 +20,8 @@ from semiparse.backends.kernel_solver import weighted_rows
 from semiparse.backends.launch import LaunchPlan, allocate_gradients, as_array
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.codegen.backward import gradient_name
-from semiparse.codegen.schedule import LoopNest, Schedule, staged_product
+from semiparse.codegen.products import product_in_blas
+from semiparse.codegen.schedule import LoopNest, Schedule
 from semiparse.codegen.sizes import LabelSizes
 from semiparse.codegen.stages import COUNT, SEED, TOTAL, Phase, phases
 from semiparse.deduction.program import Program
@@ -50,7 +51,7 @@ def _terms_for_one(program: Program, longest: tuple[int, ...]) -> list[tuple[str
     """For each product that could be staged: its matrix, and one sentence's terms in one time step."""
     found = []
     for step in program.all_steps:
-        if product := staged_product(program, step, program.parts):
+        if product := product_in_blas(program, step, program.parts):
             sides = (math.prod(step.labels[x].size for x in side) for side in product.axes(step))
             if min(sides) >= _LEAST_LABELS:
                 found.append((product.matrix.symbol.name, step.count_terms(longest) // longest[0]))

@@ -1,12 +1,12 @@
-"""Pass the values of a user's semiring to a kernel, and join its gradient to autograd.
+"""Run a user's semiring in a kernel that is traced from it, and join its gradient to autograd.
 
-`lift` and `lower` stay in PyTorch, so autograd differentiates those itself.
+The scores may be on any device: `lift` and `lower` run there, and autograd differentiates those itself.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,123 +17,196 @@ from semiparse.backends.autograd import Function, vjp
 from semiparse.backends.kernel_solver import KernelSolver
 from semiparse.backends.launch import allocate_totals, as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
+from semiparse.backends.pytorch.chart import TensorChart, lift_scores
 from semiparse.codegen.backward import gradient_name
 from semiparse.codegen.pipeline import KernelSpec, Output
+from semiparse.deduction.program import Program
 from semiparse.semirings import Semiring
 from semiparse.semirings.algebra import max_accurate_score
-from semiparse.semirings.tracing import TracedAlgebra, record_algebra
+from semiparse.semirings.base import has_plain_lift
+from semiparse.semirings.tracing import TracedAlgebra, UntraceableSemiring, record_algebra, trace_algebra
 from semiparse.utils.tensors import CPU, scaled_by_sentence
 from semiparse.utils.torch_private import is_plain_backward
 
 
-class TracedScores(NamedTuple):
+class _Values(NamedTuple):
     algebra: TracedAlgebra
     lifted: ByPart  # (B or 1, ..., components)
     components: tuple[int, ...]  # The shape of one value.
 
     def by_component(self) -> Inputs:
-        return [
-            {name: x[..., *at] if at else x for name, x in self.lifted.items()}
-            for at in np.ndindex(self.components)
-        ]
+        indices = np.ndindex(self.components)
+        return [{name: x[..., *at] if at else x for name, x in self.lifted.items()} for at in indices]
 
-    def stacked(self, by_component: Sequence[Tensor]) -> Tensor:
-        return (
-            torch.stack(list(by_component), -1).unflatten(-1, self.components)
-            if self.components
-            else by_component[0]
-        )
+    def stacked(self, totals: Sequence[Tensor]) -> Tensor:
+        return torch.stack(list(totals), -1).unflatten(-1, self.components) if self.components else totals[0]
 
 
-def goal_as_log_partition(solver: KernelSolver, problem: Problem, traced: TracedScores) -> Tensor | None:
-    """The goal, if the semiring is the log semiring at some temperature, and that is accurate."""
-    if not (temperature := traced.algebra.temperature) or traced.components:
+class TracedQuery(NamedTuple):
+    """Unless it must `always_compile`, it leaves to PyTorch a semiring that cannot be compiled quickly."""
+
+    solver: KernelSolver
+    program: Program
+    semiring: Semiring
+    always_compile: bool
+
+    def evaluate(self, problem: Problem) -> Tensor:
+        # If positions tell which entries no tree can use, those never reach the goal.
+        skips_lift = has_plain_lift(self.semiring) and not self.program.has_hidden_dead_ends
+        if (values := self._values_if_compiled(problem, skips_lift, may_have_gradient=True)) is None:
+            return self.solver.pytorch.evaluate(problem, self.semiring)
+        problem = problem.reserve(0 if skips_lift else self._lifted_bytes(problem))
+        goal = self._as_log_partition(problem, values)
+        if goal is None and values.algebra.has_vjps:
+            goal = self._with_gradient(problem, values, skips_lift)
+        elif goal is None:
+            goal = values.stacked(self.solver.run_inside(problem, values.algebra, values.by_component()))
+        return self.semiring.lower(goal.to(problem.like.device))
+
+    def chart(self, problem: Problem) -> dict[str, Tensor]:
+        if (values := self._values_if_compiled(problem, skips_lift=False, may_have_gradient=False)) is None:
+            return self.solver.pytorch.chart(problem, self.semiring)
+        (algebra, _, components), program, device = values, self.program, problem.like.device
+        zero = np.array(algebra.zero, algebra.result_dtypes[0]).reshape(components)
+        shapes = {
+            item.name: (len(problem.lengths), *program.shape(item, problem.sequences.padded))
+            for item in program.items
+        }
+        table_bytes = sum(map(math.prod, shapes.values())) * zero.nbytes
+        problem = problem.reserve(self._lifted_bytes(problem) + 2 * table_bytes)  # `lower` may copy.
+        tables = {name: np.full(shape + components, zero) for name, shape in shapes.items()}
+        outputs = {
+            f"item{number}:{name}": table[..., *index]
+            for name, table in tables.items()
+            for number, index in enumerate(np.ndindex(components))
+        }
+        inputs = self.solver.input_arguments(problem, values.by_component())
+        self.solver.launch(KernelSpec(Output.CHART, algebra), problem, inputs | outputs)
+        return {name: self.semiring.lower(torch.from_numpy(x).to(device)) for name, x in tables.items()}
+
+    def trace(self, problem: Problem, skips_lift: bool = False) -> _Values:
+        def lift() -> ByPart:
+            if skips_lift:
+                return problem.with_costs_added().scores
+            problem.check_memory(5 * self._lifted_bytes(problem))
+            return lift_scores(problem, self.semiring, self.solver.usable(problem))
+
+        algebra, lifted = trace_algebra(self.semiring, problem.batched_scores(), lift, self.always_compile)
+        return _Values(algebra, lifted, tuple(next(iter(lifted.values())).shape[problem.like.ndim :]))
+
+    def _values_if_compiled(
+        self, problem: Problem, skips_lift: bool, may_have_gradient: bool
+    ) -> _Values | None:
+        try:
+            if may_have_gradient or not problem.needs_gradient:
+                values = self.trace(problem, skips_lift)
+                return values if may_have_gradient or not values.algebra.has_vjps else None
+        except UntraceableSemiring:
+            if self.always_compile and not problem.needs_gradient:
+                raise
+        if self.always_compile:  # It insists that the value has a kernel, though not that the gradient has.
+            with torch.no_grad():
+                self.trace(problem, skips_lift)
         return None
-    problem = problem.reserve(2 * problem.dense_bytes * (temperature != 1))
-    scores = {name: (x if temperature == 1 else x / temperature).to(CPU) for name, x in traced.lifted.items()}
-    total, like = solver.log_partition(problem.with_scores(scores)), next(iter(traced.lifted.values()))
-    is_accurate = all(
-        abs(x) < max_accurate_score(traced.algebra.dtypes[0]) or x == -math.inf for x in total.tolist()
-    )
-    return (total * temperature).to(like.dtype).to(like.device) if is_accurate else None
 
+    def _as_log_partition(self, problem: Problem, values: _Values) -> Tensor | None:
+        """The goal, if this is the log semiring at some temperature, and its built-in kernel is accurate."""
+        if not (temperature := values.algebra.temperature) or values.components:
+            return None
+        problem = problem.reserve(2 * problem.dense_bytes * (temperature != 1))
+        scores = {
+            name: (x if temperature == 1 else x / temperature).to(CPU) for name, x in values.lifted.items()
+        }
+        total, limit = (
+            self.solver.log_partition(problem.with_scores(scores)),
+            max_accurate_score(values.algebra.dtypes[0]),
+        )
+        is_accurate = all(abs(each) < limit or each == -math.inf for each in total.tolist())
+        return (total * temperature).to(values.algebra.dtype) if is_accurate else None
 
-def goal_with_gradient(
-    solver: KernelSolver,
-    problem: Problem,
-    semiring: Semiring,
-    traced: TracedScores,
-    in_pytorch: Callable[[Problem, ByPart], Tensor],
-) -> Tensor:
-    """(B, components). Later derivatives come from `in_pytorch`, a function of the lifted scores."""
-    sizes = (part[0].nbytes for part in traced.lifted.values() if len(part))
-    problem = problem.reserve(3 * len(problem.lengths) * sum(sizes))  # For the gradient.
-    # The backward pass needs only the shapes of the scores themselves.
-    problem = problem.with_scores(
-        {name: x.new_zeros(()).expand(x.shape) for name, x in problem.scores.items()}
-    )
-    algebra, _, components = traced
+    def _with_gradient(self, problem: Problem, values: _Values, skips_lift: bool) -> Tensor:
+        problem = problem.reserve(3 * self._lifted_bytes(problem))
+        # The backward pass needs only the shapes of the scores themselves.
+        shapes = problem.with_scores(
+            {name: x.new_zeros(()).expand(x.shape) for name, x in problem.scores.items()}
+        )
+        (algebra, _, components), semiring = values, self.semiring
 
-    def slowly(*lifted: Tensor) -> list[Tensor]:
-        if record_algebra(semiring, lifted[0].dtype, components, lifted[0].device, has_vjps=True) != algebra:
-            raise RuntimeError(f"{type(semiring).__name__} has changed since the forward pass")
-        return [in_pytorch(problem, problem.by_part(lifted))]
+        def in_pytorch(*tensors: Tensor) -> list[Tensor]:
+            if (
+                record_algebra(semiring, algebra.dtype, components, tensors[0].device, has_vjps=True)
+                != algebra
+            ):
+                raise RuntimeError(f"{type(semiring).__name__} has changed since the forward pass")
+            if skips_lift:
+                return [
+                    TensorChart(self.program, shapes.with_scores(shapes.by_part(tensors)), semiring).goal()
+                ]
+            return [TensorChart(self.program, shapes, semiring, lifted=shapes.by_part(tensors)).goal()]
 
-    goal = _Goal.apply(solver, problem, traced._replace(lifted={}), slowly, *traced.lifted.values())
-    zero = goal.new_tensor(semiring.zero)
-    return goal.where(~(zero.isinf() & (goal == zero)), goal.detach())  # No tree, so no gradient.
+        goal = _Goal.apply(
+            self.solver, shapes, values._replace(lifted={}), in_pytorch, *values.lifted.values()
+        )
+        zero = goal.new_tensor(semiring.zero)
+        return goal.where(~(zero.isinf() & (goal == zero)), goal.detach())  # No tree, so no gradient.
+
+    def _lifted_bytes(self, problem: Problem) -> int:
+        return problem.dense_bytes * int(np.size(self.semiring.zero))
 
 
 def _inside_outside(
-    solver: KernelSolver, problem: Problem, traced: TracedScores, seeds: Tensor
+    solver: KernelSolver, problem: Problem, values: _Values, seeds: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
     """The goal and, for each part, the gradient (B, ..., components) of Σ seeds × goal."""
-    algebra, batch_size = traced.algebra, len(problem.lengths)
-    arguments = solver.input_arguments(problem, traced.by_component())
+    algebra, batch_size = values.algebra, len(problem.lengths)
+    arguments = solver.input_arguments(problem, values.by_component())
     totals, gradients = allocate_totals(problem, algebra, arguments), []
     for number, seed in enumerate(seeds.reshape(batch_size, len(totals)).unbind(1)):
         arguments[f"seed{number}"] = as_array(seed)
     for name, part in problem.scores.items():
         arrays = np.empty((len(totals), batch_size, *part.shape[1:]), algebra.dtypes[0])
         arguments |= {gradient_name(number, name): array for number, array in enumerate(arrays)}
-        gradients.append(torch.from_numpy(arrays).movedim(0, -1).view(*arrays.shape[1:], *traced.components))
+        gradients.append(torch.from_numpy(arrays).movedim(0, -1).view(*arrays.shape[1:], *values.components))
     solver.launch(KernelSpec(Output.MARGINALS, algebra), problem, arguments)
-    return traced.stacked(totals), [each.to(seeds.device) for each in gradients]
+    return values.stacked(totals), [each.to(seeds.device) for each in gradients]
 
 
 class _Goal(torch.autograd.Function):
-    """With one component, the forward pass finds the gradient too, as any other seed only scales it."""
+    """With one component, the forward pass finds the gradient too, as any other seed only scales it.
+
+    Derivatives past the first come from `in_pytorch`.
+    """
 
     @staticmethod
     def forward(
         ctx: Any,
         solver: KernelSolver,
         problem: Problem,
-        traced: TracedScores,
-        slowly: Function,
+        values: _Values,
+        in_pytorch: Function,
         *lifted: Tensor,
     ) -> Tensor:
-        ctx.settings, gradients = (solver, problem, traced, slowly), list[Tensor]()
-        traced = traced._replace(lifted=problem.by_part(lifted))
-        if traced.components:
-            goal = traced.stacked(solver.run_inside(problem, traced.algebra, traced.by_component()))
+        ctx.settings, gradients = (solver, problem, values, in_pytorch), list[Tensor]()
+        values = values._replace(lifted=problem.by_part(lifted))
+        if values.components:
+            goal = values.stacked(solver.run_inside(problem, values.algebra, values.by_component()))
         else:
             goal, gradients = _inside_outside(
-                solver, problem, traced, lifted[0].new_ones(len(problem.lengths))
+                solver, problem, values, lifted[0].new_ones(len(problem.lengths))
             )
         ctx.save_for_backward(*lifted, *gradients)
         return goal.to(lifted[0].device)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        (solver, problem, traced, slowly), saved, (weights,) = ctx.settings, ctx.saved_tensors, seeds
+        (solver, problem, values, in_pytorch), saved, (weights,) = ctx.settings, ctx.saved_tensors, seeds
         lifted, rows = saved[: len(problem.scores)], saved[len(problem.scores) :]
         if not is_plain_backward(weights):
-            return None, None, None, None, *vjp(slowly, lifted, seeds)
+            return None, None, None, None, *vjp(in_pytorch, lifted, seeds)
         if rows:
             rows = [scaled_by_sentence(weights, each) for each in rows]
         else:
             _, rows = _inside_outside(
-                solver, problem, traced._replace(lifted=problem.by_part(lifted)), weights
+                solver, problem, values._replace(lifted=problem.by_part(lifted)), weights
             )
         return None, None, None, None, *map(Tensor.sum_to_size, rows, (part.shape for part in lifted))

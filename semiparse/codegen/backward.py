@@ -53,12 +53,13 @@ class Backward(ABC):
         context = self._context
         context.fill(self._adjoints, [0.0] * self._adjoints.components, skipped=self._read_once)
         with context.each_sentence():
-            self._clear_gradients()
             self._adjoints[GOAL, context.loops.point({})] = self._seed()
         self._b.barrier()
 
     def emit(self) -> None:
         context = self._context
+        with context.each_sentence():
+            self.clear_gradients()
         self.begin()
         if context.checkpoints:
             for first, last in context.checkpoints.backward(self._adjoints, partial(emit_wavefront, context)):
@@ -78,11 +79,11 @@ class Backward(ABC):
     def _emit_nest(self, nest: LoopNest, cell: LoopPoint) -> None:
         """Pass the adjoints of a cell, with all its labels, on to its premises."""
 
-    def _clear_gradients(self) -> None:
+    def clear_gradients(self) -> None:
         b, context = self._b, self._context
         for part, gradients in self._gradients.items():
             rows, *others = context.program.shape(part, context.padded) or [1]
-            with b.loop("row", 0, rows - 1 if others else 0) as row:
+            with b.loop("row", *context.loops.own_share(rows if others else 1)) as row:
                 b.poll_interrupt()
                 start: tuple[Operand, ...] = (context.sentence, row, *[0] * len(others))
                 for gradient in gradients:
@@ -93,6 +94,7 @@ class Backward(ABC):
             self.emit_nests(self._context.schedule.wavefront, time)
 
     def emit_nests(self, nests: Sequence[LoopNest], time: Value | None = None) -> None:
+        """From the last to the first."""
         for nest, cell in self._context.sweep(nests[::-1], time):
             (self._emit_row if nest.transposes else self._emit_nest)(nest, cell)
 

@@ -18,7 +18,8 @@ from semiparse.codegen.layout import Chart, Layout
 from semiparse.codegen.loops import LoopEmitter
 from semiparse.codegen.matmul import MatMulEmitter
 from semiparse.codegen.points import LoopPoint
-from semiparse.codegen.schedule import LoopKind, LoopNest, Schedule, across_sentences, loop_nest
+from semiparse.codegen.schedule import LoopKind, LoopNest, Schedule
+from semiparse.codegen.scheduler import across_sentences, loop_nest
 from semiparse.codegen.sizes import LabelSizes
 from semiparse.codegen.transpose import Row, RowBuffer
 from semiparse.deduction.kinds import POSITION, WORD
@@ -46,6 +47,7 @@ class KernelContext:
 
     def __init__(self, name: str, schedule: Schedule, algebra: Algebra, loss_augmented: bool) -> None:
         b = self.b = Builder(name, schedule.lanes)
+        b.kernel.shares_scratch = schedule.is_for_team
         self._planned, self._sizes = schedule.program, LabelSizes.declare(b, schedule.program)
         schedule = schedule.with_sizes(self._sizes.actual)
         program = self.program = schedule.program
@@ -162,7 +164,9 @@ class KernelContext:
         return [each for each in self.matmuls.values() if each.matrix.symbol is matrix]
 
     def _loops_for(self, slot: Operand, lengths: Sequence[Value] | None = None) -> LoopEmitter:
-        sentence = self.sentences[self.b.task * self.schedule.group + slot].named("sentence")
+        sentence = self.sentences[
+            0 if self.schedule.is_for_team else self.b.task * self.schedule.group + slot
+        ].named("sentence")
         lengths = lengths or [array[sentence].named(x) for array, x in zip(self._lengths, "nm", strict=False)]
         return LoopEmitter(self.b, lengths, LoopPoint({}, self._sizes, sentence, slot, self._readers))
 

@@ -17,11 +17,7 @@ from semiparse.semirings.algebra import Element
 
 def emit_inside(context: KernelContext, zero_fill: bool) -> None:
     """Fill the chart. With `zero_fill`, entries that no step writes are the semiring's zero."""
-    if context.gold:
-        context.gold.clear()
-        with context.each_sentence():
-            context.gold.mark(context.loops.point({}))
-    emit_zero_fill(context, always=zero_fill)
+    emit_setup(context, zero_fill)
     emit_nests(context, context.schedule.prologue)
     if context.checkpoints:
         context.checkpoints.emit_inside(partial(emit_wavefront, context))
@@ -30,8 +26,13 @@ def emit_inside(context: KernelContext, zero_fill: bool) -> None:
     emit_nests(context, context.schedule.epilogue)
 
 
-def emit_zero_fill(context: KernelContext, always: bool = False) -> None:
-    if not (always or context.program.needs_zero_fill):
+def emit_setup(context: KernelContext, zero_fill: bool = False) -> None:
+    """What must be done before the prologue."""
+    if context.gold:
+        context.gold.clear()
+        with context.each_sentence():
+            context.gold.mark(context.loops.point({}))
+    if not (zero_fill or context.program.needs_zero_fill):
         return
     if (layout := context.chart.layout).has_rows:  # Each row is filled in its time step.
         context.chart.fill(context.algebra.zero, count=layout.rows_start)

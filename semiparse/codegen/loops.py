@@ -22,7 +22,7 @@ from semiparse.deduction.language import Atom
 from semiparse.deduction.order import time_by_sequence
 from semiparse.deduction.program import Step
 from semiparse.deduction.zones import Zone
-from semiparse.ir import Builder, Lanes, Operand, Value, maximum, minimum
+from semiparse.ir import Builder, Lanes, Operand, Value, maximum, minimum, where
 
 
 class LoopEmitter:
@@ -31,6 +31,7 @@ class LoopEmitter:
     def __init__(self, b: Builder, lengths: Sequence[Value], outermost: LoopPoint) -> None:
         self._b, self.lengths, self._n, self._outermost = b, lengths, lengths[0], outermost
         self._ends: dict[str, Operand] = {ORIGIN: 0, **dict(zip(LENGTHS, lengths, strict=False))}
+        self.share: tuple[Value, Value] | None = None  # In a team: which share of the starts, of how many.
 
     def point(self, values: Mapping[str, Operand]) -> LoopPoint:
         return replace(self._outermost, values={**self._ends, **values})
@@ -117,7 +118,7 @@ class LoopEmitter:
                 [limit.at(self._ends) - offsets[x] for x, limit in side]
                 for side in zone.outer_limits(list(offsets))
             )
-            first, last = maximum(*lower), minimum(*upper)
+            first, last = self._own_starts(nest, width, maximum(*lower), minimum(*upper))
 
             def cell(position: Value) -> LoopPoint:
                 return self.point({x: position + offset for x, offset in offsets.items()})
@@ -132,6 +133,24 @@ class LoopEmitter:
                 first = first + (maximum(b.value(last - first) + 1, 0) & -copies)
             with b.loop(start, first, last) as position:
                 yield cell(position)
+
+    def own_share(self, count: Any) -> tuple[Any, Any]:
+        """The first and the last of 0..count - 1 that fall to this task."""
+        if self.share is None:
+            return 0, count - 1
+        member, size = self.share
+        return member * count // size, (member + 1) * count // size - 1
+
+    def _own_starts(self, nest: LoopNest, width: Value | None, first: Any, last: Any) -> tuple[Any, Any]:
+        """The shares depend only on the width, so all the nests of a time step agree on them."""
+        if self.share is None:
+            return first, last
+        (member, size), lanes = self.share, self._b.lanes
+        vectors = self.own_share((self._n - (0 if width is None else width) + lanes - 1) // lanes)
+        low, high = (each * lanes + 1 - nest.step.conclusion.span[0].offset for each in vectors)
+        return where(member == 0, first, maximum(low, first)), where(
+            member == size - 1, last, minimum(high + lanes - 1, last)
+        )
 
     def _by_rows(self, nest: LoopNest, width: Value | None) -> Iterator[LoopPoint]:
         """Loop over each position in turn. If a `width` is given, the span starts at 0."""

@@ -47,6 +47,12 @@ class Outside(Backward):
         for matmul in self._batched:
             matmul.flush_pending()
 
+    def finish_matrices(self, step: Step) -> None:
+        """Complete the adjoint of any matrix that the step has filled, before it passes that on."""
+        for matmul in self._batched:
+            if matmul.matrix.symbol is step.conclusion.symbol:
+                matmul.finish_matrix_adjoint(self._adjoints)
+
     def pass_to_outer_premises(self, step: Step, point: LoopPoint) -> None:
         """For a step that has all the terms of its cell."""
         for atom in step.outer:
@@ -61,8 +67,7 @@ class Outside(Backward):
             self.flush()
 
     def _emit_nest(self, nest: LoopNest, cell: LoopPoint) -> None:
-        for matmul in (each for each in self._batched if each.matrix.symbol is nest.step.conclusion.symbol):
-            matmul.finish_matrix_adjoint(self._adjoints)
+        self.finish_matrices(nest.step)
         if nest.matmul:
             self._emit_matmul(nest, cell)
         elif nest.fused:

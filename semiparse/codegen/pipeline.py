@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import partial
 from typing import NamedTuple
 
 from semiparse.codegen.backtrace import emit_best_tree, stack_size
@@ -15,11 +17,14 @@ from semiparse.codegen.kbest import emit_k_best_trees
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.matmul import matmul_sizes
 from semiparse.codegen.outside import Outside
+from semiparse.codegen.products import matrices_in_blas
 from semiparse.codegen.reverse_mode import ReverseMode, term_stack_size
 from semiparse.codegen.sample import emit_samples
-from semiparse.codegen.schedule import Schedule, Variant, choose_schedule, fits_lanes, staged_matrices
+from semiparse.codegen.schedule import Schedule, Variant
+from semiparse.codegen.scheduler import choose_schedule, fits_lanes
 from semiparse.codegen.sizes import size_arguments
 from semiparse.codegen.stages import emit_stages
+from semiparse.codegen.team import emit_for_team
 from semiparse.codegen.transpose import row_buffer_size
 from semiparse.deduction.analysis import analyse
 from semiparse.deduction.factoring import factor_sums
@@ -48,6 +53,16 @@ class Output(StrEnum):
     STAGES = auto()  # The total and, if it is wanted later, its gradient. See `stages.py`.
 
 
+_OUTPUTS = {
+    Output.TOTAL: emit_total,
+    Output.CHART: emit_chart_export,
+    Output.MARGINALS: emit_total,
+    Output.BEST_TREE: emit_best_tree,
+    Output.K_BEST_TREES: emit_k_best_trees,
+    Output.SAMPLES: emit_samples,
+}
+
+
 class KernelSpec(NamedTuple):
     output: Output
     algebra: Algebra
@@ -66,11 +81,8 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
     if spec.output is not Output.CHART:  # A chart shows every item, so none may be optimised away.
         program = propagate_copies(program)
         program = share_sums(program)
-    program = pack_parts(
-        program,
-        fits_lanes if spec.variant is Variant.GROUPED else None,
-        staged_matrices(program, spec.staged),
-    )
+    always_packed = fits_lanes if spec.variant is Variant.GROUPED else None
+    program = pack_parts(program, always_packed, kept=matrices_in_blas(program, spec.staged))
     program = align_steps(program)
     program = verify_program(program)
 
@@ -89,32 +101,24 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
 def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
     """The kernel for one task: the inside pass, and then whatever gives the output."""
     context = KernelContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
-    if spec.output is not Output.STAGES:
+    has_outside = spec.output is Output.MARGINALS
+    if spec.output is Output.STAGES:
+        emit_stages(context)
+    elif schedule.is_for_team:
+        emit_for_team(context, partial(_OUTPUTS[spec.output], context), has_outside)
+    else:
         emit_inside(context, zero_fill=spec.output is Output.CHART)
-    match spec.output:
-        case Output.TOTAL:
-            emit_total(context)
-        case Output.CHART:
-            emit_chart_export(context)
-        case Output.MARGINALS:
-            emit_total(context)
+        _OUTPUTS[spec.output](context)
+        if has_outside:
             (ReverseMode if spec.algebra.has_vjps else Outside)(context).emit()
-        case Output.BEST_TREE:
-            emit_best_tree(context)
-        case Output.K_BEST_TREES:
-            emit_k_best_trees(context)
-        case Output.SAMPLES:
-            emit_samples(context)
-        case Output.STAGES:
-            emit_stages(context)
     return context.b.kernel
 
 
 def table_sizes(
-    schedule: Schedule, output: Output, longest: tuple[int, ...], labels: Sizes
+    schedule: Schedule, output: Output, longest: tuple[int, ...], labels: Mapping[str, int]
 ) -> dict[str, int]:
     """The arguments that size a kernel's tables, for these labels and sequences of up to these lengths."""
-    schedule = schedule.with_sizes(schedule.program.sizes | dict(labels))
+    schedule = schedule.with_sizes(labels)
     program = schedule.program
     sizes = {
         **{name: program.sizes[kind] for kind, name in size_arguments(program).items()},

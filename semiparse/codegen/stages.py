@@ -16,7 +16,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from semiparse.codegen.context import KernelContext
-from semiparse.codegen.inside import emit_nests, emit_total, emit_zero_fill, store_conclusion
+from semiparse.codegen.inside import emit_nests, emit_setup, emit_total, store_conclusion
 from semiparse.codegen.outside import Outside
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, Schedule, loops_over
@@ -70,7 +70,7 @@ def emit_stages(context: KernelContext) -> None:
                     yield stage, b.integer("time") if is_timed else None
 
     with b.if_(b.integer("stage") == COUNT):
-        emit_zero_fill(context)
+        emit_setup(context)
         for product in products.values():
             product.count_rows()
     for stage, time in each_stage(inside_phases):
@@ -82,11 +82,12 @@ def emit_stages(context: KernelContext) -> None:
     with b.if_(b.integer("stage") == TOTAL):
         emit_total(context)
     with b.if_(b.integer("stage") == SEED):
+        outside.clear_gradients()
         outside.begin()
     for stage, time in each_stage(outside_phases):
         if stage.finishes:
             products[stage.finishes].read_adjoints(time, outside, weights[context.sentence])
-        outside.emit_nests(stage.nests, time)
+        outside.emit_nests(stage.nests[::-1], time)
         outside.flush()
         if stage.starts:
             products[stage.starts].write_ratios(time, outside)
@@ -134,9 +135,14 @@ class _Product:
         with b.if_(errors.value.reduce_max() > 0.0):
             inaccurate[self._context.sentence] = True
         b.barrier()
+        for matmul in self._context.matmuls_with(self._step.conclusion.symbol):
+            for _, cell in self._context.sweep([self._nest], time):
+                matmul.prepare_matrix(self._step.conclusion, cell)
 
     def write_ratios(self, time: Value | None, outside: Outside) -> None:
         """y becomes adjoint(y) / y."""
+        for _ in self._context.sweep([self._nest], time):
+            outside.finish_matrices(self._step)
         for row, cell in self._rows(time):
             self._write_vector(row, cell)
             for point, at in self._along(self._columns, cell):

@@ -132,6 +132,7 @@ class Kernel:
     lanes: int
     parameters: list[Parameter] = field(default_factory=list)
     body: list[Node] = field(default_factory=list)
+    shares_scratch: bool = False  # Whether tasks that run at the same time have the same scratch memory.
 
     @property
     def size(self) -> int:

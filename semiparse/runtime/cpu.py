@@ -55,6 +55,11 @@ def jit_is_allowed() -> bool:
     return _jit().is_allowed()
 
 
+def load(llvm_ir: str, function: str) -> int:
+    """The address of a function's machine code."""
+    return _jit().load(llvm_ir, function)
+
+
 def native_assembly(llvm_ir: str) -> str:
     return _jit().native_assembly(llvm_ir)
 
@@ -76,7 +81,7 @@ class CompiledKernel:
     """A kernel's machine code, and the signature by which to call it."""
 
     def __init__(self, kernel: Kernel, llvm_ir: str) -> None:
-        self.function = _SIGNATURE(_jit().load(llvm_ir, llvm.ENTRY))
+        self.function = _SIGNATURE(load(llvm_ir, llvm.ENTRY))
         self.cost = estimate_cost(kernel)
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         arrays = kernel.parameters_of(Op.ARRAY)
@@ -122,7 +127,7 @@ class Launch:
     def __setitem__(self, integer: str, value: int) -> None:
         self._packed[llvm.FIRST_INTEGER + self._integers.index(integer)] = value
 
-    def run(self, first: int, last: int) -> None:
+    def run(self, first: int, last: int, /) -> None:
         """Run the tasks `first` to `last - 1`."""
         self._function(self._packed.buffer_info()[0], first, last)
 

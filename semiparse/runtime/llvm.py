@@ -7,7 +7,8 @@ each array's address, and then each array's strides in bytes.
 One thread runs all the lanes, so a barrier needs no code. Masked stores and gathers are slow on many
 processors, and are avoided:
 
-- In scratch memory, inactive lanes store back what they find. Each buffer is padded by a vector at both ends.
+- In scratch memory, inactive lanes store back what they find, unless threads share it. Each buffer is padded
+  by a vector at both ends.
 - In an array, inactive lanes repeat the access of the nearest active lane, unless they can be left out
   by a shorter vector or a masked load.
 """
@@ -133,7 +134,7 @@ class _TaskEmitter:
     """The body of the function that runs one task. An array `%x` has the strides `%x.0`, `%x.1`, ..."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.lanes, self.numbers = kernel.lanes, count()
+        self.lanes, self.shares_scratch, self.numbers = kernel.lanes, kernel.shares_scratch, count()
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.names = {each.node: f"%p{number}" for number, each in enumerate(kernel.parameters)}
@@ -307,6 +308,9 @@ class _TaskEmitter:
                 own = self.let(f"extractelement {kind} {value}, i64 {source}")
                 self.add(f"store {element} {own}, ptr {at}, align 1")
             return
+        if lanes and self.shares_scratch:
+            self.store_active_lanes(stored, value, address, *lanes[1:])
+            return
         if lanes and not self.all_active(*lanes[1:]):
             old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
             value = self.let(
@@ -325,6 +329,12 @@ class _TaskEmitter:
         if lanes:
             mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:3])}"
             value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
+        if lanes and self.shares_scratch and self.is_one_vector(memory, *lanes):
+            old = self.let(f"load {kind}, ptr {address}, align 1")
+            self.store_active_lanes(
+                amount, self.let(f"{add} {kind} {old}, {self.name(amount)}"), address, *lanes[1:]
+            )
+            return
         if not lanes or self.is_one_vector(memory, *lanes):
             increase(kind, address, value)
             return
@@ -334,6 +344,21 @@ class _TaskEmitter:
             return
         for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
             increase(element, at, self.let(f"extractelement {kind} {value}, i64 {lane}"))
+
+    def store_active_lanes(self, like: Node, value: str, address: str, first: Node, last: Node) -> None:
+        kind, (whole, partial, after) = self.type(like), (self.label() for _ in range(3))
+        width = self.let(f"sub {self.typed(last)}, {self.name(first)}")
+        self.add(
+            f"br i1 {self.let(f'icmp eq i64 {width}, {self.lanes - 1}')}, label %{whole}, label %{partial}"
+        )
+        self.add(
+            f"{whole}:", f"store {kind} {value}, ptr {address}, align 1", f"br label %{after}", f"{partial}:"
+        )
+        mask = f"<{self.lanes} x i1> {self.mask(first, last)}"
+        self.call(
+            "void", f"masked.store.{self.suffix(like)}.p0", f"{kind} {value}", f"ptr {address}", "i32 1", mask
+        )
+        self.add(f"br label %{after}", f"{after}:")
 
     def resized(self, vector: str, element: str, old: int, new: int) -> str:
         """Truncate a vector, or pad it with zeros."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from semiparse.runtime import scratch
 from semiparse.runtime.cpu import Arguments, CompiledKernel, Launch
+from semiparse.runtime.team import TeamLaunch
 
 # In instructions, of which a processor runs several in a nanosecond.
 _WORK_PER_THREAD = 2 * 10**6  # Less would be done before a thread has woken up.
@@ -39,6 +40,17 @@ def run_tasks(kernel: CompiledKernel, arguments: Arguments, work: np.ndarray, ma
     launches = [Launch(kernel, arguments, buffer) for buffer in buffers]
     _run_chunks(launches, list(pairwise(cuts.tolist())), interruptible=work[-1] > _LONG_WORK)
     scratch.give_back(*buffers)
+
+
+def run_as_team(kernel: CompiledKernel, arguments: Arguments, phases: int, work: float) -> None:
+    """Run a kernel whose tasks share their scratch memory, on `team_size` threads."""
+    size, buffer = arguments["team_size"], scratch.take(kernel.scratch_bytes(arguments))
+    _run_chunks(
+        [TeamLaunch(kernel, arguments, buffer)] * size,
+        [(member, phases) for member in range(size)],
+        work > _LONG_WORK,
+    )
+    scratch.give_back(buffer)
 
 
 def _run_chunks(launches: Sequence[Launch], chunks: Sequence[tuple[int, int]], interruptible: bool) -> None:

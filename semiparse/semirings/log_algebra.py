@@ -258,6 +258,5 @@ class PlainRange:
 
     def plain_ratio(self, ratio: Element) -> Value:
         """Only that of a y of 0 could be larger than the limit here."""
-        return ratio[1] * power_of_two(
-            minimum(ratio[0] + self.headroom, self.headroom).where(ratio[0] > -math.inf, -math.inf)
-        )
+        exponent = minimum(ratio[0], 0.0).where(ratio[0] > -math.inf, -math.inf)
+        return ratio[1] * power_of_two(exponent + self.headroom)

@@ -41,8 +41,8 @@ def test_every_query_is_the_same_to_the_bit():
 def test_any_chart_with_a_bounded_lookback_can_have_them(structure, shapes, monkeypatch):
     scores = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
     expected = structure(scores).marginals
-    monkeypatch.setattr("semiparse.backends.compiled._LARGE_CHART_BYTES", 0)
-    monkeypatch.setattr("semiparse.backends.compiled._LARGE_CHART_RATIO", 0)
+    monkeypatch.setattr("semiparse.backends.launcher._LARGE_CHART_BYTES", 0)
+    monkeypatch.setattr("semiparse.backends.launcher._LARGE_CHART_RATIO", 0)
     assert has_checkpoints(structure(scores), "marginals")
     assert_close(structure(scores).marginals, expected)
     assert not has_checkpoints(Eisner(torch.zeros(1, 5, 5, dtype=torch.float64)), "marginals")

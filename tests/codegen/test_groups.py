@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import CKY, DMV, PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
-from semiparse.backends import compiled
-from semiparse.backends.groups import group_by_length
+from semiparse.backends import launcher
+from semiparse.backends.tasks import group_by_length
 from semiparse.deduction import Rule, rule
 from semiparse.deduction.analysis import program_of
 from semiparse.parts import right
@@ -34,7 +34,7 @@ def grouped(monkeypatch):
         counts.append(len(found[0]) if found else 0)
         return found
 
-    monkeypatch.setattr(compiled, "group_by_length", recording)
+    monkeypatch.setattr(launcher, "group_by_length", recording)
     return counts
 
 

@@ -18,7 +18,7 @@ from semiparse import (
     Scores,
     SemiMarkov,
 )
-from semiparse.backends import compiled
+from semiparse.backends import launcher
 from semiparse.backends.spanning import compiled as spanning
 from semiparse.codegen import pipeline
 from semiparse.deduction.analysis import program_of
@@ -64,8 +64,8 @@ def interpreted(monkeypatch):
         return load(eliminate_dead_code(generate(*settings)))
 
     monkeypatch.setattr(pipeline, "CompiledKernel", load)
-    monkeypatch.setattr(compiled, "_cached_kernel", compiled._cached_kernel.__wrapped__)
-    monkeypatch.setattr(compiled, "_plan", compiled._plan.__wrapped__)
+    monkeypatch.setattr(launcher, "_cached_kernel", launcher._cached_kernel.__wrapped__)
+    monkeypatch.setattr(launcher.Launcher, "plan", launcher.Launcher.plan.__wrapped__)
     monkeypatch.setattr(spanning, "_cached_kernel", by_hand)
     return names
 

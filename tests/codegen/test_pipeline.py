@@ -7,9 +7,11 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import PCFG, Eisner, Eisner2O, LinearChain, NonProjective
-from semiparse.backends import compiled
+from semiparse.backends import launcher
 from semiparse.codegen import pipeline
-from semiparse.codegen.schedule import LoopKind, Storage, choose_schedule
+from semiparse.codegen.schedule import LoopKind
+from semiparse.codegen.scheduler import choose_schedule
+from semiparse.codegen.storage import Storage
 from semiparse.semirings import EntropySemiring
 
 QUERIES = {
@@ -36,8 +38,8 @@ def launched(monkeypatch):
         compilations.append(compilation := pipeline.compile_kernel(*arguments))
         return compilation.schedule, compilation.machine_code
 
-    monkeypatch.setattr(compiled, "_cached_kernel", uncached)
-    monkeypatch.setattr(compiled, "_plan", compiled._plan.__wrapped__)
+    monkeypatch.setattr(launcher, "_cached_kernel", uncached)
+    monkeypatch.setattr(launcher.Launcher, "plan", launcher.Launcher.plan.__wrapped__)
     return compilations
 
 

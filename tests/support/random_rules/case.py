@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from semiparse.backends import groups
+from semiparse.backends import launch, tasks
 from semiparse.codegen.schedule import Variant
 from tests.support.random_rules import interpreter
 from tests.support.random_rules.description import PLACES, inputs_of, parts_of, shape_of
@@ -151,7 +151,7 @@ def force_checkpoints(monkeypatch):
         assert self._lookback, "these rules look too far back for checkpoints"
         return spec if spec.output == "chart" else spec._replace(variant=Variant.CHECKPOINTED)
 
-    monkeypatch.setattr("semiparse.backends.compiled.CompiledSolver._fitted", fitted)
+    monkeypatch.setattr("semiparse.backends.launcher.Launcher._fitted", fitted)
 
 
 def force_groups(monkeypatch):
@@ -159,13 +159,21 @@ def force_groups(monkeypatch):
     counts = []
 
     def whenever_possible(lengths, program, lanes, least_saving):
-        found = groups.group_by_length(lengths, program, lanes, least_saving=1)
+        found = tasks.group_by_length(lengths, program, lanes, least_saving=1)
         counts.append(len(found[0]) if found else 0)
         return found
 
-    monkeypatch.setattr(groups, "_costs", lambda program: [[2] * 99, [1] * 99])
-    monkeypatch.setattr("semiparse.backends.compiled.group_by_length", whenever_possible)
+    monkeypatch.setattr(tasks, "_costs", lambda program: [[2] * 99, [1] * 99])
+    monkeypatch.setattr("semiparse.backends.launcher.group_by_length", whenever_possible)
     return counts
+
+
+def force_teams(monkeypatch, size):
+    """It returns a list that gains an element at each launch of a team."""
+    launches, run_as_team = [], launch.run_as_team
+    monkeypatch.setattr("semiparse.backends.launcher.team_size", lambda *given: size)
+    monkeypatch.setattr(launch, "run_as_team", lambda *given: launches.append(run_as_team(*given)))
+    return launches
 
 
 def assert_agree(actual, expected):

@@ -1,4 +1,7 @@
-"""Choose which sentences share a task, each in a lane of its own. The constants are measured."""
+"""Choose how a batch is divided: short sentences share a task, and a long one is shared among threads.
+
+The constants are measured.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from semiparse.codegen.schedule import can_group
+from semiparse.codegen.scheduler import can_group
 from semiparse.deduction.program import Program
 from semiparse.utils.arrays import IntArray
 
 _IDLE_WORDS = 5  # Alone, a sentence leaves lanes idle, and takes as long as if it had this many more words.
 _LONGEST = 56  # Past this, that matters less than a group's larger chart.
+# What each thread of a team needs, to repay moving cells between the processors' caches in every time step.
+_WORDS_PER_MEMBER, _TERMS_PER_MEMBER = 128, 2**16
 
 
 def group_by_length(
@@ -38,9 +43,18 @@ def group_by_length(
         else:
             alone.append(order[end - 1 : end])
             end -= 1
-    return (
-        (np.concatenate(grouped), np.concatenate([*alone, order[:end]])) if saving >= least_saving else None
-    )
+    if saving < least_saving:
+        return None
+    return np.concatenate(grouped), np.concatenate([*alone, order[:end]])
+
+
+def team_size(program: Program, longest: int, batch_size: int, components: int, threads: int) -> int:
+    """How many threads should share each sentence. It is 1 unless that is twice as many as there are."""
+    if min(threads, longest // _WORDS_PER_MEMBER) < 2 * batch_size or not can_group(program):
+        return 1
+    terms = components**2 * sum(step.count_terms([longest]) for step in program.steps) // longest
+    size = min(threads, longest // _WORDS_PER_MEMBER, terms // _TERMS_PER_MEMBER)
+    return size if size >= 2 * batch_size > 0 else 1
 
 
 @cache
