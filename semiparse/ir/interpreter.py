@@ -33,23 +33,33 @@ _ARITHMETIC: dict[Op, Callable[..., Any]] = {
 }
 
 
-def interpret(kernel: Kernel, arguments: Mapping[str, Any], tasks: range, threaded: bool = False) -> None:
+def interpret(
+    kernel: Kernel,
+    arguments: Mapping[str, Any],
+    tasks: range,
+    threaded: bool = False,
+    kept: dict[int, Any] | None = None,
+) -> None:
     """Raises `KernelError` on an access out of bounds, a read of uninitialised memory, or a data race.
 
     If lanes are `threaded`, as on a GPU, any thread may make any scalar access, so those can race too.
+    Scratch memory is `kept` in that dict, if one is given, for later calls.
     """
-    scalar_lanes = count(-1, -1) if threaded else repeat(-1)
+    scalar_lanes, kept = count(-1, -1) if threaded else repeat(-1), {} if kept is None else kept
     arrays = {each.node: _Memory(each.name, arguments[each.name]) for each in kernel.parameters_of(Op.ARRAY)}
     for task in tasks:
         integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
-        memories = arrays | {
-            each.node: _Memory(each.name, np.zeros(each.size(arguments), each.node.dtype), defined=False)
-            for each in kernel.parameters_of(Op.SCRATCH)
-        }
+        if (owner := 0 if kernel.shares_scratch else task) not in kept:
+            kept[owner] = {
+                each.node: _Memory(each.name, np.zeros(each.size(arguments), each.node.dtype), defined=False)
+                for each in kernel.parameters_of(Op.SCRATCH)
+            }
         with np.errstate(all="ignore"):
-            _Task(task, kernel.lanes, scalar_lanes, memories, integers).block(kernel.body)
-        for memory in arrays.values():
+            _Task(task, kernel.lanes, scalar_lanes, arrays | kept[owner], integers).block(kernel.body)
+        for memory in (arrays | kept[owner]).values():
             memory.end_task()
+    for memory in (memory for scratch in kept.values() for memory in scratch.values()):
+        memory.end_launch()
 
 
 class _Memory:
@@ -63,19 +73,21 @@ class _Memory:
             for index in np.ndindex(array.shape)
         }
         self.written: set[int] = set()
-        self.by_other_tasks: set[int] = set()
+        self.by_this_task, self.by_other_tasks = dict[int, bool](), dict[int, bool]()  # Whether one wrote it.
         self.writers: dict[int, int] = {}  # These two cover the accesses since the last barrier.
         self.readers: dict[int, set[int]] = {}
 
     def read(self, offset: int, lane: int) -> Any:
-        self._check(offset, lane, {self.writers.get(offset, lane)})
+        self._check(offset, lane, {self.writers.get(offset, lane)}, writes=False)
         if not self.defined and offset not in self.written:
             raise KernelError(f"{self.name}[{offset}] is read before it is written")
         self.readers.setdefault(offset, set()).add(lane)
         return self.array[self.indices[offset]]
 
     def write(self, offset: int, lane: int, value: Any) -> None:
-        self._check(offset, lane, {self.writers.get(offset, lane), *self.readers.get(offset, ())})
+        self._check(
+            offset, lane, {self.writers.get(offset, lane), *self.readers.get(offset, ())}, writes=True
+        )
         self.writers[offset] = lane
         self.written.add(offset)
         self.array[self.indices[offset]] = value
@@ -86,15 +98,20 @@ class _Memory:
 
     def end_task(self) -> None:
         self.barrier()
-        self.by_other_tasks |= self.written
+        self.by_other_tasks |= self.by_this_task
+        self.by_this_task.clear()
 
-    def _check(self, offset: int, lane: int, others: set[int]) -> None:
+    def end_launch(self) -> None:
+        self.by_other_tasks.clear()
+
+    def _check(self, offset: int, lane: int, others: set[int], writes: bool) -> None:
         if offset not in self.indices:
             raise KernelError(f"{self.name}[{offset}] is out of bounds")
         if others != {lane}:
             raise KernelError(f"lanes {sorted(others | {lane})} race for {self.name}[{offset}]")
-        if offset in self.by_other_tasks:
+        if offset in self.by_other_tasks and (writes or self.by_other_tasks[offset]):
             raise KernelError(f"two tasks race for {self.name}[{offset}]")
+        self.by_this_task[offset] = writes or self.by_this_task.get(offset, False)
 
 
 class _Task:

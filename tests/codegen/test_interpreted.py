@@ -18,7 +18,7 @@ from semiparse import (
     Scores,
     SemiMarkov,
 )
-from semiparse.backends import launcher
+from semiparse.backends import launch, launcher, staged
 from semiparse.backends.spanning import compiled as spanning
 from semiparse.codegen import pipeline
 from semiparse.deduction.analysis import program_of
@@ -28,7 +28,16 @@ from semiparse.ir.passes import eliminate_dead_code
 from semiparse.runtime.cpu import ExternalArray
 from semiparse.semirings import MaxSemiring
 from tests.support.random_rules import description
-from tests.support.random_rules.case import Case, K, assert_agree, force_checkpoints, force_groups, system_of
+from tests.support.random_rules.case import (
+    Case,
+    K,
+    assert_agree,
+    force_checkpoints,
+    force_groups,
+    force_stages,
+    force_teams,
+    system_of,
+)
 from tests.support.random_rules.translation import structure_of
 from tests.support.user_semirings import Moments
 
@@ -46,9 +55,12 @@ class Interpreted:
         return 1
 
     def run(self, tasks, arguments, scratch):
+        self.run_some(range(tasks), arguments)
+
+    def run_some(self, tasks, arguments, kept=None):
         tensors = {name: each.owner for name, each in arguments.items() if type(each) is ExternalArray}
         arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
-        interpret(self.kernel, arguments | arrays, range(tasks))
+        interpret(self.kernel, arguments | arrays, tasks, kept=kept)
 
 
 @pytest.fixture
@@ -133,6 +145,39 @@ def test_the_kernels_of_a_group(structure, interpreted, monkeypatch):
     dists = [structure(scores, lengths, backend=backend) for backend in ("compiled", "torch")]
     assert_close(*((dist.marginals, dist.loss_augmented(dists[1].argmax).max) for dist in dists))
     assert (set(counts), set(interpreted)) == ({4}, {"marginals", "best_tree"})
+
+
+@pytest.mark.parametrize(
+    "structure", [HeadSplitEisner2O, EisnerSatta, CKY, structure_of(system_of(4, "one"))]
+)
+def test_no_two_members_of_a_team_race(structure, interpreted, monkeypatch):
+    def phase_by_phase(kernel, arguments, phases, work):
+        kept = {}
+        for phase in range(phases):
+            kernel.run_some(range(2 * phase, 2 * phase + 2), arguments, kept)
+
+    monkeypatch.setattr(launch, "run_as_team", phase_by_phase)
+    launches, scores = force_teams(monkeypatch, 2), Scores(scores_for(structure, False)).detach()
+    assert_close(*(structure(scores, [7, 1], backend=x).marginals for x in ("compiled", "torch")))
+    assert len(launches) >= 2
+
+
+@pytest.mark.parametrize("structure", [LinearChain, PCFG])
+def test_the_stages_of_a_kernel(structure, interpreted, monkeypatch):
+    kept = {}
+
+    class Launch(dict):
+        def __init__(self, kernel, arguments, scratch):
+            super().__init__(arguments)
+            self.run = lambda first, last: kernel.run_some(range(first, last), self, kept)
+
+    monkeypatch.setattr(staged, "Launch", Launch)
+    attempts, scores = force_stages(monkeypatch), scores_for(structure, False)
+    matrix = "binary" if structure is PCFG else "transition"
+    scores[matrix] = scores[matrix][0]
+    totals = (structure(scores, [5, 3], backend=x).log_partition.sum() for x in ("compiled", "torch"))
+    assert_close(*(torch.autograd.grad(total, list(scores.values())) for total in totals))
+    assert attempts == ["float64"]
 
 
 @pytest.mark.parametrize(("seed", "batch"), [(1, "one"), (3, "one"), (4, "one"), (3, "with labels")])

@@ -7,10 +7,10 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import PCFG, LinearChain, SemiMarkov
-from semiparse.backends import launcher, staged
+from semiparse.backends import launcher
 from semiparse.codegen import sizes
 from tests.manual import documented_class
-from tests.support.random_rules.case import assert_agree, case_of
+from tests.support.random_rules.case import assert_agree, case_of, force_stages
 from tests.support.tensors import seeded
 
 LENGTHS = [7, 1, 5]
@@ -39,19 +39,7 @@ def assert_same_log_partition(structure, scores, lengths=LENGTHS, **tolerances):
 
 @pytest.fixture
 def in_stages(monkeypatch):
-    """Stage every product. For each attempt it lists the dtype, or None if that was inaccurate."""
-    attempts, inside = [], staged._Stages.inside
-
-    def recording(self):
-        total = inside(self)
-        attempts.append(None if total is None else str(self._dtype))
-        return total
-
-    monkeypatch.setattr(staged._Stages, "inside", recording)
-    monkeypatch.setattr(staged, "_terms_for_one", staged._terms_for_one.__wrapped__)
-    for name, value in {"_LEAST_TERMS": 0, "_LEAST_LABELS": 1, "_BATCHED_ROWS": 8}.items():
-        monkeypatch.setattr(staged, name, value)
-    return attempts
+    return force_stages(monkeypatch)
 
 
 @pytest.mark.parametrize("structure", SHAPES)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from semiparse.backends import launch, tasks
+from semiparse.backends import launch, staged, tasks
 from semiparse.codegen.schedule import Variant
 from tests.support.random_rules import interpreter
 from tests.support.random_rules.description import PLACES, inputs_of, parts_of, shape_of
@@ -174,6 +174,22 @@ def force_teams(monkeypatch, size):
     monkeypatch.setattr("semiparse.backends.launcher.team_size", lambda *given: size)
     monkeypatch.setattr(launch, "run_as_team", lambda *given: launches.append(run_as_team(*given)))
     return launches
+
+
+def force_stages(monkeypatch):
+    """Stage every product. For each attempt it lists the dtype, or None if that was inaccurate."""
+    attempts, inside = [], staged._Stages.inside
+
+    def recording(self):
+        total = inside(self)
+        attempts.append(None if total is None else str(self._dtype))
+        return total
+
+    monkeypatch.setattr(staged._Stages, "inside", recording)
+    monkeypatch.setattr(staged, "_terms_for_one", staged._terms_for_one.__wrapped__)
+    for name, value in {"_LEAST_TERMS": 0, "_LEAST_LABELS": 1, "_BATCHED_ROWS": 8}.items():
+        monkeypatch.setattr(staged, name, value)
+    return attempts
 
 
 def assert_agree(actual, expected):
