@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from semiparse.codegen.pipeline import Compilation, KernelSpec, Output
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
-from semiparse.ir import F64, I64
+from semiparse.ir import F64, I64, DType
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings import Semiring
 from semiparse.semirings.algebra import Counting, MaxPlus
@@ -59,15 +59,15 @@ class CompiledSolver(KernelSolver):
         return usable_entries(self._program, problem, best_score)
 
     def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
-        if not self._kernel_adds_costs(problem):
+        if problem.costs and not self._kernel_adds_costs(problem):
             problem = problem.with_costs_added()
         arguments, dtype = self.input_arguments(problem, [problem.scores]), kernel_dtype(problem)
         for gold, weights, rates in problem.costs:
             costs = [rates.times(weights.get(name, 0)) for name in self._program.parts]
             arguments |= gold_arguments(self._program, gold, costs, dtype)
-        output = Output.BEST_TREE if k == 1 else Output.K_BEST_TREES
-        spec = KernelSpec(output, MaxPlus(dtype), loss_augmented=bool(problem.costs))
-        return self.launch_for_trees(spec, problem, arguments, k)
+        return self.launch_for_trees(
+            _best_trees_spec(k == 1, dtype, bool(problem.costs)), problem, arguments, k
+        )
 
     def log_partition(self, problem: Problem) -> Tensor:
         """In stages if it has large matrices. Where their range is too wide, in float64, or else without."""
@@ -165,7 +165,7 @@ class CompiledSolver(KernelSolver):
         if batch_size and (most := max(needed.tolist())) > capacity:
             self._entries_per_word = min(math.ceil(most / longest), _MAX_ENTRIES_PER_WORD)
             return self.launch_for_trees(spec, problem, arguments, trees, most)
-        return ScoredTrees(torch.from_numpy(scores), {name: entries[row] for row, name in enumerate(parts)})
+        return ScoredTrees(torch.from_numpy(scores), dict(zip(parts, entries, strict=True)))
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
         self._launcher.launch(spec, problem, arguments, backtraces)
@@ -173,6 +173,11 @@ class CompiledSolver(KernelSolver):
     def _kernel_adds_costs(self, problem: Problem) -> bool:
         """A kernel can add one Hamming cost, if it has one weight for each part."""
         return len(problem.costs) == 1 and problem.costs[0].is_uniform and has_gold_mask(self._program)
+
+
+@cache
+def _best_trees_spec(only_one: bool, dtype: DType, loss_augmented: bool) -> KernelSpec:
+    return KernelSpec(Output.BEST_TREE if only_one else Output.K_BEST_TREES, MaxPlus(dtype), loss_augmented)
 
 
 @lru_cache(maxsize=4096)

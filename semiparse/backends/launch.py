@@ -32,8 +32,10 @@ def as_array(tensor: Tensor, contiguous: bool = False) -> ExternalArray:
         tensor = tensor.detach().to(CPU, copy=True, memory_format=torch.contiguous_format)
         address, strides = tensor.data_ptr(), tensor.stride()
     # Not `Tensor.numpy`, after which the user's tensor could never be resized, as `out=` may need.
-    dtype, byte_strides = _in_numpy_terms(tensor.dtype, strides)
-    return ExternalArray(tensor, address, dtype, len(strides), tensor.shape, byte_strides)
+    array = ExternalArray.from_address(address)
+    array.owner, array.shape = tensor, tensor.shape
+    array.dtype, array.ndim, array.strides = _in_numpy_terms(tensor.dtype, strides)
+    return array
 
 
 def part_as_array(
@@ -118,7 +120,7 @@ class LaunchPlan:
             self.kernel.run(self._tasks, arguments, buffer := scratch.take(self.scratch_bytes))
             scratch.give_back(buffer)
             return
-        longest = arguments["sentences"][self._group - 1 :: self._group]
+        longest = arguments["sentences"][:: self._group]
         words = as_words(*(each[longest].astype(float) for each in problem.sequences.lengths))
         work = instructions_for(self.kernel.cost, words, self._backtraces)
         run_tasks(self.kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
@@ -133,5 +135,9 @@ class LaunchPlan:
 
 
 @lru_cache(maxsize=4096)
-def _in_numpy_terms(dtype: torch.dtype, strides: tuple[int, ...]) -> tuple[DType, list[int]]:
-    return np.dtype(str(dtype).removeprefix("torch.")), [stride * dtype.itemsize for stride in strides]
+def _in_numpy_terms(dtype: torch.dtype, strides: tuple[int, ...]) -> tuple[DType, int, list[int]]:
+    return (
+        np.dtype(str(dtype).removeprefix("torch.")),
+        len(strides),
+        [stride * dtype.itemsize for stride in strides],
+    )

@@ -8,7 +8,7 @@ import torch
 
 from semiparse.backends.launch import LaunchPlan
 from semiparse.backends.problem import Problem
-from semiparse.backends.tasks import group_by_length, team_size
+from semiparse.backends.tasks import LEAST_WORDS_FOR_TEAM, group_by_length, team_size
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, table_sizes
 from semiparse.codegen.schedule import Schedule, Variant
@@ -65,8 +65,11 @@ class Launcher:
         if self._lookback:
             spec = self._fitted(spec, problem)
         elif spec.output in _LEAST_SAVINGS:
-            call = spec, problem, arguments, backtraces
-            if (len(lengths) > 1 and self._run_in_groups(*call)) or self._run_in_teams(*call):
+            if len(lengths) > 1 and self._run_in_groups(spec, problem, arguments, backtraces):
+                return
+            if longest[0] >= LEAST_WORDS_FOR_TEAM and self._run_in_teams(
+                spec, problem, arguments, backtraces
+            ):
                 return
         self.plan(spec, len(lengths), longest, padded, backtraces).run(problem, arguments)
 
@@ -74,21 +77,19 @@ class Launcher:
         self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int
     ) -> bool:
         """One launch for the sentences that gain by sharing a task, and one for the rest. False if none."""
-        lengths, launches = problem.lengths, []
-        found = group_by_length(
-            lengths, self._program, count_lanes(spec.algebra), _LEAST_SAVINGS[spec.output]
-        )
-        if not found:
+        (lengths, *_), _, padded, _ = problem.sequences
+        in_groups, lanes = _in_groups(spec)
+        if not (found := group_by_length(lengths, self._program, lanes, _LEAST_SAVINGS[spec.output])):
             return False
-        for each, sentences in zip((spec._replace(variant=Variant.GROUPED), spec), found, strict=True):
-            if len(sentences):
-                longest = (max(lengths[sentences].tolist()),)
-                plan = self.plan(each, len(sentences), longest, problem.sequences.padded, backtraces)
-                if plan.scratch_bytes > problem.free_bytes:
-                    return False
-                launches.append((plan, sentences))
-        for plan, sentences in launches:
-            plan.run(problem, arguments, sentences)
+        grouped, alone = found
+        plan = self.plan(in_groups, len(grouped), (lengths.item(grouped[0]),), padded, backtraces)
+        if plan.scratch_bytes > problem.free_bytes:
+            return False
+        plan.run(problem, arguments, grouped)
+        if len(alone):
+            self.plan(spec, len(alone), (lengths.item(alone[0]),), padded, backtraces).run(
+                problem, arguments, alone
+            )
         return True
 
     def _run_in_teams(
@@ -119,6 +120,11 @@ class Launcher:
         dwarfs_scores = chart_bytes * len(problem.lengths) > _LARGE_CHART_RATIO * problem.dense_bytes
         is_too_large = dwarfs_scores or chart_bytes >= problem.free_bytes // 2
         return spec._replace(variant=Variant.CHECKPOINTED) if is_too_large else spec
+
+
+@cache
+def _in_groups(spec: KernelSpec) -> tuple[KernelSpec, int]:
+    return spec._replace(variant=Variant.GROUPED), count_lanes(spec.algebra)
 
 
 @cache

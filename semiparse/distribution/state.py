@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +29,7 @@ from semiparse.utils.arrays import IntArray
 from semiparse.utils.tensors import expand_batch
 
 _UNAMBIGUOUS = AmbiguityReport(ambiguity=None, one_for_each_word=True)
+_format_of = attrgetter("shape", "dtype")
 
 
 class Constraint(NamedTuple):
@@ -137,9 +139,14 @@ class State(NamedTuple):
 
     def problem(self, needs_chart: bool = True) -> Problem:
         """The scores as a solver takes them. If it `needs_chart`, one that cannot fit is refused first."""
-        (sequences, _, dtype, device), program = self.batch, self.program
-        batch_size, longest, padded = len(sequences.lengths[0]), sequences.longest, sequences.padded
-        charts = self.solver.chart_size(longest, batch_size) * dtype.itemsize if needs_chart else 0
+        sequences, sizes, dtype, device = self.batch
+        (lengths, *_), longest, padded, _ = sequences
+        settings, batch_size = (self.rule_class, self.multiroot, sizes, self.backend, device), len(lengths)
+        program, formats, chart_size = _plan(settings, dtype, batch_size, longest, padded)
+        charts = chart_size * dtype.itemsize * needs_chart
+        if list(map(_format_of, self.scores.values())) == formats and not self.constraints:
+            check_memory(charts, self.max_bytes, longest)
+            return Problem(dict(self.scores), sequences, self.max_bytes, self.costs)
         scores, copied, converted = {}, 0, []
         for name, part in program.parts.items():
             given, shape = self.scores.get(name), program.part_shape(name, padded)
@@ -221,6 +228,20 @@ def _ambiguity(rule_class: Any, multiroot: bool, sizes: Sizes) -> str | None:
     """A tree with two derivations, if any. It can be found only if some part gives a tree's heads or tags."""
     read = (each for each in rule_class._word_parts if each.name in parts_of(rule_class))
     return next((_ambiguity_report(rule_class, multiroot, sizes, each).ambiguity for each in read), None)
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    settings: tuple[Any, bool, Sizes, str, torch.device],
+    dtype: torch.dtype,
+    batch_size: int,
+    longest: tuple[int, ...],
+    padded: tuple[int, ...],
+) -> tuple[Program, list[tuple[tuple[int, ...], torch.dtype]], int]:
+    """The program, the shape and the dtype of each part if it needs no change, and the size of the chart."""
+    program = program_of(*settings[:3])
+    formats = [((batch_size, *program.shape(part, padded)), dtype) for part in program.parts.values()]
+    return program, formats, solver_for(*settings).chart_size(longest, batch_size)
 
 
 @lru_cache(maxsize=256)

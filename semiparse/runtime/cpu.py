@@ -6,7 +6,6 @@ import array
 import ctypes
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -26,19 +25,14 @@ Arguments = dict[str, Any]  # Integers and arrays, by name.
 # A call releases the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _NO_BYTES = ctypes.c_char * 0
+_NO_SCRATCH = np.empty(0, np.uint8)
 _format_of, _strides_of = attrgetter("dtype", "ndim"), attrgetter("strides")
 
 
-@dataclass(slots=True)
-class ExternalArray:
-    """Memory that NumPy does not own, such as a tensor's, with the attributes that `pack` reads."""
+class ExternalArray(_NO_BYTES):  # type: ignore[misc, valid-type]
+    """Memory that NumPy does not own, such as a tensor's. Make one `from_address`, and set all of these."""
 
-    owner: object  # It keeps the memory alive.
-    address: int
-    dtype: np.dtype
-    ndim: int
-    shape: tuple[int, ...]
-    strides: Sequence[int]  # In bytes.
+    __slots__ = ("dtype", "ndim", "owner", "shape", "strides")  # `owner` keeps the memory alive.
 
 
 def _jit() -> ModuleType:
@@ -96,8 +90,8 @@ class CompiledKernel:
 
     def run(self, tasks: int, arguments: Arguments, scratch: np.ndarray | None = None) -> None:
         """Run all the tasks on this thread."""
-        if scratch is None and self._fixed_bytes:
-            scratch = np.zeros(self.scratch_bytes(arguments), np.uint8)
+        if scratch is None:
+            scratch = np.zeros(self.scratch_bytes(arguments), np.uint8) if self._fixed_bytes else _NO_SCRATCH
         packed = self.pack(arguments, scratch)
         self.function(packed.buffer_info()[0], 0, tasks)
 
@@ -105,22 +99,21 @@ class CompiledKernel:
         """The scratch memory that each thread needs."""
         return self._fixed_bytes + sum(arguments[size] * each for size, each in self._entry_bytes.items())
 
-    def pack(self, arguments: Arguments, scratch: np.ndarray | None) -> array.array[int]:
+    def pack(self, arguments: Arguments, scratch: np.ndarray) -> array.array[int]:
         """What `function` takes, as `llvm.py` describes. It holds addresses, but keeps no memory alive."""
-        arrays = list(map(arguments.__getitem__, self._arrays))
+        get = arguments.__getitem__
+        arrays = list(map(get, self._arrays))
         if (formats := list(map(_format_of, arrays))) != self._formats:
             raise TypeError(f"{self._arrays} must have the dtypes and ranks {self._formats}, not {formats}")
-        start, stride = (
-            (0, 0) if scratch is None else (_address(scratch), scratch.strides[0] * (scratch.ndim - 1))
-        )
-        integers, strides = map(arguments.__getitem__, self.integers), chain(*map(_strides_of, arrays))
-        return array.array("q", [0, start, stride, *integers, *map(_address, arrays), *strides])
+        start, *addresses = _addresses([scratch, *arrays])
+        stride, strides = scratch.strides[0] * (scratch.ndim - 1), chain(*map(_strides_of, arrays))
+        return array.array("q", [0, start, stride, *map(get, self.integers), *addresses, *strides])
 
 
 class Launch:
     """A kernel bound to its arguments. Its tasks share the scratch memory, unless that has a row for each."""
 
-    def __init__(self, kernel: CompiledKernel, arguments: Arguments, scratch: np.ndarray | None) -> None:
+    def __init__(self, kernel: CompiledKernel, arguments: Arguments, scratch: np.ndarray) -> None:
         self._function, self._packed = kernel.function, kernel.pack(arguments, scratch)
         self._memory, self._integers = (list(arguments.values()), scratch), kernel.integers
 
@@ -136,10 +129,8 @@ class Launch:
         self._packed[0] = 1
 
 
-def _address(given: Any) -> int:
-    if type(given) is ExternalArray:
-        return given.address
+def _addresses(arrays: Sequence[Any]) -> list[int]:
     try:
-        return ctypes.addressof(_NO_BYTES.from_buffer(given))
-    except TypeError:  # It is read-only, or not contiguous. This way is four times slower.
-        return given.ctypes.data
+        return list(map(ctypes.addressof, map(_NO_BYTES.from_buffer, arrays)))
+    except TypeError:  # One is read-only, or not contiguous. This way is four times slower.
+        return [ctypes.addressof(x) if type(x) is ExternalArray else x.ctypes.data for x in arrays]

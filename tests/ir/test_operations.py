@@ -126,7 +126,7 @@ def test_a_stopped_launch_does_no_task():
     b = Builder("mark")
     b.array("out", I64, 1)[b.task] = 1
     found = np.zeros(3, I64)
-    call = Launch(compile_ir(b.kernel), {"out": found}, scratch=None)
+    call = Launch(compile_ir(b.kernel), {"out": found}, scratch=np.empty(0))
     call.run(0, 1)
     call.stop()
     call.run(1, 3)

@@ -120,7 +120,7 @@ class ColumnCodec(PartialCodec):
         arguments = {"entries": flat, "slots": flat.shape[1], "column": array}
         arguments.update(zip(_EXTENTS, part_shape, strict=False))
         _column_kernel(len(part_shape), column.axis, column.word_axis)(len(flat), arguments)
-        return self.tensor(array.reshape(*shape, array.shape[1]))
+        return self.tensor(array.reshape(*shape, array.shape[1]) if shape[1:] else array)
 
     def _out_of_range(self, given: GivenColumns) -> list[BoolArray]:
         """For each column, (trees, words): what is neither in range, `UNKNOWN`, nor the -1 of "no tree"."""

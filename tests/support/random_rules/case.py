@@ -163,7 +163,7 @@ def force_groups(monkeypatch):
         counts.append(len(found[0]) if found else 0)
         return found
 
-    monkeypatch.setattr(tasks, "_costs", lambda program: [[2] * 99, [1] * 99])
+    monkeypatch.setattr(tasks, "_costs", lambda program: np.array([[2] * 99, [1] * 99]))
     monkeypatch.setattr("semiparse.backends.launcher.group_by_length", whenever_possible)
     return counts
 
@@ -171,6 +171,7 @@ def force_groups(monkeypatch):
 def force_teams(monkeypatch, size):
     """It returns a list that gains an element at each launch of a team."""
     launches, run_as_team = [], launch.run_as_team
+    monkeypatch.setattr("semiparse.backends.launcher.LEAST_WORDS_FOR_TEAM", 0)
     monkeypatch.setattr("semiparse.backends.launcher.team_size", lambda *given: size)
     monkeypatch.setattr(launch, "run_as_team", lambda *given: launches.append(run_as_team(*given)))
     return launches
