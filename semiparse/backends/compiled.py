@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import kernel_dtype, part_as_array
+from semiparse.backends.launch import has_batch_second, kernel_dtype, part_as_array
 from semiparse.backends.launcher import Launcher
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import usable_entries
@@ -25,7 +25,7 @@ from semiparse.codegen.pipeline import Compilation, KernelSpec, Output
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
-from semiparse.ir import F64, I64, DType
+from semiparse.ir import F64, I64
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings import Semiring
 from semiparse.semirings.algebra import Counting, MaxPlus
@@ -59,15 +59,32 @@ class CompiledSolver(KernelSolver):
         return usable_entries(self._program, problem, best_score)
 
     def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
-        if problem.costs and not self._kernel_adds_costs(problem):
+        if k == 1 and not problem.costs and (outputs := self._launcher.repeat(Output.BEST_TREE, problem)):
+            scores, needed, entries = outputs
+            if max(needed.tolist()) <= entries.shape[2]:
+                return ScoredTrees(
+                    torch.from_numpy(scores), dict(zip(self._program.parts, entries, strict=False))
+                )
+        if not self._kernel_adds_costs(problem):
             problem = problem.with_costs_added()
         arguments, dtype = self.input_arguments(problem, [problem.scores]), kernel_dtype(problem)
         for gold, weights, rates in problem.costs:
             costs = [rates.times(weights.get(name, 0)) for name in self._program.parts]
             arguments |= gold_arguments(self._program, gold, costs, dtype)
-        return self.launch_for_trees(
-            _best_trees_spec(k == 1, dtype, bool(problem.costs)), problem, arguments, k
-        )
+        output = Output.BEST_TREE if k == 1 else Output.K_BEST_TREES
+        spec = KernelSpec(output, MaxPlus(dtype), loss_augmented=bool(problem.costs))
+        return self.launch_for_trees(spec, problem, arguments, k)
+
+    def detached_total(self, problem: Problem) -> Tensor:
+        outputs = self._launcher.repeat(Output.TOTAL, problem)
+        return torch.from_numpy(outputs[0]) if outputs else super().detached_total(problem)
+
+    def detached_marginals(self, problem: Problem, like_scores: bool = False) -> tuple[Tensor, ByPart]:
+        keeps_layout = not (like_scores and any(map(has_batch_second, problem.scores.values())))
+        if keeps_layout and (outputs := self._launcher.repeat(Output.MARGINALS, problem)):
+            total, *marginals = map(torch.from_numpy, outputs)
+            return total, problem.by_part(marginals)
+        return super().detached_marginals(problem, like_scores)
 
     def log_partition(self, problem: Problem) -> Tensor:
         """In stages if it has large matrices. Where their range is too wide, in float64, or else without."""
@@ -173,11 +190,6 @@ class CompiledSolver(KernelSolver):
     def _kernel_adds_costs(self, problem: Problem) -> bool:
         """A kernel can add one Hamming cost, if it has one weight for each part."""
         return len(problem.costs) == 1 and problem.costs[0].is_uniform and has_gold_mask(self._program)
-
-
-@cache
-def _best_trees_spec(only_one: bool, dtype: DType, loss_augmented: bool) -> KernelSpec:
-    return KernelSpec(Output.BEST_TREE if only_one else Output.K_BEST_TREES, MaxPlus(dtype), loss_augmented)
 
 
 @lru_cache(maxsize=4096)

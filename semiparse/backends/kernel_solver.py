@@ -83,7 +83,7 @@ class KernelSolver(Solver):
     def log_partition(self, problem: Problem) -> Tensor:
         problem = problem.with_costs_added()
         if not problem.needs_gradient:
-            return self._total(problem)
+            return self.detached_total(problem)
         problem = problem.reserve(2 * problem.nbytes)  # For the gradient.
         if (at_once := _sentences_at_once(problem)) < len(problem.lengths):
             return torch.cat([self._checkpointed_total(piece) for piece in problem.split(int(at_once))])
@@ -157,7 +157,7 @@ class KernelSolver(Solver):
         # The Hessian is symmetric, so the same kernel gives the gradient with respect to the directions.
         return with_linear_gradient(directions, products, partial(self.hessian_vector_product, problem))
 
-    def _total(self, problem: Problem) -> Tensor:
+    def detached_total(self, problem: Problem) -> Tensor:
         return self.run_inside(problem, ExtendedFloat(kernel_dtype(problem)), [problem.scores])[0]
 
     def _differentiable_marginals(self, problem: Problem) -> tuple[Tensor, ByPart]:
@@ -169,7 +169,7 @@ class KernelSolver(Solver):
         """log Z, whose backward pass parses again."""
         return with_recomputed_gradient(
             lambda *scores: self._differentiable_marginals(problem.with_scores(problem.by_part(scores)))[:1],
-            lambda *scores: [self._total(problem.with_scores(problem.by_part(scores)))],
+            lambda *scores: [self.detached_total(problem.with_scores(problem.by_part(scores)))],
             list(problem.scores.values()),
         )[0]
 

@@ -70,13 +70,17 @@ def allocate_gradients(problem: Problem, arguments: Arguments, dtype: DType, lik
     gradients, batch_size = {}, len(problem.lengths)
     for name, part in problem.scores.items():
         # NumPy asks for huge pages, which makes the first write to an n³ array several times faster.
-        if like_scores and part.ndim > 2 and 0 < part.stride(0) < part.stride(1):
+        if like_scores and has_batch_second(part):
             gradient = np.empty((part.shape[1], batch_size, *part.shape[2:]), dtype).swapaxes(0, 1)
         else:
             gradient = np.empty((batch_size, *part.shape[1:]), dtype)
         arguments[gradient_name(0, name)] = gradient
         gradients[name] = torch.from_numpy(gradient)
     return gradients
+
+
+def has_batch_second(part: Tensor) -> bool:
+    return part.ndim > 2 and 0 < part.stride(0) < part.stride(1)
 
 
 class LaunchPlan:
@@ -96,10 +100,15 @@ class LaunchPlan:
         group: int = 1,
     ) -> None:
         self.kernel, self._backtraces = kernel, backtraces
-        self._group, self._tasks = group, batch_size // group
+        self.group, self._tasks = group, batch_size // group
         self._constants = sizes | dict(zip(SIZE_NAMES, padded, strict=False), sentences=arange(batch_size))
         self._most_work = self._tasks * instructions_for(kernel.cost, as_words(*longest), backtraces)
         self.scratch_bytes = kernel.scratch_bytes(self._constants)
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it runs on the calling thread alone."""
+        return is_brief(self._most_work, torch.get_num_threads())
 
     def with_constants(self, problem: Problem, arguments: Arguments) -> Arguments:
         """Add the lengths, the sizes and the inputs, in place."""
@@ -116,14 +125,19 @@ class LaunchPlan:
         if sentences is not None:
             arguments["sentences"] = sentences
         problem.check_memory(self.scratch_bytes)
-        if is_brief(self._most_work, threads := torch.get_num_threads()):
+        if self.is_brief:
             self.kernel.run(self._tasks, arguments, buffer := scratch.take(self.scratch_bytes))
             scratch.give_back(buffer)
             return
-        longest = arguments["sentences"][:: self._group]
+        longest = arguments["sentences"][:: self.group]
         words = as_words(*(each[longest].astype(float) for each in problem.sequences.lengths))
         work = instructions_for(self.kernel.cost, words, self._backtraces)
-        run_tasks(self.kernel, arguments, work, min(threads, problem.free_bytes // self.scratch_bytes))
+        run_tasks(
+            self.kernel,
+            arguments,
+            work,
+            min(torch.get_num_threads(), problem.free_bytes // self.scratch_bytes),
+        )
 
     def run_as_team(
         self, problem: Problem, arguments: Arguments, sentence: int, size: int, phases: int

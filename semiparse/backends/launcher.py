@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
+from typing import Any
 
+import numpy as np
 import torch
 
 from semiparse.backends.launch import LaunchPlan
+from semiparse.backends.prepared import PreparedLaunch, signature
 from semiparse.backends.problem import Problem
-from semiparse.backends.tasks import LEAST_WORDS_FOR_TEAM, group_by_length, team_size
+from semiparse.backends.tasks import LEAST_SAVINGS, LONGEST_IN_GROUP, Grouping, grouping_for, team_size
+from semiparse.codegen.context import input_names
 from semiparse.codegen.layout import Layout
 from semiparse.codegen.pipeline import Compilation, KernelSpec, Output, compile_kernel, table_sizes
 from semiparse.codegen.schedule import Schedule, Variant
@@ -21,11 +25,13 @@ from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.order import lookback
 from semiparse.deduction.program import Program
 from semiparse.runtime.cpu import Arguments, CompiledKernel
+from semiparse.semirings.algebra import MaxPlus
+from semiparse.semirings.log_algebra import ExtendedFloat
 
 # A chart gets checkpoints if it does not fit, or has this many bytes and is this much larger than the scores.
 _LARGE_CHART_BYTES, _LARGE_CHART_RATIO = 2**27, 4
-# The outputs that have groups and teams, as backtraces dominate the others, and what groups must save.
-_LEAST_SAVINGS = {Output.BEST_TREE: 200_000, Output.TOTAL: 80_000, Output.MARGINALS: 40_000}
+_REPEATABLE = {Output.BEST_TREE: MaxPlus, Output.TOTAL: ExtendedFloat, Output.MARGINALS: ExtendedFloat}
+_MOST_PREPARED = 4096
 
 
 class Launcher:
@@ -33,6 +39,7 @@ class Launcher:
         self._program = program_of(rule_class, multiroot, sizes)
         self._source = rule_class, multiroot, planned_sizes(self._program)
         self._lookback = lookback(self._program)
+        self._prepared: dict[tuple[Output, tuple[Any, ...]], PreparedLaunch] = {}
 
     def compile(self, spec: KernelSpec, problem: Problem) -> Compilation:
         """For reading: the kernel for one sentence on one thread."""
@@ -62,35 +69,72 @@ class Launcher:
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int) -> None:
         (lengths, *_), longest, padded, _ = problem.sequences
+        launches: list[tuple[KernelSpec, LaunchPlan, Any]] = []
+        outputs = _outputs_if_repeatable(spec, problem, arguments)
         if self._lookback:
             spec = self._fitted(spec, problem)
-        elif spec.output in _LEAST_SAVINGS:
-            if len(lengths) > 1 and self._run_in_groups(spec, problem, arguments, backtraces):
+        elif spec.output in LEAST_SAVINGS:
+            if self._run_in_teams(spec, problem, arguments, backtraces):
                 return
-            if longest[0] >= LEAST_WORDS_FOR_TEAM and self._run_in_teams(
-                spec, problem, arguments, backtraces
-            ):
-                return
-        self.plan(spec, len(lengths), longest, padded, backtraces).run(problem, arguments)
+            launches = self._in_groups(spec, problem, backtraces)
+        for each, plan, sentences in launches or [
+            (spec, self.plan(spec, len(lengths), longest, padded, backtraces), None)
+        ]:
+            plan.run(problem, arguments, sentences)
+            if outputs and each.variant is not Variant.CHECKPOINTED:
+                self._prepare(each, problem, arguments, outputs, backtraces)
 
-    def _run_in_groups(
-        self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int
-    ) -> bool:
-        """One launch for the sentences that gain by sharing a task, and one for the rest. False if none."""
+    def repeat(self, output: Output, problem: Problem) -> list[np.ndarray] | None:
+        """The best trees, log Z or the marginals, as a launch's output arrays, if there was one like it."""
+        prepared = self._prepared.get((output, signature(problem)))
+        return prepared.run(problem) if prepared else None
+
+    def _grouping(self, spec: KernelSpec, batch_size: int) -> Grouping | None:
+        return (
+            None
+            if self._lookback
+            else grouping_for(self._program, count_lanes(spec.algebra), batch_size, spec.output)
+        )
+
+    def _in_groups(
+        self, spec: KernelSpec, problem: Problem, backtraces: int
+    ) -> list[tuple[KernelSpec, LaunchPlan, Any]]:
+        """A launch for the sentences that gain by sharing a task, and one for any others. It may be empty."""
         (lengths, *_), _, padded, _ = problem.sequences
-        in_groups, lanes = _in_groups(spec)
-        if not (found := group_by_length(lengths, self._program, lanes, _LEAST_SAVINGS[spec.output])):
-            return False
-        grouped, alone = found
-        plan = self.plan(in_groups, len(grouped), (lengths.item(grouped[0]),), padded, backtraces)
-        if plan.scratch_bytes > problem.free_bytes:
-            return False
-        plan.run(problem, arguments, grouped)
-        if len(alone):
-            self.plan(spec, len(alone), (lengths.item(alone[0]),), padded, backtraces).run(
-                problem, arguments, alone
+        if not ((grouping := self._grouping(spec, len(lengths))) and (divided := grouping(lengths))):
+            return []
+        launches = [
+            (
+                each,
+                self.plan(each, len(sentences), (lengths.item(sentences[0]),), padded, backtraces),
+                sentences,
             )
-        return True
+            for each, sentences in zip((spec._replace(variant=Variant.GROUPED), spec), divided, strict=True)
+            if len(sentences)
+        ]
+        return launches if launches[0][1].scratch_bytes <= problem.free_bytes else []
+
+    def _prepare(
+        self,
+        spec: KernelSpec,
+        problem: Problem,
+        arguments: Arguments,
+        outputs: dict[str, np.ndarray],
+        backtraces: int,
+    ) -> None:
+        (lengths, *_), longest, padded, _ = problem.sequences
+        if spec.variant is Variant.GROUPED:
+            longest = (min(longest[0], LONGEST_IN_GROUP),)
+        if not (plan := self.plan(spec, len(lengths), longest, padded, backtraces)).is_brief:
+            return
+        if len(self._prepared) > _MOST_PREPARED:
+            self._prepared.clear()
+        prepared = self._prepared.get(key := (spec.output, signature(problem)))
+        if prepared is None or prepared.shapes != [each.shape for each in outputs.values()]:
+            prepared = self._prepared[key] = PreparedLaunch(
+                problem, outputs, self._grouping(spec, len(lengths))
+            )
+        prepared.add(plan, problem, arguments)
 
     def _run_in_teams(
         self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int
@@ -122,9 +166,13 @@ class Launcher:
         return spec._replace(variant=Variant.CHECKPOINTED) if is_too_large else spec
 
 
-@cache
-def _in_groups(spec: KernelSpec) -> tuple[KernelSpec, int]:
-    return spec._replace(variant=Variant.GROUPED), count_lanes(spec.algebra)
+def _outputs_if_repeatable(spec: KernelSpec, problem: Problem, arguments: Arguments) -> dict[str, np.ndarray]:
+    """It must be one of the queries of `repeat`, and read the scores where they are."""
+    if type(spec.algebra) is not _REPEATABLE.get(spec.output) or spec.loss_augmented:
+        return {}
+    outputs = {name: each for name, each in arguments.items() if isinstance(each, np.ndarray)}
+    in_place = all(arguments[input_names(0, name)[0]].owner is part for name, part in problem.scores.items())
+    return outputs if in_place and all(each.flags.c_contiguous for each in outputs.values()) else {}
 
 
 @cache

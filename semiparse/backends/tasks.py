@@ -5,44 +5,57 @@ The constants are measured.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
+from semiparse.codegen.pipeline import Output
 from semiparse.codegen.scheduler import can_group
+from semiparse.deduction.language import Part
 from semiparse.deduction.program import Program
 from semiparse.ir import I64, Builder, where
-from semiparse.runtime.cpu import Arguments, compile_ir
+from semiparse.runtime.cpu import Arguments, CompiledKernel, Template, addresses_of, compile_ir
 from semiparse.utils.arrays import IntArray, arange
 
+# The outputs that have groups and teams, and the cost that groups must save. Backtraces dominate the rest.
+LEAST_SAVINGS = {Output.BEST_TREE: 200_000, Output.TOTAL: 80_000, Output.MARGINALS: 40_000}
 _IDLE_WORDS = 5  # Alone, a sentence leaves lanes idle, and takes as long as if it had this many more words.
-_LONGEST = 56  # Past this, that matters less than a group's larger chart.
+LONGEST_IN_GROUP = 56  # Past this, that matters less than a group's larger chart.
 # What each thread of a team needs, to repay moving cells between the processors' caches in every time step.
 _WORDS_PER_MEMBER, _TERMS_PER_MEMBER = 128, 2**16
-LEAST_WORDS_FOR_TEAM = 2 * _WORDS_PER_MEMBER
 
 
-def group_by_length(
-    lengths: IntArray, program: Program, lanes: int, least_saving: int
-) -> tuple[IntArray, IntArray] | None:
-    """The sentences that go in groups, and those that are better parsed alone. Both start with the longest.
+class Grouping:
+    """Divides batches of one size into the sentences that go in groups, and those that are better alone.
 
     In O(nᵈ) rules, n words cost nᵈ, and each sentence of a group costs as much as the longest.
-    It is None if groups would not save `least_saving`.
     """
-    if (count := len(lengths)) < lanes or (costs := _costs(program)) is None:
-        return None
-    sentences = np.empty((2, count + 1), I64)
-    arguments = {
-        "lengths": lengths,
-        "order": lengths.argsort(kind="stable"),
-        "costs": costs,
-        "sentences": sentences,
-    }
-    _grouping_kernel(lanes, program.only_the_epilogue_needs_n)(1, arguments | {"count": count})
-    grouped, saving = sentences[:, count].tolist()
-    return (sentences[0, :grouped], sentences[1, : count - grouped]) if saving >= least_saving else None
+
+    def __init__(self, program: Program, lanes: int, batch_size: int, output: Output) -> None:
+        self._batch_size, self._least_saving = batch_size, LEAST_SAVINGS[output]
+        arguments: Arguments = dict.fromkeys(["lengths", "order"], arange(batch_size))
+        arguments |= {"count": batch_size, "costs": _costs(program, output), "sentences": self._new_result()}
+        kernel = _grouping_kernel(lanes, program.only_the_epilogue_needs_n)
+        self._template = Template(kernel, arguments, varying=["lengths", "order", "sentences"])
+
+    def __call__(self, lengths: IntArray) -> tuple[IntArray, IntArray] | None:
+        """Both start with the longest. It is None if groups would not repay a second kernel."""
+        sentences, count, order = self._new_result(), self._batch_size, lengths.argsort(kind="stable")
+        self._template.run(1, [0, *addresses_of([lengths, order, sentences])])
+        if sentences.item(1, count) < self._least_saving:
+            return None
+        grouped = sentences.item(0, count)
+        return sentences[0, :grouped], sentences[1, : count - grouped]
+
+    def _new_result(self) -> IntArray:
+        return np.empty((2, self._batch_size + 1), I64)
+
+
+@lru_cache(maxsize=4096)
+def grouping_for(program: Program, lanes: int, batch_size: int, output: Output) -> Grouping | None:
+    return (
+        Grouping(program, lanes, batch_size, output) if batch_size >= lanes and can_group(program) else None
+    )
 
 
 def team_size(program: Program, longest: int, batch_size: int, components: int, threads: int) -> int:
@@ -54,17 +67,22 @@ def team_size(program: Program, longest: int, batch_size: int, components: int, 
     return size if size >= 2 * batch_size > 0 else 1
 
 
-@cache
-def _costs(program: Program) -> IntArray | None:
-    """(2, words) the cost of a sentence alone, and that in a group. None if there can be no group."""
-    if not can_group(program):
-        return None
-    degree, words = max(step.growth[1][0] for step in program.steps), arange(_LONGEST + 1)
-    return np.stack([words + _IDLE_WORDS, words]) ** degree
+def _costs(program: Program, output: Output) -> IntArray:
+    """(2, words) the cost of a sentence alone, and that in a group."""
+    degree, words = max(step.growth[1][0] for step in program.steps), arange(LONGEST_IN_GROUP + 1)
+    # A sum along a part's last axis reads it in order anyway, so transposing it only pays for its gradient.
+    reads_in_order = output is not Output.MARGINALS and any(
+        isinstance(atom.symbol, Part)
+        and len(atom.positions) == degree
+        and atom.positions[-1].name in step.summed
+        for step in program.steps
+        for atom in step.inner
+    )
+    return np.stack([(words + _IDLE_WORDS) ** degree, words**degree * (2 + reads_in_order) // 2])
 
 
 @cache
-def _grouping_kernel(lanes: int, mixes_lengths: bool) -> Callable[[int, Arguments], None]:
+def _grouping_kernel(lanes: int, mixes_lengths: bool) -> CompiledKernel:
     """Greedily, from the longest. The last column of `sentences` gets the number grouped, and the saving."""
     b = Builder("group_by_length")
     lengths, order, count = b.array("lengths", I64, 1), b.array("order", I64, 1), b.integer("count")
@@ -72,7 +90,7 @@ def _grouping_kernel(lanes: int, mixes_lengths: bool) -> Callable[[int, Argument
     left, grouped, saving = b.variable("left", count), b.variable("grouped", 0), b.variable("saving", 0)
     with b.while_(lambda: left.value > 0):
         saved, last = b.variable("saved", 0), left.value - 1
-        with b.if_(left.value >= lanes, lengths[order[last]] <= _LONGEST):
+        with b.if_(left.value >= lanes, lengths[order[last]] <= LONGEST_IN_GROUP):
             words = [lengths[order[last - lane]] for lane in range(lanes)]
             gain = sum(costs[0, n] - costs[1, words[0]] for n in words)
             saved.value = gain if mixes_lengths else where(words[0] == words[-1], gain, 0)
@@ -88,4 +106,4 @@ def _grouping_kernel(lanes: int, mixes_lengths: bool) -> Callable[[int, Argument
                 saving.value + saved.value,
             )
     sentences[0, count], sentences[1, count] = grouped.value, saving.value
-    return compile_ir(b.kernel).run
+    return compile_ir(b.kernel)

@@ -79,7 +79,7 @@ class CompiledKernel:
         self.cost = estimate_cost(kernel)
         self.integers = [each.name for each in kernel.parameters_of(Op.INTEGER)]
         arrays = kernel.parameters_of(Op.ARRAY)
-        self._arrays, self._formats = [x.name for x in arrays], [(x.node.dtype, x.rank) for x in arrays]
+        self.arrays, self._formats = [x.name for x in arrays], [(x.node.dtype, x.rank) for x in arrays]
         self._fixed_bytes, self._entry_bytes = 0, Counter[str]()  # By the parameter that holds the size.
         for each in kernel.parameters_of(Op.SCRATCH):
             self._fixed_bytes += llvm.scratch_margin(kernel)
@@ -102,12 +102,29 @@ class CompiledKernel:
     def pack(self, arguments: Arguments, scratch: np.ndarray) -> array.array[int]:
         """What `function` takes, as `llvm.py` describes. It holds addresses, but keeps no memory alive."""
         get = arguments.__getitem__
-        arrays = list(map(get, self._arrays))
+        arrays = list(map(get, self.arrays))
         if (formats := list(map(_format_of, arrays))) != self._formats:
-            raise TypeError(f"{self._arrays} must have the dtypes and ranks {self._formats}, not {formats}")
-        start, *addresses = _addresses([scratch, *arrays])
+            raise TypeError(f"{self.arrays} must have the dtypes and ranks {self._formats}, not {formats}")
+        start, *addresses = addresses_of([scratch, *arrays])
         stride, strides = scratch.strides[0] * (scratch.ndim - 1), chain(*map(_strides_of, arrays))
         return array.array("q", [0, start, stride, *map(get, self.integers), *addresses, *strides])
+
+
+class Template:
+    """Packed arguments, in which only the addresses of the scratch memory and of some arrays will change."""
+
+    def __init__(self, kernel: CompiledKernel, arguments: Arguments, varying: Sequence[str]) -> None:
+        self._function, self._packed = kernel.function, kernel.pack(arguments, _NO_SCRATCH)
+        first = llvm.FIRST_INTEGER + len(kernel.integers)
+        self._slots = [llvm.SCRATCH, *(first + kernel.arrays.index(name) for name in varying)]
+        self._constants = [arguments[name] for name in kernel.arrays if name not in varying]  # Kept alive.
+
+    def run(self, tasks: int, addresses: Sequence[int]) -> None:
+        """Each new array must have the shape and the strides of the old."""
+        packed = self._packed[:]
+        for slot, address in zip(self._slots, addresses, strict=True):
+            packed[slot] = address
+        self._function(packed.buffer_info()[0], 0, tasks)
 
 
 class Launch:
@@ -129,7 +146,7 @@ class Launch:
         self._packed[0] = 1
 
 
-def _addresses(arrays: Sequence[Any]) -> list[int]:
+def addresses_of(arrays: Sequence[Any]) -> list[int]:
     try:
         return list(map(ctypes.addressof, map(_NO_BYTES.from_buffer, arrays)))
     except TypeError:  # One is read-only, or not contiguous. This way is four times slower.

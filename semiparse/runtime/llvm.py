@@ -22,7 +22,7 @@ from itertools import count
 from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, DType, Kernel, Node, Op, all_nodes
 
 ENTRY = "run"
-FIRST_INTEGER = 3  # In `args`.
+SCRATCH, FIRST_INTEGER = 1, 3  # In `args`.
 
 _CACHE_LINE = 64
 _MODULE = """

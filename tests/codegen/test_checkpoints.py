@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import CTC, DTW, Eisner, LinearChain, SemiMarkov
+from tests.support.random_rules.case import always_launch
 from tests.support.tensors import seeded
 
 KIB = 2**10
@@ -41,6 +42,7 @@ def test_every_query_is_the_same_to_the_bit():
 def test_any_chart_with_a_bounded_lookback_can_have_them(structure, shapes, monkeypatch):
     scores = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
     expected = structure(scores).marginals
+    always_launch(monkeypatch)
     monkeypatch.setattr("semiparse.backends.launcher._LARGE_CHART_BYTES", 0)
     monkeypatch.setattr("semiparse.backends.launcher._LARGE_CHART_RATIO", 0)
     assert has_checkpoints(structure(scores), "marginals")

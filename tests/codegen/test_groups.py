@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import CKY, DMV, PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
-from semiparse.backends import launcher
-from semiparse.backends.tasks import group_by_length
+from semiparse.backends.tasks import grouping_for
+from semiparse.codegen.pipeline import Output
 from semiparse.deduction import Rule, rule
 from semiparse.deduction.analysis import program_of
 from semiparse.parts import right
@@ -18,7 +18,7 @@ from semiparse.structures.eisner import done_r, open_r
 from tests.support.case import Case
 from tests.support.combinations import label
 from tests.support.families import Brackets, Dependencies
-from tests.support.random_rules.case import assert_agree, case_of, force_groups
+from tests.support.random_rules.case import assert_agree, case_of, force_groups, record_groups
 from tests.support.user_semirings import LogByHand
 
 LENGTHS = [34, 32, 3, 34, 33, 31, 34, 1, 32, 33, 34, 32, 31, 33, 34, 32, 40, 33, 34]
@@ -26,16 +26,7 @@ LENGTHS = [34, 32, 3, 34, 33, 31, 34, 1, 32, 33, 34, 32, 31, 33, 34, 32, 40, 33,
 
 @pytest.fixture
 def grouped(monkeypatch):
-    """The number of sentences in groups, for each launch, under the real cost model."""
-    counts = []
-
-    def recording(*arguments):
-        found = group_by_length(*arguments)
-        counts.append(len(found[0]) if found else 0)
-        return found
-
-    monkeypatch.setattr(launcher, "group_by_length", recording)
-    return counts
+    return record_groups(monkeypatch)
 
 
 def random_scores():
@@ -120,11 +111,31 @@ def test_random_rules(seed, query, monkeypatch):
 
 
 def test_which_sentences_are_grouped():
-    def split(structure, lengths, least_saving=1):
-        found = group_by_length(np.array(lengths), program_of(structure, False), 4, least_saving)
-        return found and [sorted(lengths[number] for number in each) for each in found]
+    def split(structure, lengths, output=Output.MARGINALS):
+        grouping = grouping_for(program_of(structure, False), 4, len(lengths), output)
+        divided = grouping and grouping(np.array(lengths))
+        return divided and [[lengths[number] for number in each] for each in divided]
 
-    assert split(Eisner, [9, 40, 10, 1, 11, 12]) == [[9, 10, 11, 12], [1, 40]]
-    assert split(Eisner, [9, 10, 11, 12], least_saving=10**6) is None
-    assert split(Eisner, [200] * 4) is split(Eisner, [9] * 3) is None
-    assert split(LinearChain, [9] * 4) is split(PCFG, [9] * 4) is None
+    assert split(Eisner, [29, 55, 30, 1, 31, 32]) == [[32, 31, 30, 29], [55, 1]]
+    assert split(Eisner, [9] * 4) is split(Eisner, [200] * 4) is split(Eisner, [40] * 3) is None
+    assert split(LinearChain, [40] * 4) is split(PCFG, [40] * 4) is None
+    assert split(HeadedSpan, [40] * 16, Output.BEST_TREE) is None
+    assert split(HeadedSpan, [40] * 16) == split(Eisner, [40] * 16, Output.BEST_TREE) == [[40] * 16, []]
+
+
+def test_a_repeated_launch_follows_new_scores_and_lengths():
+    """The first batch has only groups, the second none, and the others both."""
+    for lengths in ([40] * 8, [40] + [3] * 7, [40] * 7 + [39], [3, 40, 2, 1, 9, 9, 9, 9]) * 2:
+        arc = torch.randn(8, 41, 41, dtype=torch.float64)
+        dists = [Eisner(arc, lengths, backend=backend) for backend in ("compiled", "torch")]
+        assert_close(*((dist.argmax, dist.log_partition, dist.marginals) for dist in dists))
+    for view in (
+        arc.mT,
+        -arc,
+        torch.complex(arc, arc).conj().imag,
+        arc.float(),
+        arc[:1].expand(8, -1, -1),
+    ) * 2:
+        assert_close(Eisner(view, lengths).max, Eisner(view, lengths, backend="torch").max)
+    with pytest.raises(MemoryError):
+        _ = Eisner(arc, lengths, max_bytes=10**5).marginals

@@ -31,6 +31,7 @@ from tests.support.random_rules import description
 from tests.support.random_rules.case import (
     Case,
     K,
+    always_launch,
     assert_agree,
     force_checkpoints,
     force_groups,
@@ -67,6 +68,7 @@ class Interpreted:
 def interpreted(monkeypatch):
     """The names of the kernels that the compiled backend has handed to the interpreter."""
     names = []
+    always_launch(monkeypatch)
 
     def load(kernel, llvm=None):
         names.append(kernel.name)

@@ -13,6 +13,7 @@ from semiparse.codegen.schedule import LoopKind
 from semiparse.codegen.scheduler import choose_schedule
 from semiparse.codegen.storage import Storage
 from semiparse.semirings import EntropySemiring
+from tests.support.random_rules.case import always_launch
 
 QUERIES = {
     "max": lambda dist: dist.max,
@@ -33,6 +34,7 @@ QUERIES = {
 def launched(monkeypatch):
     """The compilation of each kernel that is launched. It bypasses the cache of kernels."""
     compilations = []
+    always_launch(monkeypatch)
 
     def uncached(*arguments):
         compilations.append(compilation := pipeline.compile_kernel(*arguments))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from semiparse.backends import launch, staged, tasks
+from semiparse.backends import launch, launcher, staged, tasks
 from semiparse.codegen.schedule import Variant
 from tests.support.random_rules import interpreter
 from tests.support.random_rules.description import PLACES, inputs_of, parts_of, shape_of
@@ -147,6 +147,8 @@ def case_of(seed, batch):
 
 
 def force_checkpoints(monkeypatch):
+    always_launch(monkeypatch)
+
     def fitted(self, spec, problem):
         assert self._lookback, "these rules look too far back for checkpoints"
         return spec if spec.output == "chart" else spec._replace(variant=Variant.CHECKPOINTED)
@@ -154,24 +156,37 @@ def force_checkpoints(monkeypatch):
     monkeypatch.setattr("semiparse.backends.launcher.Launcher._fitted", fitted)
 
 
-def force_groups(monkeypatch):
-    """It returns the number of sentences in groups, for each launch."""
-    counts = []
+def always_launch(monkeypatch):
+    """Neither repeat a launch that an earlier test has prepared, nor leave one for a later test."""
+    monkeypatch.setattr(launcher.Launcher, "repeat", lambda *given: None)
+    monkeypatch.setattr(launcher, "_outputs_if_repeatable", lambda *given: {})
 
-    def whenever_possible(lengths, program, lanes, least_saving):
-        found = tasks.group_by_length(lengths, program, lanes, least_saving=1)
-        counts.append(len(found[0]) if found else 0)
-        return found
 
-    monkeypatch.setattr(tasks, "_costs", lambda program: np.array([[2] * 99, [1] * 99]))
-    monkeypatch.setattr("semiparse.backends.launcher.group_by_length", whenever_possible)
+def record_groups(monkeypatch):
+    """It returns a list that gains the number of sentences in groups, whenever that is decided."""
+    counts, divide = [], tasks.Grouping.__call__
+
+    def recording(self, lengths):
+        divided = divide(self, lengths)
+        counts.append(len(divided[0]) if divided else 0)
+        return divided
+
+    monkeypatch.setattr(tasks.Grouping, "__call__", recording)
     return counts
+
+
+def force_groups(monkeypatch):
+    always_launch(monkeypatch)
+    monkeypatch.setattr(tasks, "can_group", lambda program: True)
+    monkeypatch.setattr(tasks, "_costs", lambda *given: np.array([[10**6] * 99, [1] * 99]))
+    monkeypatch.setattr(launcher, "grouping_for", tasks.grouping_for.__wrapped__)
+    return record_groups(monkeypatch)
 
 
 def force_teams(monkeypatch, size):
     """It returns a list that gains an element at each launch of a team."""
+    always_launch(monkeypatch)
     launches, run_as_team = [], launch.run_as_team
-    monkeypatch.setattr("semiparse.backends.launcher.LEAST_WORDS_FOR_TEAM", 0)
     monkeypatch.setattr("semiparse.backends.launcher.team_size", lambda *given: size)
     monkeypatch.setattr(launch, "run_as_team", lambda *given: launches.append(run_as_team(*given)))
     return launches
