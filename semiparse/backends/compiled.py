@@ -61,7 +61,7 @@ class CompiledSolver(KernelSolver):
     def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
         if k == 1 and not problem.costs and (outputs := self._launcher.repeat(Output.BEST_TREE, problem)):
             scores, needed, entries = outputs
-            if max(needed.tolist()) <= entries.shape[2]:
+            if max(needed.tolist(), default=0) <= entries.shape[2]:
                 return ScoredTrees(
                     torch.from_numpy(scores), dict(zip(self._program.parts, entries, strict=False))
                 )
@@ -99,8 +99,9 @@ class CompiledSolver(KernelSolver):
     def log_probs(
         self, problem: Problem, trees: TreeEntries, shape: tuple[int, ...]
     ) -> tuple[Tensor, Tensor]:
-        is_staged = matrices_to_stage(self._program, problem)
-        return (Solver if is_staged else KernelSolver).log_probs(self, problem, trees, shape)
+        if matrices_to_stage(self._program, problem):  # Stages have no marginals to subtract counts from.
+            return Solver.log_probs(self, problem, trees, shape)
+        return super().log_probs(problem, trees, shape)
 
     def _in_stages(self, problem: Problem, matrices: frozenset[str]) -> Tensor | None:
         names, blank = list(problem.scores), problem.with_scores({})
@@ -114,8 +115,10 @@ class CompiledSolver(KernelSolver):
         plan = self._launcher.plan(
             spec, len(problem.lengths), problem.sequences.longest, problem.sequences.padded
         )
-        schedule, arguments = self._launcher.schedule(spec), self.input_arguments(problem, [problem.scores])
-        return staged_log_partition(schedule, plan, self._program.sizes, problem, arguments, unstaged)
+        schedule, sizes = self._launcher.schedule(spec), self._program.sizes
+        return staged_log_partition(
+            schedule, plan, sizes, problem, lambda each: self.input_arguments(each, [each.scores]), unstaged
+        )
 
     def count(self, problem: Problem) -> Tensor:
         return self.run_inside(problem, Counting(kernel_dtype(problem)), [problem.scores])[0]

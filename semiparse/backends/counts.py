@@ -5,7 +5,7 @@ A tree has few entries, so the dozens of tensor operations that would do the sam
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -55,18 +55,17 @@ class _TreeScores(torch.autograd.Function):
         return None, *map(gradients.get, shapes)
 
 
-def _scores_of(trees: TreeEntries, parts: Any) -> Tensor:
+def _scores_of(trees: TreeEntries, parts: Sequence[Tensor]) -> Tensor:
     totals = np.empty(len(next(iter(trees.values()))), F64)
     _run(parts, trees, totals, adds=False)
     return torch.from_numpy(totals)
 
 
-def _run(parts: list[Tensor], trees: TreeEntries, by_tree: np.ndarray, adds: bool) -> None:
+def _run(parts: Sequence[Tensor], trees: TreeEntries, by_tree: np.ndarray, adds: bool) -> None:
     arguments: Arguments = {"by_tree": by_tree, "trees": len(by_tree)}
     for number, (part, flat) in enumerate(zip(parts, trees.values(), strict=True)):
-        arguments.update(
-            zip(_names(number, part.ndim), (flat, flat.shape[1], as_array(part), *part.shape), strict=True)
-        )
+        values = flat, flat.shape[1], as_array(part), *part.shape
+        arguments.update(zip(_names(number, part.ndim), values, strict=True))
     _kernel(tuple(part.ndim for part in parts), arguments["part0"].dtype, adds)(1, arguments)
 
 
@@ -83,10 +82,10 @@ def _kernel(ranks: tuple[int, ...], dtype: DType, adds: bool) -> Callable[[int, 
     with b.loop("tree", 0, b.integer("trees") - 1) as tree:
         total = b.variable("total", 0.0, F64)
         for number, rank in enumerate(ranks):
-            names = _names(number, rank)
-            entries, part = b.array(names[0], I64, rank=2), b.array(names[2], dtype, rank)
-            rows, *extents = map(b.integer, names[3:])
-            with b.loop("slot", 0, b.integer(names[1]) - 1) as slot, b.if_(entries[tree, slot] >= 0):
+            of_entries, slots, of_part, *shape = _names(number, rank)
+            entries, part = b.array(of_entries, I64, rank=2), b.array(of_part, dtype, rank)
+            rows, *extents = map(b.integer, shape)
+            with b.loop("slot", 0, b.integer(slots) - 1) as slot, b.if_(entries[tree, slot] >= 0):
                 entry = tree % rows, *unravel_index(entries[tree, slot], extents)
                 if adds:
                     part.accumulate(entry, by_tree[tree].to(dtype))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,18 @@ from semiparse.deduction.program import Program
 from semiparse.runtime.cpu import Arguments, CompiledKernel
 from semiparse.semirings.algebra import MaxPlus
 from semiparse.semirings.log_algebra import ExtendedFloat
+from semiparse.utils.arrays import IntArray, arange
 
 # A chart gets checkpoints if it does not fit, or has this many bytes and is this much larger than the scores.
 _LARGE_CHART_BYTES, _LARGE_CHART_RATIO = 2**27, 4
 _REPEATABLE = {Output.BEST_TREE: MaxPlus, Output.TOTAL: ExtendedFloat, Output.MARGINALS: ExtendedFloat}
 _MOST_PREPARED = 4096
+
+
+class _Launch(NamedTuple):
+    spec: KernelSpec
+    sentences: IntArray
+    longest: tuple[int, ...]
 
 
 class Launcher:
@@ -68,18 +75,12 @@ class Launcher:
         return max(Layout(self._program, dict([table]), longest, self._lookback).size for table in tables)
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int) -> None:
-        (lengths, *_), longest, padded, _ = problem.sequences
-        launches: list[tuple[KernelSpec, LaunchPlan, Any]] = []
-        outputs = _outputs_if_repeatable(spec, problem, arguments)
-        if self._lookback:
-            spec = self._fitted(spec, problem)
-        elif spec.output in LEAST_SAVINGS:
-            if self._run_in_teams(spec, problem, arguments, backtraces):
-                return
-            launches = self._in_groups(spec, problem, backtraces)
-        for each, plan, sentences in launches or [
-            (spec, self.plan(spec, len(lengths), longest, padded, backtraces), None)
-        ]:
+        spec, outputs = self._fitted(spec, problem), _outputs_if_repeatable(spec, problem, arguments)
+        arguments = dict(arguments)  # It gains arrays that a second launch must not take for outputs.
+        if self._divides(spec) and self._run_in_teams(spec, problem, arguments, backtraces):
+            return
+        for each, sentences, longest in self._launches(spec, problem, backtraces):
+            plan = self.plan(each, len(sentences), longest, problem.sequences.padded, backtraces)
             plan.run(problem, arguments, sentences)
             if outputs and each.variant is not Variant.CHECKPOINTED:
                 self._prepare(each, problem, arguments, outputs, backtraces)
@@ -89,30 +90,29 @@ class Launcher:
         prepared = self._prepared.get((output, signature(problem)))
         return prepared.run(problem) if prepared else None
 
-    def _grouping(self, spec: KernelSpec, batch_size: int) -> Grouping | None:
-        return (
-            None
-            if self._lookback
-            else grouping_for(self._program, count_lanes(spec.algebra), batch_size, spec.output)
-        )
+    def _divides(self, spec: KernelSpec) -> bool:
+        """Whether it may have groups or teams."""
+        return not self._lookback and spec.output in LEAST_SAVINGS
 
-    def _in_groups(
-        self, spec: KernelSpec, problem: Problem, backtraces: int
-    ) -> list[tuple[KernelSpec, LaunchPlan, Any]]:
-        """A launch for the sentences that gain by sharing a task, and one for any others. It may be empty."""
-        (lengths, *_), _, padded, _ = problem.sequences
-        if not ((grouping := self._grouping(spec, len(lengths))) and (divided := grouping(lengths))):
-            return []
-        launches = [
-            (
-                each,
-                self.plan(each, len(sentences), (lengths.item(sentences[0]),), padded, backtraces),
-                sentences,
-            )
-            for each, sentences in zip((spec._replace(variant=Variant.GROUPED), spec), divided, strict=True)
-            if len(sentences)
-        ]
-        return launches if launches[0][1].scratch_bytes <= problem.free_bytes else []
+    def _grouping(self, spec: KernelSpec, batch_size: int) -> Grouping | None:
+        if not self._divides(spec):
+            return None
+        return grouping_for(self._program, count_lanes(spec.algebra), batch_size, spec.output)
+
+    def _launches(self, spec: KernelSpec, problem: Problem, backtraces: int) -> list[_Launch]:
+        """One for the sentences that gain by sharing a task, if that fits, and one for any others."""
+        (lengths, *_), longest, padded, _ = problem.sequences
+        if (grouping := self._grouping(spec, len(lengths))) and (divided := grouping(lengths)):
+            specs = spec._replace(variant=Variant.GROUPED), spec
+            launches = [
+                _Launch(x, some, (lengths.item(some[0]),))
+                for x, some in zip(specs, divided, strict=True)
+                if len(some)
+            ]
+            plan = self.plan(specs[0], len(divided[0]), launches[0].longest, padded, backtraces)
+            if plan.scratch_bytes <= problem.free_bytes:
+                return launches
+        return [_Launch(spec, arange(len(lengths)), longest)]
 
     def _prepare(
         self,
@@ -122,6 +122,7 @@ class Launcher:
         outputs: dict[str, np.ndarray],
         backtraces: int,
     ) -> None:
+        """Keep a launch for `repeat`, with room for any lengths up to the longest."""
         (lengths, *_), longest, padded, _ = problem.sequences
         if spec.variant is Variant.GROUPED:
             longest = (min(longest[0], LONGEST_IN_GROUP),)
@@ -131,9 +132,8 @@ class Launcher:
             self._prepared.clear()
         prepared = self._prepared.get(key := (spec.output, signature(problem)))
         if prepared is None or prepared.shapes != [each.shape for each in outputs.values()]:
-            prepared = self._prepared[key] = PreparedLaunch(
-                problem, outputs, self._grouping(spec, len(lengths))
-            )
+            grouping = self._grouping(spec, len(lengths))
+            prepared = self._prepared[key] = PreparedLaunch(problem, outputs, grouping)
         prepared.add(plan, problem, arguments)
 
     def _run_in_teams(
@@ -141,17 +141,15 @@ class Launcher:
     ) -> bool:
         """The sentences in turn, each on several threads. False if that would not pay."""
         (lengths, *_), (longest, *_), padded, _ = problem.sequences
-        size = team_size(
-            self._program, longest, len(lengths), len(spec.algebra.zero), torch.get_num_threads()
-        )
+        components, threads = len(spec.algebra.zero), torch.get_num_threads()
+        size = team_size(self._program, longest, len(lengths), components, threads)
         if size == 1 or spec.algebra.has_vjps:  # Its stack of terms could not be shared.
             return False
         spec = spec._replace(variant=Variant.TEAM)
         for sentence, n in enumerate(lengths.tolist()):
             phases = count_phases(self.schedule(spec), n, has_outside=spec.output is Output.MARGINALS)
-            self.plan(spec, 1, (n,), padded, backtraces).run_as_team(
-                problem, arguments, sentence, size, phases
-            )
+            plan = self.plan(spec, 1, (n,), padded, backtraces)
+            plan.run_as_team(problem, arguments, sentence, size, phases)
         return True
 
     def _fitted(self, spec: KernelSpec, problem: Problem) -> KernelSpec:

@@ -41,15 +41,12 @@ class PreparedLaunch:
         self._integers = [number for number, dtype in enumerate(self._dtypes) if dtype.kind == "i"]
         self._nbytes = 3 * sum(each.nbytes for each in outputs.values())  # With what is made from them.
         self._grouping, self._ungrouped = grouping, (arange(0), arange(len(problem.lengths)))
-        self._kernels: list[tuple[Template, LaunchPlan] | None] = [
-            None,
-            None,
-        ]  # For groups, and for the rest.
+        self._kernels: dict[bool, tuple[Template, LaunchPlan]] = {}  # By whether it is for groups.
 
     def add(self, plan: LaunchPlan, problem: Problem, arguments: Arguments) -> None:
         """The plan must be for the whole batch."""
         template = Template(plan.kernel, plan.with_constants(problem, arguments), self._varying)
-        self._kernels[plan.group == 1] = template, plan
+        self._kernels[plan.group > 1] = template, plan
 
     def run(self, problem: Problem) -> list[np.ndarray] | None:
         """The outputs. None if it needs a kernel that has not been added, or may need too much memory."""
@@ -61,12 +58,14 @@ class PreparedLaunch:
         for number in self._integers:
             outputs[number].fill(-1)
         divided = (self._grouping and self._grouping(lengths[0])) or self._ungrouped
-        for sentences, kernel in zip(divided, self._kernels, strict=True):
-            if len(sentences):
-                if kernel is None or kernel[1].scratch_bytes > free_bytes:
-                    return None
-                (template, plan), buffer = kernel, scratch.take(kernel[1].scratch_bytes)
-                start, *others = addresses_of([buffer, *lengths, *inputs.values(), *outputs, sentences])
-                template.run(len(sentences) // plan.group, [start, *scores, *others])
-                scratch.give_back(buffer)
+        for in_groups, sentences in zip((True, False), divided, strict=True):
+            if not len(sentences):
+                continue
+            if in_groups not in self._kernels or self._kernels[in_groups][1].scratch_bytes > free_bytes:
+                return None
+            template, plan = self._kernels[in_groups]
+            buffer = scratch.take(plan.scratch_bytes)
+            start, *others = addresses_of([buffer, *lengths, *inputs.values(), *outputs, sentences])
+            template.run(len(sentences) // plan.group, [start, *scores, *others])
+            scratch.give_back(buffer)
         return outputs

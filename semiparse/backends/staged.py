@@ -63,27 +63,25 @@ def staged_log_partition(
     plan: LaunchPlan,
     sizes: Mapping[str, int],
     problem: Problem,
-    arguments: Arguments,
+    inputs_of: Callable[[Problem], Arguments],
     unstaged: Function,
 ) -> Tensor | None:
     """None if it is inaccurate or does not fit. Later derivatives come from `unstaged`, given the scores."""
-    matrices = [
-        _matrix(nest, problem.scores, LabelSizes(schedule.program.sizes, sizes)) for nest in schedule.staged
-    ]
+    labels = LabelSizes(schedule.program.sizes, sizes)
+    matrices = [_matrix(nest, problem.scores, labels) for nest in schedule.staged]
     read = {name: part for name, part in problem.scores.items() if name in schedule.parts_read}
     plain = sum(each.nbytes for each in matrices)
     gradients = problem.with_scores(read).dense_bytes + plain + 2 * problem.nbytes
     needed = 2 * len(problem.lengths) * plan.scratch_bytes + 2 * plain + gradients * problem.needs_gradient
-    if needed > problem.free_bytes:
+    if needed > problem.free_bytes or not matrices:  # The planned sizes may have been factored otherwise.
         return None
     with torch.no_grad():
-        stages = _Stages(schedule, plan, problem.with_scores(read), arguments, matrices)
-        total = stages.inside()
+        stages = _Stages(schedule, plan, problem, inputs_of, matrices)
+        total = stages.inside(problem.scores)
     if total is None or not problem.needs_gradient:
         return total
-    return _LogPartition.apply(
-        stages, unstaged, total, list(problem.scores), *problem.scores.values(), *matrices
-    )
+    tensors = *problem.scores.values(), *matrices
+    return _LogPartition.apply(stages, unstaged, total, list(problem.scores), *tensors)
 
 
 def _matrix(nest: LoopNest, scores: ByPart, sizes: LabelSizes) -> Tensor:
@@ -117,7 +115,7 @@ class _LogPartition(torch.autograd.Function):
         if is_last_backward(*incoming):
             del ctx.stages
         weights = incoming[0].to(scores[0].dtype).contiguous()
-        rows, of_matrices = stages.outside(weights)
+        rows, of_matrices = stages.outside(dict(zip(ctx.names, scores, strict=True)), weights)
         of_scores = (
             weighted_rows(weights, rows[name], part, in_place=True) if name in rows else None
             for name, part in zip(ctx.names, scores, strict=True)
@@ -128,7 +126,7 @@ class _LogPartition(torch.autograd.Function):
 class _Stages:
     """The batch's charts, which last from the inside pass to the outside pass.
 
-    `problem` has only the parts that the kernel reads itself.
+    Each pass is given the scores again, as autograd may have moved them in between.
     """
 
     def __init__(
@@ -136,11 +134,12 @@ class _Stages:
         schedule: Schedule,
         plan: LaunchPlan,
         problem: Problem,
-        arguments: Arguments,
+        inputs_of: Callable[[Problem], Arguments],
         matrices: list[Tensor],
     ) -> None:
         self._dtype, batch_size = as_array(matrices[0]).dtype, len(problem.lengths)
-        self._problem, self._plan, self._times = problem, plan, problem.longest + 1
+        self._problem, self._plan, self._times = problem.with_scores({}), plan, problem.longest + 1
+        self._inputs_of, self._parts_read = inputs_of, schedule.parts_read
         self._inside, self._outside = phases(schedule)
         self._products = {
             nest: _Product(number, matrix, len(nest.step.summed_labels), PlainRange(self._dtype))
@@ -148,24 +147,23 @@ class _Stages:
         }
         # Not from NumPy, whose huge pages would give memory to the unused half of each table too.
         self._scratch = torch.empty(batch_size, plan.scratch_bytes, dtype=torch.uint8, device=CPU).numpy()
-        self._arguments: Arguments = plan.with_constants(problem, arguments) | {
+        self._arguments: Arguments = plan.with_constants(problem, {}) | {
             "stage": 0,
             "time": 0,
             "total0": np.empty(batch_size, F64),
             "inaccurate": np.zeros(batch_size, BOOL),
             "weights": np.empty(0, self._dtype),
             "first_rows": np.zeros((len(matrices), self._times, batch_size), I64),
-            **{
-                gradient_name(0, x): np.empty([0] * part.ndim, self._dtype)
-                for x, part in problem.scores.items()
-            },
         }
+        for name, part in problem.scores.items():  # Like `weights`, these are for the outside pass alone.
+            self._arguments[gradient_name(0, name)] = np.empty([0] * part.ndim, self._dtype)
 
-    def inside(self) -> Tensor | None:
-        self._launcher([0] * len(self._products), {})(COUNT, 0)
+    def inside(self, scores: ByPart) -> Tensor | None:
+        inputs = self._inputs_of(self._problem.with_scores(scores))
+        self._launcher([0] * len(self._products), inputs)(COUNT, 0)
         counts = self._arguments["first_rows"]
         self._rows, self._arguments["first_rows"] = counts.sum(axis=2), counts.cumsum(axis=2) - counts
-        run = self._launcher(self._rows.max(axis=1), {})
+        run = self._launcher(self._rows.max(axis=1), inputs)
         by_time = self._rows.tolist()
         for stage, time, product in self._each_stage(self._inside, range(self._times)):
             run(stage, time)
@@ -173,18 +171,20 @@ class _Stages:
                 product.multiply(rows)
         run(TOTAL, 0)
         total = self._arguments["total0"]
-        return (
-            torch.from_numpy(total)
-            if (total < math.inf).all() and not self._arguments["inaccurate"].any()
-            else None
-        )
+        is_accurate = (total < math.inf).all() and not self._arguments["inaccurate"].any()
+        return torch.from_numpy(total) if is_accurate else None
 
-    def outside(self, weights: Tensor) -> tuple[ByPart, list[Tensor]]:
+    def outside(self, scores: ByPart, weights: Tensor) -> tuple[ByPart, list[Tensor]]:
         """The marginals of the parts that the kernel reads, and each matrix's gradient of weights · log Z."""
         capacities = np.maximum(self._rows.max(axis=1), np.minimum(self._rows.sum(axis=1), _BATCHED_ROWS))
         firsts = np.array([_one_after_another(*each) for each in zip(self._rows, capacities, strict=True)])
-        own = {"weights": as_array(weights), "first_rows": self._arguments["first_rows"] + firsts[:, :, None]}
-        marginals = allocate_gradients(self._problem, own, self._dtype, like_scores=True)
+        largest = weights.abs().amax().nan_to_num(1, 1).item() or 1.0  # Plain floats have no room for it.
+        own = self._inputs_of(self._problem.with_scores(scores)) | {
+            "weights": as_array(weights / largest),
+            "first_rows": self._arguments["first_rows"] + firsts[:, :, None],
+        }
+        read = self._problem.with_scores({name: x for name, x in scores.items() if name in self._parts_read})
+        marginals = allocate_gradients(read, own, self._dtype, like_scores=True)
         run, pending = self._launcher(capacities, own), dict.fromkeys(self._products.values(), 0)
         gradients = {product: torch.zeros_like(product.plain) for product in pending}
         spans = np.stack([firsts, self._rows], axis=2).tolist()
@@ -199,9 +199,7 @@ class _Stages:
                 pending[product] = first + rows
         for product, gradient in gradients.items():
             product.add_to(gradient, pending[product])
-        return marginals, [
-            each.mul_(product.plain).view(product.shape) for product, each in gradients.items()
-        ]
+        return marginals, [each.mul_(x.plain).mul_(largest).view(x.shape) for x, each in gradients.items()]
 
     def _launcher(self, rows: Iterable[int], arguments: Arguments) -> Callable[[int, int], None]:
         """A function that runs a stage at a time, with room for so many rows of each product."""
@@ -246,6 +244,7 @@ class _Product:
         self.plain = plain.reshape(-1, self._peaks.numel())
 
     def allocate(self, rows: int) -> Arguments:
+        """Make new rows for a pass. It returns them as the kernel's arguments."""
         new, summed = self.plain.new_empty, self.shape[: self._summed]
         x, y, d = new(rows, *summed), new(rows, *self._peaks.shape), new(rows, *summed)
         tables = {"x": x, "y": y, "d": d, "scales": new(rows), "peaks": self._peaks}

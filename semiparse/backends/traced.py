@@ -97,6 +97,7 @@ class TracedQuery(NamedTuple):
     def _values_if_compiled(
         self, problem: Problem, skips_lift: bool, may_have_gradient: bool
     ) -> _Values | None:
+        """None if PyTorch should run the query. A gradient that has no kernel is never an error."""
         try:
             if may_have_gradient or not problem.needs_gradient:
                 values = self.trace(problem, skips_lift)

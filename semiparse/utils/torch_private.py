@@ -47,6 +47,10 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
+def has_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks)
+
+
 def base_of(tensor: Tensor) -> Tensor:
     """The tensor of which this is a view, or the tensor itself."""
     return tensor if tensor._base is None else tensor._base

@@ -7,10 +7,20 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from semiparse import CKY, DMV, PCFG, Eisner, EisnerSatta, HeadedSpan, HeadSplitEisner2O, LinearChain
+from semiparse import (
+    CKY,
+    DMV,
+    PCFG,
+    Eisner,
+    EisnerSatta,
+    HeadedSpan,
+    HeadSplitEisner2O,
+    LinearChain,
+    Structure,
+)
 from semiparse.backends.tasks import grouping_for
 from semiparse.codegen.pipeline import Output
-from semiparse.deduction import Rule, rule
+from semiparse.deduction import GOAL, Item, Part, Rule, rule
 from semiparse.deduction.analysis import program_of
 from semiparse.parts import right
 from semiparse.semirings import BooleanSemiring
@@ -139,3 +149,31 @@ def test_a_repeated_launch_follows_new_scores_and_lengths():
         assert_close(Eisner(view, lengths).max, Eisner(view, lengths, backend="torch").max)
     with pytest.raises(MemoryError):
         _ = Eisner(arc, lengths, max_bytes=10**5).marginals
+
+
+match, cost, path = Part("match", "i:word j':word"), Part("cost", "x:2"), Item("path", "i j'")
+
+
+class Costly(Structure):
+    @rule
+    def start(self):
+        return Rule(path[0, 0])
+
+    @rule
+    def step(self, i, j):
+        return Rule(path[i + 1, j + 1], path[i, j] * match[i, j] * cost[0] * cost[1] * cost[0])
+
+    @rule
+    def goal(self, n, j):
+        return Rule(GOAL, path[n, j])
+
+
+@pytest.mark.parametrize(
+    ("structure", "shapes"),
+    [(CKY, {"bracket": (2, 5, 5, 2)}), (Costly, {"match": (2, 4, 4), "cost": (2,)})],
+)
+def test_a_launch_whose_tree_did_not_fit_is_repeated_with_more_room(structure, shapes):
+    fresh = type("Fresh", (structure,), {})  # Its solver expects one entry of a part for each word.
+    for _ in range(3):
+        scores = {name: torch.randn(shape) for name, shape in shapes.items()}
+        assert_close(*(fresh(scores, backend=backend).argmax for backend in ("compiled", "torch")))

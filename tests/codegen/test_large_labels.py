@@ -86,6 +86,25 @@ def test_masks_and_nan_do_what_they_do_without_stages(in_stages):
         assert LinearChain(scores, LENGTHS).log_partition.isnan().tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize("weight", [1e-30, -1e30, 0.0])
+def test_the_weights_of_a_loss_may_have_any_magnitude(weight, in_stages):
+    scores = scores_of(SHAPES[LinearChain], torch.float32)
+    (LinearChain(scores, LENGTHS).log_partition * weight).sum().backward()
+    assert scores["transition"].grad.sum().item() == pytest.approx(10 * weight, rel=1e-5, abs=0)
+    assert in_stages == ["float32"]
+
+
+def test_the_backward_pass_reads_the_scores_that_autograd_saved(in_stages):
+    scores = scores_of(SHAPES[LinearChain])
+    expected = with_gradients(LinearChain(scores, LENGTHS, backend="torch").log_partition, scores)
+    copies = {name: 1 * part for name, part in scores.items()}
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        total = LinearChain(copies, LENGTHS).log_partition
+    copies["emission"].detach().normal_()
+    assert_close(with_gradients(total, scores), expected)
+    assert in_stages == ["float64"]
+
+
 def test_a_lower_matmul_precision_does_not_apply(in_stages):
     torch.set_float32_matmul_precision("medium")
     try:

@@ -227,10 +227,29 @@ class SoftBackward(torch.autograd.Function):
         return gradient * (2 * ctx.saved_tensors[0].clamp(min=-1e3)).softmax(0), None
 
 
-@pytest.mark.parametrize("reduce", [torch.amax, torch.logsumexp])
-def test_a_custom_backward_pass_is_respected(reduce):
-    semiring = with_sum(lambda values: SoftBackward.apply(values, reduce))
-    assert_close(*(dist.gradient(semiring) for dist in both()))
+def with_a_hook(values):
+    total = values.logsumexp(0)
+    if total.requires_grad:
+        total.register_hook(lambda gradient: gradient.clamp(max=0.5))
+    return total
+
+
+def straight_through(values):
+    soft = (2 * values.clamp(min=-1e3)).logsumexp(0)
+    return values.amax(0).detach() + (soft - soft.detach())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: SoftBackward.apply(v, torch.amax),
+        lambda v: SoftBackward.apply(v, torch.logsumexp),
+        with_a_hook,
+        straight_through,
+    ],
+)
+def test_a_custom_backward_pass_is_respected(function):
+    assert_close(*(dist.gradient(with_sum(function)) for dist in both()))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from torch.autograd.function import BackwardCFunction
 
 from semiparse.runtime import forks
 from semiparse.utils.tensors import CPU
-from semiparse.utils.torch_private import TorchDispatchMode
+from semiparse.utils.torch_private import TorchDispatchMode, has_hooks
 
 _LARGEST_LITERAL = 4096
 # A dispatch mode sets, and then restores, flags that all threads share.
@@ -60,17 +60,26 @@ def record(function: Callable[..., Tensor], inputs: Sequence[Tensor], wants_grad
     slots = [recorder.remember(each) for each in inputs]
     with _lock, recorder:
         result = function(*inputs)
-    return Tape(slots, recorder.calls, recorder.refer_to(result), _has_custom_backward(result, inputs))
+    return Tape(
+        slots,
+        recorder.calls,
+        recorder.refer_to(result),
+        _has_custom_backward(result, inputs, recorder.tensors),
+    )
 
 
-def _has_custom_backward(result: Tensor, inputs: Sequence[Tensor]) -> bool:
+def _has_custom_backward(result: Tensor, inputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> bool:
     nodes, seen = list[Any]([result.grad_fn]), set[Any]([None])
     while nodes:
         if (node := nodes.pop()) not in seen:
             seen.add(node)
             nodes += [following for following, _ in node.next_functions]
     is_cut_off = any(each.grad_fn not in seen for each in inputs)
-    return is_cut_off or any(isinstance(node, BackwardCFunction) for node in seen)
+    return (
+        is_cut_off
+        or any(map(has_hooks, tensors))
+        or any(isinstance(node, BackwardCFunction) for node in seen)
+    )
 
 
 def private_graph() -> AbstractContextManager[None]:
@@ -132,7 +141,7 @@ class _Recorder(TorchDispatchMode):
         self.calls: list[TapeEntry] = []
         self._wants_gradients = wants_gradients
         self._slots: dict[int, Slot] = {}
-        self._alive: list[Tensor] = []  # So that no id is used twice.
+        self.tensors: list[Tensor] = []  # So that no id is used twice.
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.nondeterministic_seeded in operation.tags:
@@ -148,8 +157,8 @@ class _Recorder(TorchDispatchMode):
         return results
 
     def remember(self, tensor: Tensor) -> Slot:
-        slot = self._slots[id(tensor)] = Slot(len(self._alive), tuple(tensor.shape), tensor.dtype)
-        self._alive.append(tensor)
+        slot = self._slots[id(tensor)] = Slot(len(self.tensors), tuple(tensor.shape), tensor.dtype)
+        self.tensors.append(tensor)
         return slot
 
     def refer_to(self, tensor: Tensor) -> Slot | Literal:

@@ -83,7 +83,7 @@ def record_algebra(
     has_vjps: bool,
     known: Collection[TracedAlgebra] = (),
 ) -> TracedAlgebra:
-    """Backward passes are slow to record. If the forward ones imply them, a `known` algebra may have them."""
+    """Backward passes are slow to record, and follow from the forward ones, so `known` ones are reused."""
     if math.prod(components) > MAX_OPERATIONS:
         raise UntraceableSemiring(f"its values have more than {MAX_OPERATIONS} components")
     shape, wants_gradients = (
@@ -103,6 +103,8 @@ def record_algebra(
                 raise UntraceableSemiring(
                     f"from values of {dtype} {shape} it makes {tape.result.dtype} {tape.result.shape}"
                 )
+        if has_vjps and (times.has_custom_backward or plus.has_custom_backward):
+            raise UntraceableSemiring("it has a backward pass of its own, which need not be linear")
         zero, one = (tuple(np.full(components, x).ravel().tolist()) for x in (semiring.zero, semiring.one))
         algebra = TracedAlgebra(repr((zero, one, times, plus)), dtype, zero, one, times, plus, has_vjps)
         if not has_vjps or algebra in known:
@@ -111,5 +113,4 @@ def record_algebra(
             record(vjp_of(f), [*operands(*shapes), *map(Tensor.detach, operands(shape))], True)
             for f, shapes in calls
         ]
-    is_custom = times.has_custom_backward or plus.has_custom_backward
-    return replace(algebra, text=algebra.text + repr(vjps) * is_custom, vjp_tapes=vjps)
+    return replace(algebra, vjp_tapes=vjps)

@@ -196,8 +196,8 @@ def force_stages(monkeypatch):
     """Stage every product. For each attempt it lists the dtype, or None if that was inaccurate."""
     attempts, inside = [], staged._Stages.inside
 
-    def recording(self):
-        total = inside(self)
+    def recording(self, scores):
+        total = inside(self, scores)
         attempts.append(None if total is None else str(self._dtype))
         return total
 
