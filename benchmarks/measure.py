@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from semiparse.runtime import scratch
+
 Key = TypeVar("Key")
 TURN_SECONDS = 0.04  # A fast call is repeated for this long before the next has its turn.
 
@@ -37,6 +39,7 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 
     def measure() -> None:
         call()  # Pages in the code.
+        scratch.release()  # Otherwise a kernel's chart would not count.
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before = status("VmRSS")

@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from semiparse.backends.autograd import vjp, with_linear_gradient, with_recomputed_gradient
-from semiparse.backends.counts import add_counts, score_trees
+from semiparse.backends.counts import score_trees, subtract_trees
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.launch import allocate_gradients, allocate_totals, as_array, kernel_dtype
 from semiparse.backends.precision import PrecisionPolicy
@@ -99,9 +98,7 @@ class KernelSolver(Solver):
         if not problem.needs_gradient or shape[1:] or _sentences_at_once(whole) < len(problem.lengths):
             return super().log_probs(problem, trees, shape)
         log_partition, gradients = self.detached_marginals(whole, like_scores=True)
-        with torch.no_grad():
-            scores = score_trees(problem.scores, trees)
-        add_counts(gradients, trees, np.full(len(scores), -1.0))
+        scores = subtract_trees(problem.scores, trees, gradients)
         found = (scores - log_partition).clamp_(max=0).neg_(), gradients
         log_probs = -_Marginals.apply(self, whole, True, found, *problem.scores.values())[0]
         return log_partition, as_log_prob(log_probs, scores) if -math.inf in scores.tolist() else log_probs

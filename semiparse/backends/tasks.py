@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from semiparse.codegen.pipeline import Output
-from semiparse.codegen.scheduler import can_group
+from semiparse.codegen.scheduler import has_few_labels
 from semiparse.deduction.language import Part
 from semiparse.deduction.program import Program
 from semiparse.ir import I64, Builder, where
@@ -53,14 +53,14 @@ class Grouping:
 
 @lru_cache(maxsize=4096)
 def grouping_for(program: Program, lanes: int, batch_size: int, output: Output) -> Grouping | None:
-    return (
-        Grouping(program, lanes, batch_size, output) if batch_size >= lanes and can_group(program) else None
-    )
+    if batch_size < lanes or not has_few_labels(program, LONGEST_IN_GROUP):
+        return None
+    return Grouping(program, lanes, batch_size, output)
 
 
 def team_size(program: Program, longest: int, batch_size: int, components: int, threads: int) -> int:
     """How many threads should share each sentence. It is 1 unless that is twice as many as there are."""
-    if min(threads, longest // _WORDS_PER_MEMBER) < 2 * batch_size or not can_group(program):
+    if min(threads, longest // _WORDS_PER_MEMBER) < 2 * batch_size or not has_few_labels(program, longest):
         return 1
     terms = components**2 * sum(step.count_terms([longest]) for step in program.steps) // longest
     size = min(threads, longest // _WORDS_PER_MEMBER, terms // _TERMS_PER_MEMBER)

@@ -31,7 +31,7 @@ class Variant(StrEnum):
     """The kinds of schedule. The solver chooses among them by the lengths."""
 
     PLAIN = auto()
-    GROUPED = auto()  # Each lane has a sentence of its own. It needs `scheduler.can_group`.
+    GROUPED = auto()  # Each lane has a sentence of its own.
     TEAM = auto()  # Several threads share the cells of one sentence.
     CHECKPOINTED = auto()  # The chart holds only some time steps at once. The program must have a `lookback`.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from itertools import groupby, takewhile
 
 from semiparse.codegen.products import filler_of, product_in_blas, product_in_kernel
@@ -20,7 +20,6 @@ from semiparse.codegen.schedule import (
     time_shift,
 )
 from semiparse.codegen.storage import MANY_LABELS, Indexing, chart_storage
-from semiparse.deduction.factoring import TYPICAL_LENGTH
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Part
 from semiparse.deduction.order import lookback
@@ -201,19 +200,18 @@ def _keeping_previous(schedule: Schedule) -> Schedule:
 # A group of sentences: each lane holds one.
 
 
-@cache
-def can_group(program: Program) -> bool:
-    """Whether it is over spans, and nearly all its terms can have a sentence in each lane."""
+def has_few_labels(program: Program, n: int) -> bool:
+    """Whether it is over spans, and at this length nearly all its terms are in steps that `fits_lanes`."""
     if program.has_two_sequences or program.inputs or all(step.growth[1][0] < 2 for step in program.steps):
         return False
-    terms = {step: step.count_terms([TYPICAL_LENGTH]) for step in program.steps}
+    terms = {step: step.count_terms([n]) for step in program.prologue + program.steps}
     return sum(count for step, count in terms.items() if fits_lanes(step)) > 0.9 * sum(terms.values())
 
 
 def fits_lanes(step: Step) -> bool:
     """Whether a step of a group's wavefront runs across the sentences. Otherwise it takes them in turn."""
-    has_few_labels = all(label.size < MANY_LABELS for label in step.labels.values())
-    return has_few_labels and not any(atom.computed for atom in step.premises)
+    are_few = all(label.size < MANY_LABELS for label in step.labels.values())
+    return are_few and not any(atom.computed for atom in step.premises)
 
 
 def across_sentences(step: Step, order: Order | None, algebra: Algebra) -> LoopNest:

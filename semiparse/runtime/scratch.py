@@ -27,3 +27,7 @@ def give_back(*buffers: np.ndarray) -> None:
     for buffer in buffers:
         if _LEAST_KEPT <= len(buffer) <= _MOST_KEPT:
             _spare.append(buffer)
+
+
+def release() -> None:
+    _spare.clear()

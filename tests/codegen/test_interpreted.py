@@ -81,6 +81,7 @@ def interpreted(monkeypatch):
     monkeypatch.setattr(launcher, "_cached_kernel", launcher._cached_kernel.__wrapped__)
     monkeypatch.setattr(launcher.Launcher, "plan", launcher.Launcher.plan.__wrapped__)
     monkeypatch.setattr(spanning, "_cached_kernel", by_hand)
+    monkeypatch.setattr(spanning, "_plan", spanning._plan.__wrapped__)
     return names
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from semiparse.backends.spanning.pytorch import TorchSpanningSolver
 from semiparse.backends.spanning.sample import sample_kernel
 from semiparse.backends.spanning.solver import SpanningSolver
 from semiparse.codegen.pipeline import KernelSpec, Output
-from semiparse.ir import F64, I64, Kernel
+from semiparse.ir import F64, I64, DType, Kernel
 from semiparse.runtime.cpu import Arguments, CompiledKernel, compile_ir
 from semiparse.semirings.algebra import Algebra, MaxPlus
 from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat, LogAlgebra, PlainFloat
@@ -58,20 +58,12 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
         return ScoredTrees(torch.from_numpy(scores), {"arc": entries.reshape(-1, longest)})
 
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
-        dtype, longest = kernel_dtype(problem), problem.longest
-        trees = {"trees": backtraces}
-        if spec.output is Output.K_BEST_TREES:
-            kernel = _cached_kernel(edmonds.k_best_kernel, dtype)
-            sizes = edmonds.scratch_sizes(longest, backtraces)
-            # Each further tree runs Edmonds' algorithm twice, and each run takes as long as n/4 backtraces.
-            backtraces = (backtraces - 1) * longest // 2
-        else:
-            kernel = _cached_kernel(_ELIMINATIONS[spec.output], _in_float64(spec.algebra, problem), dtype)
-            sizes = elimination.scratch_sizes(longest + self.multiroot)
-        plan = LaunchPlan(
-            kernel, sizes | trees, len(problem.lengths), (longest,), problem.sequences.padded, backtraces
+        is_best = spec.output is Output.K_BEST_TREES
+        algebra = None if is_best else _in_float64(spec.algebra, problem)
+        shape = len(problem.lengths), problem.longest, problem.size
+        _plan(spec.output, algebra, kernel_dtype(problem), self.multiroot, *shape, backtraces).run(
+            problem, arguments
         )
-        plan.run(problem, arguments)
 
     def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
         shape = problem.size, problem.size
@@ -89,6 +81,27 @@ def _in_float64(algebra: Algebra, problem: Problem) -> LogAlgebra:
     if isinstance(algebra, DualExtendedFloat):
         return DualExtendedFloat(F64)
     return ExtendedFloat(F64) if problem.is_retry else PlainFloat()
+
+
+@lru_cache(maxsize=4096)
+def _plan(
+    output: Output,
+    algebra: LogAlgebra | None,
+    dtype: DType,
+    multiroot: bool,
+    batch_size: int,
+    longest: int,
+    size: int,
+    trees: int,
+) -> LaunchPlan:
+    if output is Output.K_BEST_TREES:
+        kernel, sizes = _cached_kernel(edmonds.k_best_kernel, dtype), edmonds.scratch_sizes(longest, trees)
+        # Each further tree runs Edmonds' algorithm twice, and each run takes as long as n/4 backtraces.
+        backtraces = (trees - 1) * longest // 2
+    else:
+        kernel = _cached_kernel(_ELIMINATIONS[output], algebra, dtype)
+        sizes, backtraces = elimination.scratch_sizes(longest + multiroot), trees
+    return LaunchPlan(kernel, sizes | {"trees": trees}, batch_size, (longest,), (size,), backtraces)
 
 
 @cache

@@ -177,7 +177,7 @@ def record_groups(monkeypatch):
 
 def force_groups(monkeypatch):
     always_launch(monkeypatch)
-    monkeypatch.setattr(tasks, "can_group", lambda program: True)
+    monkeypatch.setattr(tasks, "has_few_labels", lambda *given: True)
     monkeypatch.setattr(tasks, "_costs", lambda *given: np.array([[10**6] * 99, [1] * 99]))
     monkeypatch.setattr(launcher, "grouping_for", tasks.grouping_for.__wrapped__)
     return record_groups(monkeypatch)
