@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -102,13 +103,13 @@ class LaunchPlan:
         self.kernel, self._backtraces = kernel, backtraces
         self.group, self._tasks = group, batch_size // group
         self._constants = sizes | dict(zip(SIZE_NAMES, padded, strict=False), sentences=arange(batch_size))
-        self._most_work = self._tasks * instructions_for(kernel.cost, as_words(*longest), backtraces)
+        self._most_work = self._tasks * self._work(as_words(*longest))
         self.scratch_bytes = kernel.scratch_bytes(self._constants)
 
     @property
     def is_brief(self) -> bool:
         """Whether it runs on the calling thread alone."""
-        return is_brief(self._most_work, torch.get_num_threads())
+        return is_brief(self._most_work, min(torch.get_num_threads(), self._tasks))
 
     def with_constants(self, problem: Problem, arguments: Arguments) -> Arguments:
         """Add the lengths, the sizes and the inputs, in place."""
@@ -131,7 +132,7 @@ class LaunchPlan:
             return
         longest = arguments["sentences"][:: self.group]
         words = as_words(*(each[longest].astype(float) for each in problem.sequences.lengths))
-        work = instructions_for(self.kernel.cost, words, self._backtraces)
+        work = self._work(words)
         run_tasks(
             self.kernel,
             arguments,
@@ -146,6 +147,10 @@ class LaunchPlan:
         own = {"sentences": np.array([sentence], np.int64), "team_size": size}
         work = self._most_work * problem.longest / 3  # The cost model sees no loop over the time.
         run_as_team(self.kernel, self.with_constants(problem, arguments) | own, phases, work)
+
+    def _work(self, words: Any) -> Any:
+        """A group counts for less, as another thread would first have to fetch its large chart."""
+        return instructions_for(self.kernel.cost, words, self._backtraces) / (4 if self.group > 1 else 1)
 
 
 @lru_cache(maxsize=4096)
