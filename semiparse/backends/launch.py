@@ -11,7 +11,7 @@ from torch import Tensor
 
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.codegen.backward import gradient_name
-from semiparse.codegen.context import SIZE_NAMES
+from semiparse.codegen.context import LENGTH_NAMES, SIZE_NAMES
 from semiparse.ir import F32, F64, DType
 from semiparse.runtime import scratch
 from semiparse.runtime.cost_model import as_words, instructions_for
@@ -115,7 +115,7 @@ class LaunchPlan:
         """Add the lengths, the sizes and the inputs, in place."""
         lengths, _, _, inputs = problem.sequences
         arguments |= self._constants
-        arguments["lengths"], arguments["second_lengths"] = lengths[0], lengths[-1]
+        arguments.update(zip(LENGTH_NAMES, lengths, strict=False))
         for name, integers in inputs.items():
             arguments[f"integers:{name}"] = integers
         return arguments

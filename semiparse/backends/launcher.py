@@ -65,7 +65,7 @@ class Launcher:
         backtraces: int = 0,
     ) -> LaunchPlan:
         schedule, kernel = _cached_kernel(*self._source, spec)
-        sizes = table_sizes(schedule, spec.output, longest, self._program.sizes) | {"trees": backtraces}
+        sizes = table_sizes(schedule, spec, longest, self._program.sizes) | {"trees": backtraces}
         return LaunchPlan(kernel, sizes, batch_size, longest, padded, backtraces, schedule.group)
 
     @lru_cache(maxsize=4096)  # noqa: B019

@@ -60,10 +60,11 @@ def grouping_for(program: Program, lanes: int, batch_size: int, output: Output) 
 
 def team_size(program: Program, longest: int, batch_size: int, components: int, threads: int) -> int:
     """How many threads should share each sentence. It is 1 unless that is twice as many as there are."""
-    if min(threads, longest // _WORDS_PER_MEMBER) < 2 * batch_size or not has_few_labels(program, longest):
+    most = min(threads, longest // _WORDS_PER_MEMBER)
+    if most < 2 * batch_size or not has_few_labels(program, longest):
         return 1
     terms = components**2 * sum(step.count_terms([longest]) for step in program.steps) // longest
-    size = min(threads, longest // _WORDS_PER_MEMBER, terms // _TERMS_PER_MEMBER)
+    size = min(most, terms // _TERMS_PER_MEMBER)
     return size if size >= 2 * batch_size > 0 else 1
 
 

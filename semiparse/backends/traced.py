@@ -118,10 +118,8 @@ class TracedQuery(NamedTuple):
         scores = {
             name: (x if temperature == 1 else x / temperature).to(CPU) for name, x in values.lifted.items()
         }
-        total, limit = (
-            self.solver.log_partition(problem.with_scores(scores)),
-            max_accurate_score(values.algebra.dtypes[0]),
-        )
+        total = self.solver.log_partition(problem.with_scores(scores))
+        limit = max_accurate_score(values.algebra.dtypes[0])
         is_accurate = all(abs(each) < limit or each == -math.inf for each in total.tolist())
         return (total * temperature).to(values.algebra.dtype) if is_accurate else None
 

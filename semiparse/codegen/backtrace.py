@@ -66,10 +66,8 @@ class Backtrace:
         self._capacity, self._needed = b.integer("capacity"), b.array("needed", I64, rank=1)
         self._counts = {part: b.variable(f"count_{part.name}", 0) for part in self._parts}
         self._stack, self._top = b.scratch("stack", I64, size="stack_size"), b.variable("top", 0)
-        self._record_size, self._timed = (
-            _record_size(program),
-            {step.conclusion.symbol for step in program.steps},
-        )
+        self._record_size = _record_size(program)
+        self._timed = {step.conclusion.symbol for step in program.steps}
         self._batch_size = b.integer("batch_size")
         self._needed[context.sentence] = 0
 
@@ -188,12 +186,8 @@ class _ViterbiBacktrace(Backtrace):
         if x is None or step.labels[x].size < MANY_LABELS:
             yield from super()._candidates(step, cell, outer, total)
             return
-        b, context, dtype, last = (
-            self._b,
-            self._context,
-            total[0].dtype,
-            cell.sizes.count(step.labels[x].kind) - 1,
-        )
+        b, context, dtype = self._b, self._context, total[0].dtype
+        last = cell.sizes.count(step.labels[x].kind) - 1
         for point in context.loops.nested(step, loops_over(step.summed[:-1]), cell):
             from_end = b.variable("from_end", 0.0, dtype, vector=True)  # last - x, as lanes reduce by max.
             for term in context.loops.nested(step, loops_over([x], vectorised=x), point):

@@ -33,10 +33,8 @@ class Backward(ABC):
         b, program = context.b, context.program
         self._context, self._b, self._outputs = context, b, list(outputs)
         self._adjoints = Chart(b, "adjoint", context.chart.layout, dtypes)
-        parts, numbered = (
-            list[Symbol](x for name, x in program.parts.items() if name in context.schedule.parts_read),
-            list(enumerate(dtypes[k] for k in self._outputs)),
-        )
+        parts = list[Symbol](x for name, x in program.parts.items() if name in context.schedule.parts_read)
+        numbered = list(enumerate(dtypes[k] for k in self._outputs))
         self._gradients = {
             part: [
                 b.array(gradient_name(k, part.name), dtype, part.rank + 1, contiguous=True)

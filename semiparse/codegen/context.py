@@ -135,9 +135,8 @@ class KernelContext:
             for entry in self.every_entry(item):
                 chart[entry] = numbers
         self.b.barrier()
-        chart[GOAL, self.loops.point({})] = (
-            numbers  # It is read even if the sentence is too short for a tree.
-        )
+        # The goal is read even if the sentence is too short for a tree.
+        chart[GOAL, self.loops.point({})] = numbers
         self.b.barrier()
 
     def row_at(self, nest: LoopNest, outer: LoopPoint) -> Row:

@@ -118,7 +118,7 @@ class MatMulEmitter:
     def multiply(self, cell: LoopPoint) -> tuple[Value, Value]:
         """Compute y. It returns the scale of x, and whether all of y is accurate."""
         plain, cell = self._plain, cell.bind(_SLOT, 0)
-        scale, accurate = self._load_vector(cell), _AllTrue(self._b, self._algebra.dtype)
+        scale, accurate = self._load_vector(cell), AllTrue(self._b, self._algebra.dtype)
         for point, total in self._product(self._x, self.matrix, self._step.cell_labels, cell):
             plain[self._y, point] = [total]
             accurate.add(
@@ -151,7 +151,7 @@ class MatMulEmitter:
     def load_ratios(self, cell: LoopPoint, ratio_at: Callable[[LoopPoint], Element]) -> Value:
         """Load x and r as plain floats, and return whether all of y was accurate."""
         cell = cell.bind(_SLOT, self._pending.value)
-        vector_scale, accurate = self._load_vector(cell), _AllTrue(self._b, self._algebra.dtype)
+        vector_scale, accurate = self._load_vector(cell), AllTrue(self._b, self._algebra.dtype)
         for point in self._columns(cell):
             scale = vector_scale + self._plain[self._column_scale, point][0]
             ratio, is_accurate = self._algebra.plain_ratio(ratio_at(point), scale)
@@ -216,11 +216,8 @@ class MatMulEmitter:
         """Convert x to plain floats, and return its scale."""
         b, algebra, step = self._b, self._algebra, self._step
         along_x = loops_over(step.summed_labels, vectorised=step.summed_labels[-1])
-        exponents = b.variable("scale", -math.inf, algebra.dtype, vector=True)
-        for term in self._loops.nested(step, along_x, cell):
-            exponent = term.masked(algebra.exponent(self._chart[self._vector, term]), -math.inf)
-            exponents.value = maximum(exponent, exponents.value)
-        scale = exponents.value.reduce_max()
+        terms = self._loops.nested(step, along_x, cell)
+        scale = largest_exponent(b, algebra, terms, lambda term: self._chart[self._vector, term])
         b.barrier()
         for term in self._loops.nested(step, along_x, cell):
             self._plain[self._x, term] = [algebra.to_plain(self._chart[self._vector, term], scale)]
@@ -260,7 +257,17 @@ class MatMulEmitter:
         )
 
 
-class _AllTrue:
+def largest_exponent(
+    b: Builder, algebra: ExtendedFloat, terms: Iterator[LoopPoint], read: Callable[[LoopPoint], Element]
+) -> Value:
+    """Over the iterations and the active lanes of a vector loop."""
+    exponents = b.variable("scale", -math.inf, algebra.dtype, vector=True)
+    for term in terms:
+        exponents.value = maximum(term.masked(algebra.exponent(read(term)), -math.inf), exponents.value)
+    return exponents.value.reduce_max()
+
+
+class AllTrue:
     """The conjunction of a condition over loop iterations and active lanes."""
 
     def __init__(self, b: Builder, dtype: DType) -> None:

@@ -115,7 +115,7 @@ def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
 
 
 def table_sizes(
-    schedule: Schedule, output: Output, longest: tuple[int, ...], labels: Mapping[str, int]
+    schedule: Schedule, spec: KernelSpec, longest: tuple[int, ...], labels: Mapping[str, int]
 ) -> dict[str, int]:
     """The arguments that size a kernel's tables, for these labels and sequences of up to these lengths."""
     schedule = schedule.with_sizes(labels)
@@ -126,11 +126,11 @@ def table_sizes(
         "chart_size": Layout(program, schedule.storage, longest, group=schedule.group).size,
         "row_buffer_size": row_buffer_size(longest[0], schedule.lanes),
         "gold_mask_size": gold_mask_size(schedule, longest[0]) if has_gold_mask(program) else 0,
-        "term_stack_size": term_stack_size(schedule, longest),
+        "term_stack_size": term_stack_size(schedule, longest) if spec.algebra.has_vjps else 0,
         "stack_size": stack_size(program, longest),
     }
     if schedule.lookback:
-        sizes |= checkpoint_sizes(schedule, longest, saves=output is not Output.TOTAL)
+        sizes |= checkpoint_sizes(schedule, longest, saves=spec.output is not Output.TOTAL)
     return sizes
 
 

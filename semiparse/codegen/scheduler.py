@@ -81,8 +81,7 @@ def loop_nest(program: Program, step: Step, algebra: Algebra) -> LoopNest:
         nest = replace(nest, traversal=Traversal.ROWS, positions=loops_over(step.cell_positions))
     unrolls = bool(step.inner) and vector_label in step.cell_labels
     return replace(
-        nest,
-        positions=loops_over(loop.variable for loop in nest.positions),
+        _with_serial_cells(nest),
         labels=loops_over(step.cell_labels, vector_label),
         terms=loops_over(step.summed, vector_label),
         unroll=max(1, _ACCUMULATORS // len(algebra.dtypes) ** 2) if unrolls else 1,
@@ -155,11 +154,9 @@ def _with_matmul(nest: LoopNest, program: Program, algebra: Algebra, checkpointe
     if not (matmul and _label_to_vectorise(step, False, plain.has_vector_of_cells)):
         return nest
     filler = filler_of(program, matmul.matrix)
-    return (
-        replace(nest, matmul=matmul)
-        if filler and not loop_nest(program, filler, algebra).has_vector_of_cells
-        else nest
-    )
+    if not filler or loop_nest(program, filler, algebra).has_vector_of_cells:
+        return nest
+    return replace(nest, matmul=matmul)
 
 
 def _fused(nests: Iterable[LoopNest]) -> Iterator[LoopNest]:

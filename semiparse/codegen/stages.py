@@ -12,16 +12,18 @@ its scratch memory from launch to launch. For the product number p, with a row f
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 from semiparse.codegen.context import KernelContext
 from semiparse.codegen.inside import emit_nests, emit_setup, emit_total, store_conclusion
+from semiparse.codegen.matmul import AllTrue, largest_exponent
 from semiparse.codegen.outside import Outside
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, Schedule, loops_over
 from semiparse.deduction.program import auxiliary_item
-from semiparse.ir import BOOL, I64, Buffer, Value, maximum
+from semiparse.ir import BOOL, I64, Buffer, Value
 from semiparse.semirings.algebra import Element
 from semiparse.semirings.log_algebra import ExtendedFloat, PlainRange
 
@@ -125,14 +127,14 @@ class _Product:
 
     def read_results(self, time: Value | None, inaccurate: Buffer) -> None:
         b = self._b
-        errors = b.variable("errors", 0.0, self._algebra.dtype, vector=True)
+        is_accurate = AllTrue(b, self._algebra.dtype)
         for row, cell in self._rows(time):
             for point, at in self._along(self._columns, cell):
                 total = self._y[row, *at]
-                errors.value += point.masked((~self._range.is_accurate(total)).to(total.dtype), 0.0)
+                is_accurate.add(point, self._range.is_accurate(total))
                 value = self._algebra.times(self._scale(row, at), self._range.as_element(total))
                 store_conclusion(self._context, self._nest, point, value)
-        with b.if_(errors.value.reduce_max() > 0.0):
+        with b.if_(~is_accurate.value):
             inaccurate[self._context.sentence] = True
         b.barrier()
         for matmul in self._context.matmuls_with(self._step.conclusion.symbol):
@@ -161,15 +163,12 @@ class _Product:
         self._b.barrier()
 
     def _write_vector(self, row: Value, cell: LoopPoint) -> None:
-        b, context = self._b, self._context
-        exponents = b.variable("scale", self._algebra.zero[0], self._algebra.dtype, vector=True)
-        for point, _ in self._along(self._summed, cell):
-            exponent = self._algebra.exponent(context.product([self._vector], point))
-            exponents.value = maximum(point.masked(exponent, self._algebra.zero[0]), exponents.value)
-        self._scales[row] = scale = exponents.value.reduce_max()
+        read = partial(self._context.product, [self._vector])
+        terms = (point for point, _ in self._along(self._summed, cell))
+        self._scales[row] = scale = largest_exponent(self._b, self._algebra, terms, read)
         for point, at in self._along(self._summed, cell):
-            self._x[row, *at] = self._range.plain(context.product([self._vector], point), scale)
-        b.barrier()
+            self._x[row, *at] = self._range.plain(read(point), scale)
+        self._b.barrier()
 
     def _scale(self, row: Value, column: Sequence[Any]) -> Element:
         """What a plain float in y stands for."""

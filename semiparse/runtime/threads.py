@@ -36,7 +36,8 @@ def run_tasks(kernel: CompiledKernel, arguments: Arguments, work: np.ndarray, ma
     work = work.cumsum()
     threads = max(int(min(max_threads, len(work), work[-1] // _WORK_PER_THREAD)), 1)
     cuts = work.searchsorted(np.linspace(0, work[-1], _CHUNKS_PER_THREAD * threads + 1), side="right")
-    buffers = [scratch.take(kernel.scratch_bytes(arguments)) for _ in range(threads)]
+    nbytes = kernel.scratch_bytes(arguments)
+    buffers = [scratch.take(nbytes) for _ in range(threads)]
     launches = [Launch(kernel, arguments, buffer) for buffer in buffers]
     _run_chunks(launches, list(pairwise(cuts.tolist())), interruptible=work[-1] > _LONG_WORK)
     scratch.give_back(*buffers)

@@ -86,10 +86,8 @@ def record_algebra(
     """Backward passes are slow to record, and follow from the forward ones, so `known` ones are reused."""
     if math.prod(components) > MAX_OPERATIONS:
         raise UntraceableSemiring(f"its values have more than {MAX_OPERATIONS} components")
-    shape, wants_gradients = (
-        (1, 1, *components),
-        has_vjps or torch.is_grad_enabled(),
-    )  # One cell of one sentence.
+    shape = (1, 1, *components)  # One cell of one sentence.
+    wants_gradients = has_vjps or torch.is_grad_enabled()
 
     def operands(*shapes: tuple[int, ...]) -> list[Tensor]:
         ones = [torch.ones(each, dtype=dtype, device=device, requires_grad=has_vjps) for each in shapes]
