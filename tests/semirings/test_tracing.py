@@ -321,6 +321,10 @@ def test_an_empty_batch():
     assert dist.chart(semirings.KBestSemiring(2))["link_l"].shape == (0, 4, 4, 2)
 
 
+def log_softmax(x, y):
+    return torch.cat([x, y]).clamp(-9, 9).log_softmax(0).flip(0).roll(1)
+
+
 SPECIAL = torch.tensor(
     [0.0, 1.0, -1.0, 0.3, -2.5, 7.0, 1e-9, math.inf, -math.inf, math.nan], dtype=torch.float64
 )
@@ -342,7 +346,7 @@ FORMULAS = [
     lambda x, y: torch.cat([x, y, x]).sort(stable=True).indices,
     lambda x, y: torch.cat([x, y, x * 0]).topk(2, largest=False).values,
     lambda x, y: torch.stack(torch.cat([x, y]).min(0)),
-    lambda x, y: torch.cat([x, y]).clamp(-9, 9).log_softmax(0).flip(0).roll(1),
+    log_softmax,
     lambda x, y: torch.nn.functional.pad(torch.cat([x, y])[[1, 1, 0]], (1, 0), value=5.0),
 ]
 
@@ -358,4 +362,5 @@ def test_each_formula_is_pytorchs_even_on_special_values(formula):
         results[b.task, column] = value
     found = expected.numpy().astype(dtype) + 1
     interpreted(b.kernel, len(pairs), given=pairs.numpy(), results=found)
-    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=1e-16)
+    atol = 1e-16 if formula is log_softmax else 0  # PyTorch rounds 1 + x before it takes the log.
+    assert_close(torch.from_numpy(found).to(expected.dtype), expected, equal_nan=True, rtol=1e-12, atol=atol)
