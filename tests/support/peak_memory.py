@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 import semiparse
+from semiparse.runtime import scratch
 from semiparse.semirings import EntropySemiring
 
 # The shapes for one sentence, and of the parts that all share.
@@ -69,12 +70,18 @@ def peak(name, query, backend, batch_size, max_bytes):
 
 def share_of_the_limit(name, query, backend):
     """The memory taken, as a share of a limit that is a little under what the query takes with no limit."""
-    peak(name, query, backend, 2, 2**33)  # Compiling is not counted.
+
+    def warm_peak(batch_size, limit):
+        """Compiling is not counted, and both the batch size and the limit may choose another kernel."""
+        peak(name, query, backend, batch_size, limit)
+        scratch.release()
+        return peak(name, query, backend, batch_size, limit)
+
     batch_size = 32
-    while (taken := peak(name, query, backend, batch_size, 2**33)) < 12 * MIB and batch_size < 2**12:
+    while (taken := warm_peak(batch_size, 2**33)) < 12 * MIB and batch_size < 2**12:
         batch_size *= 4 if taken < 3 * MIB else 2
     limit = max(int(0.9 * taken), 8 * MIB)
-    return peak(name, query, backend, batch_size, limit) / limit
+    return warm_peak(batch_size, limit) / limit
 
 
 def assert_within_the_limit(name, backend, queries):
@@ -82,4 +89,4 @@ def assert_within_the_limit(name, backend, queries):
     assert ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**16)
     torch.set_num_threads(1)
     shares = {query: share_of_the_limit(name, query, backend) for query in queries}
-    assert {query: share for query, share in shares.items() if round(share, 2) > 1} == {}
+    assert all(round(share, 2) <= 1 for share in shares.values()), shares
