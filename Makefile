@@ -23,7 +23,8 @@ test-oldest: $(OLDEST)/floors.txt
 
 test-gpu: .venv/.dev
 	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch finds no GPU here, so nothing was tested.')"
-	$(PYTEST) -m gpu
+	$(PYTEST) -m gpu --verbose --maxprocesses 8 --dist load tests/backends/gpu
+	$(PYTEST) -m gpu --verbose --maxprocesses 8 --ignore tests/backends/gpu
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

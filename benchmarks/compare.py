@@ -27,8 +27,9 @@ from contenders import (
     LogByHand,
     peer_of,
 )
+from gpu_resources import gpu_resources
 from measure import interleaved, peak_megabytes, print_table, ratio, rounded
-from on_a_device import against_peers_on
+from on_a_device import compare_on
 from spanning import PEER, spanning_calls
 from with_labels import OURS, PLAIN_LOOP, contests, pcfg
 
@@ -354,12 +355,13 @@ if __name__ == "__main__":
             margin_and_threads,
             scaling,
             first_calls,
+            gpu_resources,
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     parser.add_argument(
-        "--device", default="cpu", help="cuda, mps and so on run the headline there, and no more."
+        "--device", default="cpu", help="cuda, mps and so on run a few comparisons there, and no more."
     )
     options = parser.parse_args()
     try:
@@ -371,5 +373,5 @@ if __name__ == "__main__":
         for section in options.only:
             sections[section]()
     else:
-        for sentences in (32, 256):
-            against_peers_on(device, sentences, words=40)
+        compare_on(device)
+        gpu_resources()

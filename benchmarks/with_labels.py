@@ -30,9 +30,9 @@ class Contest:
     best: dict[str, Call] = field(default_factory=dict)
 
 
-def scores_of(*shapes: tuple[int, ...]) -> list[Tensor]:
+def scores_of(*shapes: tuple[int, ...], device: torch.device | str = "cpu") -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
-    return [torch.randn(shape, generator=generator).requires_grad_() for shape in shapes]
+    return [torch.randn(shape, generator=generator).to(device).requires_grad_() for shape in shapes]
 
 
 def with_gradients(log_partition: Callable[[], Tensor], *scores: Tensor) -> Call:
@@ -170,17 +170,20 @@ def cky(sentences: int, words: int, labels: int) -> Contest:
     return contest
 
 
-def pcfg(sentences: int, words: int, nonterminals: int, preterminals: int) -> Contest:
+def pcfg(
+    sentences: int, words: int, nonterminals: int, preterminals: int, device: torch.device | str = "cpu"
+) -> Contest:
     """Each sentence has its own grammar, as torch-struct wants."""
     symbols = nonterminals + preterminals
     shapes = (words, preterminals), (nonterminals, symbols, symbols), (nonterminals,)
-    scores = scores_of(*((sentences, *shape) for shape in shapes))
+    scores = scores_of(*((sentences, *shape) for shape in shapes), device=device)
     contest = Contest(
         "PCFG",
         f"{sentences}×{words}, {nonterminals} nonterminals, {preterminals} preterminals",
         sums={
             OURS: with_gradients(
-                lambda: PCFG(interop.grammar_from_torch_struct(scores)).log_partition, *scores
+                lambda: PCFG(interop.grammar_from_torch_struct(scores), backend="compiled").log_partition,
+                *scores,
             ),
             TORCH_STRUCT: with_gradients(lambda: torch_struct.SentCFG(scores).partition, *scores),
         },

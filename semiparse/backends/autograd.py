@@ -131,6 +131,21 @@ def isolate_nans(
     )
 
 
+def without_unused_nans(rows: Sequence[Tensor], totals: Tensor, incoming: Sequence[Tensor]) -> list[Tensor]:
+    """`isolate_nans` for a backward pass that may not wait: 0 for a NaN total with no incoming gradient."""
+    is_unused = totals.isnan()
+    for gradient in incoming:
+        is_unused &= (
+            (gradient == 0).all(dim=tuple(range(1, gradient.ndim))) if gradient.ndim > 1 else gradient == 0
+        )
+    return [each.masked_fill(unsqueeze_like(is_unused, each), 0) for each in rows]
+
+
+def undefined_where(is_undefined: Tensor, values: Tensor) -> Tensor:
+    """NaN in place of some values. Their gradient is NaN too, if a loss involves them."""
+    return values.where(~is_undefined, _NanIfUsed.apply(values) + math.nan)
+
+
 def _has_graph(result: Any) -> bool:
     return isinstance(result, Tensor) and result.requires_grad
 

@@ -1,4 +1,4 @@
-"""The compiled backend: it compiles each query's kernel from the rules on first use, and launches it."""
+"""The compiled backend on the CPU: it compiles each query's kernel on first use, and launches it."""
 
 from __future__ import annotations
 
@@ -14,49 +14,34 @@ from semiparse.backends.kernel_solver import KernelSolver
 from semiparse.backends.launch import has_batch_second, kernel_dtype, part_as_array
 from semiparse.backends.launcher import Launcher
 from semiparse.backends.problem import ByPart, Inputs, Problem
-from semiparse.backends.pytorch.chart import usable_entries
-from semiparse.backends.pytorch.solver import TorchSolver
+from semiparse.backends.rules_solver import RulesSolver
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.staged import matrices_to_stage, staged_log_partition
-from semiparse.backends.traced import TracedQuery
 from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
-from semiparse.codegen.pipeline import Compilation, KernelSpec, Output
-from semiparse.deduction.analysis import program_of
+from semiparse.codegen.pipeline import KernelSpec, Output
 from semiparse.deduction.kinds import Sizes
 from semiparse.deduction.program import Program
-from semiparse.ir import F64, I64
+from semiparse.ir import I64
 from semiparse.runtime.cpu import Arguments
-from semiparse.semirings import Semiring
-from semiparse.semirings.algebra import Counting, MaxPlus
-from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
+from semiparse.semirings.algebra import MaxPlus
+from semiparse.semirings.log_algebra import ExtendedFloat
 from semiparse.utils.arrays import minus_ones
-from semiparse.utils.tensors import CPU, has_exact_matmul, to_device
+from semiparse.utils.tensors import has_exact_matmul
 
 _MAX_ENTRIES_PER_WORD = 4  # The most capacity that is remembered from one call to the next.
 
 
-class CompiledSolver(KernelSolver):
-    """Solves any rules with kernels.
-
-    Unless it must `always_compile`, it leaves to PyTorch a semiring that cannot be compiled quickly.
-    """
+class CompiledSolver(RulesSolver):
+    _launcher: Launcher
 
     def __init__(self, rule_class: type, multiroot: bool, sizes: Sizes, always_compile: bool) -> None:
-        self._program, self._always_compile = program_of(rule_class, multiroot, sizes), always_compile
+        super().__init__(rule_class, multiroot, sizes, always_compile)
         self._launcher = Launcher(rule_class, multiroot, sizes)
-        self.pytorch = TorchSolver(self._program)
-        self.has_exact_zero_marginals = self.pytorch.has_exact_zero_marginals
         self._entries_per_word = 1  # Of one part in one tree. It grows if a tree did not fit.
 
     def chart_size(self, longest: tuple[int, ...], batch_size: int) -> int:
         return self._launcher.chart_size(longest)
-
-    def usable(self, problem: Problem) -> ByPart:
-        def best_score(each: Problem) -> Tensor:
-            return to_device(self.best_trees(each.to(CPU), 1).scores[0], each.like.device)
-
-        return usable_entries(self._program, problem, best_score)
 
     def best_trees(self, problem: Problem, k: int) -> ScoredTrees:
         if k == 1 and not problem.costs and (outputs := self._launcher.repeat(Output.BEST_TREE, problem)):
@@ -65,7 +50,7 @@ class CompiledSolver(KernelSolver):
                 return ScoredTrees(
                     torch.from_numpy(scores), dict(zip(self._program.parts, entries, strict=False))
                 )
-        if not self._kernel_adds_costs(problem):
+        if not self._adds_costs(problem):
             problem = problem.with_costs_added()
         arguments, dtype = self.input_arguments(problem, [problem.scores]), kernel_dtype(problem)
         for gold, weights, rates in problem.costs:
@@ -120,36 +105,6 @@ class CompiledSolver(KernelSolver):
             schedule, plan, sizes, problem, lambda each: self.input_arguments(each, [each.scores]), unstaged
         )
 
-    def count(self, problem: Problem) -> Tensor:
-        return self.run_inside(problem, Counting(kernel_dtype(problem)), [problem.scores])[0]
-
-    def evaluate(self, problem: Problem, semiring: Semiring) -> Tensor:
-        return TracedQuery(self, self._program, semiring, self._always_compile).evaluate(problem)
-
-    def chart(self, problem: Problem, semiring: Semiring) -> dict[str, Tensor]:
-        return TracedQuery(self, self._program, semiring, self._always_compile).chart(problem)
-
-    def compile(self, problem: Problem, query: str | Semiring) -> Compilation:
-        """For reading: the kernel of a named query, or the one that is traced from a semiring."""
-        if isinstance(query, Semiring):
-            algebra = TracedQuery(self, self._program, query, self._always_compile).trace(problem).algebra
-            return self._launcher.compile(KernelSpec(Output.TOTAL, algebra), problem)
-        dtype, adds_costs = kernel_dtype(problem), self._kernel_adds_costs(problem)
-        adds_margin = not problem.costs and has_gold_mask(self._program)
-        specs = {
-            **dict.fromkeys(["max", "argmax"], KernelSpec(Output.BEST_TREE, MaxPlus(dtype), adds_costs)),
-            **dict.fromkeys(["kmax", "topk"], KernelSpec(Output.K_BEST_TREES, MaxPlus(dtype), adds_costs)),
-            "margin_loss": KernelSpec(Output.BEST_TREE, MaxPlus(dtype), adds_margin),
-            "log_partition": KernelSpec(Output.TOTAL, ExtendedFloat(dtype)),
-            "marginals": KernelSpec(Output.MARGINALS, ExtendedFloat(dtype)),
-            "sample": KernelSpec(Output.SAMPLES, ExtendedFloat(dtype)),
-            "entropy": KernelSpec(Output.TOTAL, DualExtendedFloat(F64)),
-            "count": KernelSpec(Output.TOTAL, Counting(dtype)),
-        }
-        if query not in specs:
-            raise ValueError(f"query must be one of {', '.join(map(repr, specs))}, not {query!r}")
-        return self._launcher.compile(specs[query], problem)
-
     # Launching
 
     def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
@@ -187,12 +142,10 @@ class CompiledSolver(KernelSolver):
             return self.launch_for_trees(spec, problem, arguments, trees, most)
         return ScoredTrees(torch.from_numpy(scores), dict(zip(parts, entries, strict=True)))
 
-    def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
-        self._launcher.launch(spec, problem, arguments, backtraces)
-
-    def _kernel_adds_costs(self, problem: Problem) -> bool:
+    def _adds_costs(self, problem: Problem, more: int = 0) -> bool:
         """A kernel can add one Hamming cost, if it has one weight for each part."""
-        return len(problem.costs) == 1 and problem.costs[0].is_uniform and has_gold_mask(self._program)
+        are_uniform = all(cost.is_uniform for cost in problem.costs)
+        return len(problem.costs) + more == 1 and are_uniform and has_gold_mask(self._program)
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
 """Choose the solver for a query, from `backend` and the scores' device.
 
 "auto" and "compiled" run the CPU's kernels, and copy scores that are on another device to the CPU and back.
-"torch" runs PyTorch on the scores' device, and so does "auto" if the process may not execute compiled code.
+On an NVIDIA GPU, "compiled" runs kernels there instead, if the structure has rules. "torch" runs PyTorch on
+the scores' device, and so does "auto" if the process may not execute compiled code.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from semiparse.backends.compiled import CompiledSolver
 from semiparse.backends.entries import TreeEntries
+from semiparse.backends.gpu.launch import is_gpu
+from semiparse.backends.gpu.solver import GpuSolver
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.pytorch.solver import TorchSolver
 from semiparse.backends.solver import ScoredTrees, Solver
@@ -33,6 +36,8 @@ BACKENDS = ("auto", "compiled", "torch")
 
 @cache
 def solver_for(rule_class: type, multiroot: bool, sizes: Sizes, backend: str, device: torch.device) -> Solver:
+    if runs_on_gpu(rule_class, backend, device):
+        return GpuSolver(rule_class, multiroot, sizes, device)
     is_spanning = spanning_spec(rule_class) is not None
     if not _uses_kernels(backend, device):
         if is_spanning:
@@ -44,6 +49,14 @@ def solver_for(rule_class: type, multiroot: bool, sizes: Sizes, backend: str, de
         else CompiledSolver(rule_class, multiroot, sizes, always_compile=backend == "compiled")
     )
     return kernels if device == CPU else HostSolver(kernels)
+
+
+def uses_gpu_kernels(backend: str, device: torch.device) -> bool:
+    return backend == "compiled" and is_gpu(device)
+
+
+def runs_on_gpu(rule_class: type, backend: str, device: torch.device) -> bool:
+    return uses_gpu_kernels(backend, device) and spanning_spec(rule_class) is None
 
 
 def _uses_kernels(backend: str, device: torch.device) -> bool:

@@ -1,19 +1,21 @@
 """Trees as lists of the part entries that they use: the sparse form of their indicators.
 
 For each part there is an array (trees, E) of flat indices into one sentence's scores, padded with -1.
-The batch axis varies fastest, so tree t belongs to sentence t % B.
+The batch axis varies fastest, so tree t belongs to sentence t % B. In a query that may not wait for a GPU,
+the arrays are tensors there.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.utils.arrays import BoolArray, IntArray, arange, minus_ones
+from semiparse.utils.arrays import IntArray, arange, minus_ones
 from semiparse.utils.tensors import flatten_rows, large_zeros
 
 TreeEntries = dict[str, IntArray]
@@ -24,13 +26,12 @@ def total_score(
 ) -> Tensor:
     """(trees) the sum of the scores of each tree's entries."""
     picked, device = [], next(iter(scores.values())).device
-    trees = arange(len(next(iter(entries.values()))))[:, None]
-    for name, flat in entries.items():
+    flats = [torch.as_tensor(flat, device=device) for flat in entries.values()]
+    trees = torch.arange(len(flats[0]), device=device)[:, None]
+    for name, flat in zip(entries, flats, strict=True):
         rows, *shape = scores[name].shape
-        in_batch = flat * (flat > 0) + trees % (rows or 1) * math.prod(shape)
-        picked.append(_take(scores[name], torch.as_tensor(in_batch, device=device)))
-    padding = torch.as_tensor(np.concatenate(list(entries.values()), axis=1) < 0, device=device)
-    return torch.cat(picked, dim=1).masked_fill_(padding, 0).sum(dim=1, dtype=dtype)
+        picked.append(_take(scores[name], flat.clamp(min=0) + trees % (rows or 1) * math.prod(shape)))
+    return torch.cat(picked, dim=1).masked_fill_(torch.cat(flats, dim=1) < 0, 0).sum(dim=1, dtype=dtype)
 
 
 def _take(part: Tensor, flat: Tensor) -> Tensor:
@@ -44,7 +45,7 @@ def to_indicators(entries: TreeEntries, like: Mapping[str, Tensor]) -> dict[str,
     """(trees, ...) for each part: how often each tree uses each entry."""
     indicators = {}
     for name, array in entries.items():
-        part, flat = like[name], torch.from_numpy(array).to(like[name].device)
+        part, flat = like[name], torch.as_tensor(array, device=like[name].device)
         counts = large_zeros(part, len(flat), part.shape[1:].numel())
         if counts.numel():
             counts.scatter_add_(1, flat.clamp(min=0), (flat >= 0).to(part))
@@ -70,10 +71,10 @@ def rows_of(counts: Tensor) -> Tensor:
     return found.repeat_interleave(counts[found.unbind(1)].long(), dim=0)
 
 
-def stack(arrays: Sequence[IntArray]) -> IntArray:
+def stack(arrays: Sequence[Any]) -> Any:
     """Concatenate arrays (trees, E) whose E may differ."""
-    entries = minus_ones(sum(map(len, arrays)), max(array.shape[1] for array in arrays))
-    row = 0
+    shape, row = (sum(map(len, arrays)), max(array.shape[1] for array in arrays)), 0
+    entries = arrays[0].new_full(shape, -1) if isinstance(arrays[0], Tensor) else minus_ones(*shape)
     for array in arrays:
         entries[row : row + len(array), : array.shape[1]] = array
         row += len(array)
@@ -85,12 +86,12 @@ def concatenate(first: TreeEntries, second: TreeEntries) -> TreeEntries:
     return {name: stack([flat, second[name]]) for name, flat in first.items()}
 
 
-def same_trees(pairs: TreeEntries) -> BoolArray:
+def same_trees(pairs: TreeEntries) -> Any:
     """(trees / 2) whether each tree of the first half has the same entries as its match in the second."""
-    same = np.ones(len(next(iter(pairs.values()))) // 2, bool)
+    same: Any = True
     for flat in pairs.values():
-        ordered = np.sort(flat)
-        same &= (ordered[: len(same)] == ordered[len(same) :]).all(axis=1)
-        if not same.any():
+        ordered: Any = flat.sort().values if isinstance(flat, Tensor) else np.sort(flat)
+        same = (ordered[: len(flat) // 2] == ordered[len(flat) // 2 :]).all(1) & same
+        if isinstance(same, np.ndarray) and not same.any():
             break
     return same

@@ -12,31 +12,39 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.autograd import vjp, with_linear_gradient, with_recomputed_gradient
+from semiparse.backends.autograd import (
+    vjp,
+    with_linear_gradient,
+    with_recomputed_gradient,
+    without_unused_nans,
+)
 from semiparse.backends.counts import score_trees, subtract_trees
 from semiparse.backends.entries import TreeEntries
-from semiparse.backends.launch import allocate_gradients, allocate_totals, as_array, kernel_dtype
+from semiparse.backends.launch import allocate_gradients, as_array, kernel_dtype
 from semiparse.backends.precision import PrecisionPolicy
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.solver import ScoredTrees, Solver, as_log_prob
 from semiparse.codegen.pipeline import KernelSpec, Output
+from semiparse.ir import DType
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings.algebra import Algebra
 from semiparse.semirings.log_algebra import DualExtendedFloat, ExtendedFloat
-from semiparse.utils.tensors import expand_batch, flatten_rows, scaled_by_sentence, unsqueeze_like
+from semiparse.utils.tensors import CPU, expand_batch, flatten_rows, scaled_by_sentence, unsqueeze_like
 from semiparse.utils.torch_private import is_last_backward
 
 # A shared part has marginals for each sentence. Past this size, the backward pass recomputes them.
-_MAX_SAVED_BYTES = 2**26
+_MAX_SAVED_BYTES, _MAX_SAVED_BYTES_ON_GPU = 2**26, 2**30
 
 
 class KernelSolver(Solver):
     """A subclass says how to pass the scores to its kernels, and how to launch them."""
 
     pytorch: Solver
+    device = CPU  # Where the kernels run.
 
     @abstractmethod
     def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
@@ -52,10 +60,28 @@ class KernelSolver(Solver):
     ) -> ScoredTrees:
         """Run a kernel that writes this many trees for each sentence."""
 
+    def as_argument(self, tensor: Tensor) -> Any:
+        """A tensor for a kernel to read. If it is on the kernels' device, the kernel may also write it."""
+        return as_array(tensor)
+
+    def new_output(self, arguments: Arguments, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
+        """Add an array to the arguments, and return it as a tensor."""
+        arguments[name] = np.empty(shape, dtype)
+        return torch.from_numpy(arguments[name])
+
+    def new_totals(self, problem: Problem, algebra: Algebra, arguments: Arguments) -> list[Tensor]:
+        dtypes = enumerate(algebra.result_dtypes)
+        return [
+            self.new_output(arguments, f"total{k}", (len(problem.lengths),), dtype) for k, dtype in dtypes
+        ]
+
+    def new_gradients(self, problem: Problem, arguments: Arguments, like_scores: bool) -> ByPart:
+        return allocate_gradients(problem, arguments, kernel_dtype(problem), like_scores)
+
     def run_inside(self, problem: Problem, algebra: Algebra, inputs: Inputs) -> list[Tensor]:
         """(B) for each of the algebra's results, without a gradient."""
         arguments = self.input_arguments(problem, inputs)
-        totals = allocate_totals(problem, algebra, arguments)
+        totals = self.new_totals(problem, algebra, arguments)
         self.launch(KernelSpec(Output.TOTAL, algebra), problem, arguments)
         return totals
 
@@ -65,8 +91,8 @@ class KernelSolver(Solver):
         """The same, and the last component of each part's adjoint, (B, ...)."""
         problem = problem.reserve(problem.dense_bytes)
         arguments = self.input_arguments(problem, inputs)
-        totals = allocate_totals(problem, algebra, arguments)
-        gradients = allocate_gradients(problem, arguments, kernel_dtype(problem), like_scores)
+        totals = self.new_totals(problem, algebra, arguments)
+        gradients = self.new_gradients(problem, arguments, like_scores)
         self.launch(KernelSpec(Output.MARGINALS, algebra), problem, arguments)
         return totals, gradients
 
@@ -75,7 +101,7 @@ class KernelSolver(Solver):
 
     def sample(self, problem: Problem, count: int, seeds: Tensor) -> ScoredTrees:
         problem = problem.with_costs_added()
-        arguments = self.input_arguments(problem, [problem.scores]) | {"seeds": as_array(seeds)}
+        arguments = self.input_arguments(problem, [problem.scores]) | {"seeds": self.as_argument(seeds)}
         spec = KernelSpec(Output.SAMPLES, ExtendedFloat(kernel_dtype(problem)))
         return self.launch_for_trees(spec, problem, arguments, count)
 
@@ -174,7 +200,8 @@ class KernelSolver(Solver):
 def _sentences_at_once(problem: Problem) -> float:
     """For how many sentences the marginals of the shared parts may be kept for the backward pass."""
     shared = sum([part.nbytes for part in problem.scores.values() if part.shape[0] == 1])
-    return max(min(_MAX_SAVED_BYTES, problem.free_bytes // 2) // shared, 1) if shared else math.inf
+    most = _MAX_SAVED_BYTES if problem.like.is_cpu else _MAX_SAVED_BYTES_ON_GPU
+    return max(min(most, problem.free_bytes // 2) // shared, 1) if shared else math.inf
 
 
 def _as_direction(scores: ByPart) -> ByPart:
@@ -212,6 +239,7 @@ class _Marginals(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         (value, marginals), ctx.private = found, private
         ctx.solver, ctx.problem, ctx.names = solver, problem.with_scores({}), tuple(problem.scores)
+        ctx.total = value.detach() if problem.retries else None
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*scores, *marginals.values())
         return value, *marginals.values()
@@ -228,11 +256,15 @@ class _Marginals(torch.autograd.Function):
                 for each, part in zip(of_marginals, marginals, strict=True)
             ]
             products = ctx.solver.hessian_vector_product(problem, directions)
+            if ctx.total is not None:
+                products = without_unused_nans(products, ctx.total, directions)
             gradients = [rows.sum_to_size(part.shape) for rows, part in zip(products, scores, strict=True)]
         if of_value is not None:
             weights = of_value.to(marginals[0].dtype).contiguous()
             ctx.private &= not torch.is_grad_enabled()  # The gradient's own graph would hold them.
             in_place = ctx.private and is_last_backward(weights)
+            if ctx.total is not None:
+                marginals = without_unused_nans(marginals, ctx.total, [weights])
             terms = [weighted_rows(weights, *pair, in_place) for pair in zip(marginals, scores, strict=True)]
             gradients = [term if g is None else g + term for g, term in zip(gradients, terms, strict=True)]
         return None, None, None, None, *gradients

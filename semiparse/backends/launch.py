@@ -17,7 +17,6 @@ from semiparse.runtime import scratch
 from semiparse.runtime.cost_model import as_words, instructions_for
 from semiparse.runtime.cpu import Arguments, CompiledKernel, ExternalArray
 from semiparse.runtime.threads import is_brief, run_as_team, run_tasks
-from semiparse.semirings.algebra import Algebra
 from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import CPU
 
@@ -42,29 +41,26 @@ def as_array(tensor: Tensor, contiguous: bool = False) -> ExternalArray:
 def part_as_array(
     problem: Problem, part: Tensor, shape: tuple[int, ...], contiguous: bool, may_be_shared: bool = True
 ) -> ExternalArray:
-    """A kernel checks no bounds, so this is the last check of the shape of what it reads."""
     if contiguous and part.stride()[-1] != 1:
         problem.check_memory(part.nbytes)
-    array, batch_size = as_array(part, contiguous), len(problem.lengths)
-    if array.shape != (batch_size, *shape) and not (may_be_shared and array.shape == (1, *shape)):
+    check_part_shape(problem, part, shape, may_be_shared)
+    return as_array(part, contiguous)
+
+
+def check_part_shape(
+    problem: Problem, part: Tensor, shape: tuple[int, ...], may_be_shared: bool = True
+) -> None:
+    """A kernel checks no bounds, so this is the last check of the shape of what it reads."""
+    wanted = len(problem.lengths), *shape
+    if part.shape != wanted and not (may_be_shared and part.shape == (1, *shape)):
         raise ValueError(
-            f"scores of shape {(batch_size, *shape)} have become {tuple(array.shape)}: "
+            f"scores of shape {wanted} have become {tuple(part.shape)}: "
             "neither an in-place operation nor a semiring's `lift` may change their axes"
         )
-    return array
-
-
-def allocate_totals(problem: Problem, algebra: Algebra, arguments: Arguments) -> list[Tensor]:
-    """Add the outputs `total0`, `total1`, ... to the arguments, and return them as tensors (B)."""
-    totals = []
-    for number, dtype in enumerate(algebra.result_dtypes):
-        total = arguments[f"total{number}"] = np.empty(len(problem.lengths), dtype)
-        totals.append(torch.from_numpy(total))
-    return totals
 
 
 def allocate_gradients(problem: Problem, arguments: Arguments, dtype: DType, like_scores: bool) -> ByPart:
-    """Likewise for the outputs `gradient:name`, (B, ...). The caller must reserve `dense_bytes`.
+    """Add the outputs `gradient:name`, (B, ...), to the arguments. The caller must reserve `dense_bytes`.
 
     With `like_scores`, the batch is the second axis in memory if it is so in the scores, as in (T, B, C).
     """

@@ -23,10 +23,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from semiparse.backends.autograd import Outcome, isolate_nans
+from semiparse.backends.autograd import Outcome, isolate_nans, undefined_where
 from semiparse.backends.entries import TreeEntries
-from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.problem import ByPart, Problem, Retries
 from semiparse.backends.solver import Solver
+from semiparse.deduction.language import PerWordPart
 from semiparse.ir import F32, F64
 from semiparse.semirings import (
     BooleanSemiring,
@@ -61,13 +62,6 @@ class PrecisionError(ValueError):
     """A sentence's scores are too large to add up accurately, even in float64."""
 
 
-class PerWordPart(NamedTuple):
-    """A part of which every tree has exactly one entry for each word."""
-
-    name: str
-    word_axis: int
-
-
 class Solution(NamedTuple):
     problem: Problem  # As it was solved: perhaps in float64, shifted, or on the CPU.
     totals: Tensor  # (..., B) of that problem.
@@ -79,7 +73,10 @@ class Solution(NamedTuple):
         if self.shifts is None:
             return self.totals
         totals = self.totals + self.shifts.sum(dim=1)
-        _refuse(_rows(self.totals.isfinite() & ~totals.to(dtype).isfinite())[0])
+        overflows = self.totals.isfinite() & ~totals.to(dtype).isfinite()
+        if self.problem.retries:
+            return undefined_where(overflows, totals)
+        _refuse(_rows(overflows)[0])
         return totals
 
     def minus(self, other: Solution) -> Tensor:
@@ -264,6 +261,31 @@ class PrecisionPolicy(NamedTuple):
         # No finite score may overflow, and so become forbidden.
         shifted = (scores - peaks).clamp(min=torch.finfo(scores.dtype).min).where(counted, scores)
         return problem._replace(scores=problem.scores | {part.name: shifted}), peaks.flatten(1)
+
+
+class DevicePolicy(PrecisionPolicy):
+    """The same policy without a wait for the host. The kernels judge each total, and refuse one with NaN."""
+
+    def solve(self, problem: Problem, compute: Compute) -> Solution:
+        if sum(problem.sequences.longest) >= _LONG:
+            problem = problem.in_float64()
+        attempts: tuple[PerWordPart | None, ...] = (part := self.word_part(),)
+        shifts = None
+        if part:
+            words = problem.scores[part.name].shape[part.word_axis + 1]
+            shifts = problem.like.new_zeros(len(problem.lengths), words, dtype=torch.float64)
+            if problem.like.dtype == torch.float32 and _shift_may_harm(problem):
+                attempts = None, part
+        problem = problem._replace(retries=Retries(attempts, shifts, _FIRST_LIMITS))
+        return Solution(problem, *compute(problem), shifts)
+
+    def shifted_scores(self, solution: Solution) -> ByPart:
+        """The scores whose totals the solution has."""
+        scores = solution.problem.scores
+        if not (part := self.word_part()) or solution.shifts is None:
+            return scores
+        shape = [-1 if axis == part.word_axis else 1 for axis in range(scores[part.name].ndim - 1)]
+        return scores | {part.name: scores[part.name] - solution.shifts.unflatten(1, shape)}
 
 
 def _shift_may_harm(problem: Problem) -> bool:

@@ -6,7 +6,7 @@ are alive at their peak. The tests of memory compare those with measured peaks.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import einops
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from semiparse.backends.entries import TreeEntries, to_indicators, total_score
 from semiparse.backends.sequences import Sequences
+from semiparse.deduction.language import PerWordPart
 from semiparse.semirings import Semiring
 from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.costs import ChargeRates, Weight, add_cost, weight_like
@@ -50,9 +51,17 @@ class HammingCost(NamedTuple):
             return totals
         weights = {}
         for name, weight in self.cost.items():
-            own = torch.as_tensor(weight, dtype=totals.dtype, device=totals.device)
+            own = weight.to(totals) if isinstance(weight, Tensor) else totals.new_full((), weight)
             weights[name] = own.expand(len(self.gold[name]), *scores[name].shape[1:])
         return totals - self.rates.in_gold * total_score(weights, self.gold, totals.dtype)
+
+
+class Retries(NamedTuple):
+    """The precision policy's later attempts, for a solver that must make them without the host."""
+
+    shifted_parts: tuple[PerWordPart | None, ...] = ()  # For each attempt in float64.
+    shifts: Tensor | None = None  # (B, words) zeros, for it to write the shifts to.
+    limits: Mapping[torch.dtype, float] = {}  # A total of that dtype stands if it is smaller.
 
 
 class Problem(NamedTuple):
@@ -63,6 +72,7 @@ class Problem(NamedTuple):
     costs: tuple[HammingCost, ...] = ()  # Not yet added to `scores`, so that a kernel need not copy them.
     reserved: int = 0  # The bytes that the query has allocated, or will for its results.
     is_retry: bool = False  # The precision policy has rejected a first attempt.
+    retries: Retries | None = None  # With them, lengths, inputs and trees' entries may be tensors.
 
     @property
     def lengths(self) -> IntArray:
@@ -107,9 +117,9 @@ class Problem(NamedTuple):
 
     def reserve(self, nbytes: int, trees: int = 1) -> Problem:
         """Call it before an allocation that lasts until the query ends, and use its result from then on."""
-        scores, sequences, max_bytes, costs, reserved, is_retry = self  # `_replace` is slow.
+        scores, sequences, max_bytes, costs, reserved, is_retry, retries = self  # `_replace` is slow.
         check_memory(reserved + nbytes, max_bytes, sequences.longest, trees)
-        return Problem(scores, sequences, max_bytes, costs, reserved + nbytes, is_retry)
+        return Problem(scores, sequences, max_bytes, costs, reserved + nbytes, is_retry, retries)
 
     def by_part(self, tensors: Iterable[Tensor]) -> ByPart:
         """Name some tensors, given in the order of `scores`."""
@@ -117,7 +127,7 @@ class Problem(NamedTuple):
 
     def with_scores(self, scores: ByPart) -> Problem:
         """The same sentences with other scores, and no costs."""
-        return Problem(scores, self.sequences, self.max_bytes, (), self.reserved, self.is_retry)
+        return Problem(scores, self.sequences, self.max_bytes, (), self.reserved, self.is_retry, self.retries)
 
     def batched_scores(self) -> ByPart:
         """The scores with their costs, expanded to a row for each sentence."""
@@ -135,6 +145,14 @@ class Problem(NamedTuple):
             scores = cost.add_to(scores)
         return self.reserve(2 * self.dense_bytes).with_scores(scores)
 
+    def dense_costs(self) -> ByPart:
+        """(B, ...) for each part: what the costs add to each entry."""
+        batch_size = len(self.lengths)
+        costs = {x: part.new_zeros(()).expand(batch_size, *part.shape[1:]) for x, part in self.scores.items()}
+        for cost in self.costs:
+            costs = cost.add_to(costs)
+        return costs
+
     def lifted(self, semiring: Semiring) -> Problem:
         """The problem with `semiring.lift` applied, for a semiring whose values are scores again."""
         if has_plain_lift(semiring):
@@ -149,7 +167,10 @@ class Problem(NamedTuple):
         pieces = {name: part.split(sentences) for name, part in self.scores.items() if len(part) > 1}
         for number, first in enumerate(range(0, len(self.lengths), sentences)):
             scores = self.scores | {name: split[number] for name, split in pieces.items()}
-            yield self._replace(scores=scores, sequences=self.sequences.take(slice(first, first + sentences)))
+            rows, retries = slice(first, first + sentences), self.retries
+            if retries and retries.shifts is not None:
+                retries = retries._replace(shifts=retries.shifts[rows])
+            yield self._replace(scores=scores, sequences=self.sequences.take(rows), retries=retries)
 
     def repeat(self, count: int) -> Problem:
         """`count` copies of the batch, one after another."""

@@ -11,7 +11,11 @@ from semiparse.utils.arrays import IntArray, arange
 
 
 class Sequences(NamedTuple):
-    """Each tuple has an element for each of the structure's one or two sequences."""
+    """Each tuple has an element for each of the structure's one or two sequences.
+
+    For a query that may not wait for a GPU, the arrays may be tensors there. `longest` is then a bound, and a
+    length that is out of range marks a sentence with any bad input.
+    """
 
     lengths: tuple[IntArray, ...]  # (B)
     longest: tuple[int, ...]
@@ -31,7 +35,8 @@ class Sequences(NamedTuple):
 
     def take(self, rows: IntArray | slice) -> Sequences:
         lengths = tuple(each[rows] for each in self.lengths)
-        longest = tuple(int(each.max()) for each in lengths) if len(lengths[0]) else self.longest
+        are_known = len(lengths[0]) and all(isinstance(each, np.ndarray) for each in lengths)
+        longest = tuple(int(each.max()) for each in lengths) if are_known else self.longest
         return Sequences(lengths, longest, self.padded, {name: x[rows] for name, x in self.inputs.items()})
 
     def repeat(self, count: int) -> Sequences:

@@ -21,7 +21,7 @@ from semiparse.backends.launch import LaunchPlan, allocate_gradients, as_array
 from semiparse.backends.problem import ByPart, Problem
 from semiparse.codegen.backward import gradient_name
 from semiparse.codegen.products import product_in_blas
-from semiparse.codegen.schedule import LoopNest, Schedule
+from semiparse.codegen.schedule import Schedule
 from semiparse.codegen.sizes import LabelSizes
 from semiparse.codegen.stages import COUNT, SEED, TOTAL, Phase, phases
 from semiparse.deduction.program import Program
@@ -68,7 +68,11 @@ def staged_log_partition(
 ) -> Tensor | None:
     """None if it is inaccurate or does not fit. Later derivatives come from `unstaged`, given the scores."""
     labels = LabelSizes(schedule.program.sizes, sizes)
-    matrices = [_matrix(nest, problem.scores, labels) for nest in schedule.staged]
+    matrices = [
+        nest.matmul.view(problem.scores[nest.matmul.matrix.symbol.name], nest.step, labels).squeeze(0)
+        for nest in schedule.staged
+        if nest.matmul
+    ]
     read = {name: part for name, part in problem.scores.items() if name in schedule.parts_read}
     plain = sum(each.nbytes for each in matrices)
     gradients = problem.with_scores(read).dense_bytes + plain + 2 * problem.nbytes
@@ -82,18 +86,6 @@ def staged_log_partition(
         return total
     tensors = *problem.scores.values(), *matrices
     return _LogPartition.apply(stages, unstaged, total, list(problem.scores), *tensors)
-
-
-def _matrix(nest: LoopNest, scores: ByPart, sizes: LabelSizes) -> Tensor:
-    """A view of the product's part, with its summed labels as the first axes, and then its columns."""
-    assert nest.matmul
-    atom, (summed, columns) = nest.matmul.matrix, nest.matmul.axes(nest.step)
-    matrix = scores[atom.symbol.name].squeeze(0)
-    offsets = zip(atom.at(dict.fromkeys(atom.variables, 0)), sizes.corrections(atom), strict=True)
-    for axis, (x, offset) in enumerate(zip(atom.variables, map(sum, offsets), strict=True)):
-        if (size := sizes.count(nest.step.labels[x].kind)) < matrix.shape[axis]:
-            matrix = matrix.narrow(axis, offset, size)
-    return matrix.permute([atom.variables.index(x) for x in summed + columns])
 
 
 class _LogPartition(torch.autograd.Function):

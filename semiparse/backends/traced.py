@@ -15,7 +15,6 @@ from torch import Tensor
 
 from semiparse.backends.autograd import Function, vjp
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import allocate_totals, as_array
 from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import TensorChart, lift_scores
 from semiparse.codegen.backward import gradient_name
@@ -25,7 +24,7 @@ from semiparse.semirings import Semiring
 from semiparse.semirings.algebra import max_accurate_score
 from semiparse.semirings.base import has_plain_lift
 from semiparse.semirings.tracing import TracedAlgebra, UntraceableSemiring, record_algebra, trace_algebra
-from semiparse.utils.tensors import CPU, scaled_by_sentence
+from semiparse.utils.tensors import scaled_by_sentence
 from semiparse.utils.torch_private import is_plain_backward
 
 
@@ -67,22 +66,25 @@ class TracedQuery(NamedTuple):
         if (values := self._values_if_compiled(problem, skips_lift=False, may_have_gradient=False)) is None:
             return self.solver.pytorch.chart(problem, self.semiring)
         (algebra, _, components), program, device = values, self.program, problem.like.device
-        zero = np.array(algebra.zero, algebra.result_dtypes[0]).reshape(components)
+        zero = torch.from_numpy(np.array(algebra.zero, algebra.result_dtypes[0])).view(components)
         shapes = {
             item.name: (len(problem.lengths), *program.shape(item, problem.sequences.padded))
             for item in program.items
         }
         table_bytes = sum(map(math.prod, shapes.values())) * zero.nbytes
         problem = problem.reserve(self._lifted_bytes(problem) + 2 * table_bytes)  # `lower` may copy.
-        tables = {name: np.full(shape + components, zero) for name, shape in shapes.items()}
+        tables = {
+            name: zero.to(self.solver.device).repeat(*shape, *[1] * zero.ndim)
+            for name, shape in shapes.items()
+        }
         outputs = {
-            f"item{number}:{name}": table[..., *index]
+            f"item{number}:{name}": self.solver.as_argument(table[..., *index])
             for name, table in tables.items()
             for number, index in enumerate(np.ndindex(components))
         }
         inputs = self.solver.input_arguments(problem, values.by_component())
         self.solver.launch(KernelSpec(Output.CHART, algebra), problem, inputs | outputs)
-        return {name: self.semiring.lower(torch.from_numpy(x).to(device)) for name, x in tables.items()}
+        return {name: self.semiring.lower(x.to(device)) for name, x in tables.items()}
 
     def trace(self, problem: Problem, skips_lift: bool = False) -> _Values:
         def lift() -> ByPart:
@@ -116,7 +118,8 @@ class TracedQuery(NamedTuple):
             return None
         problem = problem.reserve(2 * problem.dense_bytes * (temperature != 1))
         scores = {
-            name: (x if temperature == 1 else x / temperature).to(CPU) for name, x in values.lifted.items()
+            name: (x if temperature == 1 else x / temperature).to(self.solver.device)
+            for name, x in values.lifted.items()
         }
         total = self.solver.log_partition(problem.with_scores(scores))
         limit = max_accurate_score(values.algebra.dtypes[0])
@@ -159,13 +162,13 @@ def _inside_outside(
     """The goal and, for each part, the gradient (B, ..., components) of Σ seeds × goal."""
     algebra, batch_size = values.algebra, len(problem.lengths)
     arguments = solver.input_arguments(problem, values.by_component())
-    totals, gradients = allocate_totals(problem, algebra, arguments), []
+    totals, gradients = solver.new_totals(problem, algebra, arguments), []
     for number, seed in enumerate(seeds.reshape(batch_size, len(totals)).unbind(1)):
-        arguments[f"seed{number}"] = as_array(seed)
+        arguments[f"seed{number}"] = solver.as_argument(seed)
     for name, part in problem.scores.items():
-        arrays = np.empty((len(totals), batch_size, *part.shape[1:]), algebra.dtypes[0])
-        arguments |= {gradient_name(number, name): array for number, array in enumerate(arrays)}
-        gradients.append(torch.from_numpy(arrays).movedim(0, -1).view(*arrays.shape[1:], *values.components))
+        arrays = solver.new_output({}, name, (len(totals), batch_size, *part.shape[1:]), algebra.dtypes[0])
+        arguments |= {gradient_name(k, name): solver.as_argument(array) for k, array in enumerate(arrays)}
+        gradients.append(arrays.movedim(0, -1).view(*arrays.shape[1:], *values.components))
     solver.launch(KernelSpec(Output.MARGINALS, algebra), problem, arguments)
     return values.stacked(totals), [each.to(seeds.device) for each in gradients]
 

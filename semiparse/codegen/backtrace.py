@@ -12,6 +12,7 @@ from functools import partial
 from typing import Protocol
 
 from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.inside import emit_wavefront
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import loops_over
@@ -31,14 +32,14 @@ class Selector(Protocol):
     def accepts(self, term: Element) -> Value: ...
 
 
-def emit_best_tree(context: KernelContext) -> None:
+def emit_best_tree(context: CpuContext) -> None:
     """Write the best score to `scores`, (1, B), and the tree's entries if that score is finite."""
     with context.each_sentence():
         b, backtrace = context.b, _ViterbiBacktrace(context)
         (best,) = context.algebra.lower(context.goal)
         b.array("scores", best.dtype, rank=2)[0, context.sentence] = best
         with b.if_(abs(best) < math.inf):
-            backtrace.emit(_FirstBest(b, best.dtype), tree=0)
+            backtrace.emit(FirstBest(b, best.dtype), tree=0)
 
 
 def stack_size(program: Program, lengths: Sequence[int]) -> int:
@@ -57,19 +58,23 @@ class Backtrace:
     """It writes flat indices to `entries`, (parts, trees × B, capacity).
 
     A tree may have more entries of a part than fit. So it also writes the capacity `needed`, (B).
+    If several `threads` run it together, each has a stack of its own, and the first one writes.
     """
 
-    def __init__(self, context: KernelContext) -> None:
+    def __init__(self, context: KernelContext, threads: int = 1) -> None:
         b, program = context.b, context.program
+        self._own: Operand = b.thread if threads > 1 else 0
+        self._is_writer = [b.thread == 0] if threads > 1 else []
         self._b, self._context, self._items = b, context, list(program.regions)
         self._entries, self._parts = b.array("entries", I64, rank=3), list[Symbol](program.parts.values())
         self._capacity, self._needed = b.integer("capacity"), b.array("needed", I64, rank=1)
         self._counts = {part: b.variable(f"count_{part.name}", 0) for part in self._parts}
-        self._stack, self._top = b.scratch("stack", I64, size="stack_size"), b.variable("top", 0)
+        self._stack, self._top = b.scratch("stack", b.index, "stack_size", threads), b.variable("top", 0)
         self._record_size = _record_size(program)
         self._timed = {step.conclusion.symbol for step in program.steps}
         self._batch_size = b.integer("batch_size")
-        self._needed[context.sentence] = 0
+        self.most = b.variable("needed", 0)
+        self._write_needed()
 
     def emit(self, selector: Selector, tree: Operand) -> None:
         b = self._b
@@ -79,25 +84,29 @@ class Backtrace:
         with b.while_(lambda: self._top.value > 0):
             b.poll_interrupt()
             self._top.value = top = self._top.value - self._record_size
-            if self._context.checkpoints:
-                self._load_segment(top)
+            if isinstance(self._context, CpuContext) and self._context.checkpoints:
+                self._load_segment(self._context, top)
             for item, indices in self._entry_at(top):
                 self._expand(item, indices, selector, tree)
-        sentence, counts = self._context.sentence, (each.value for each in self._counts.values())
-        self._needed[sentence] = maximum(self._needed[sentence], *counts)
+        self.most.value = maximum(self.most.value, *(each.value for each in self._counts.values()))
+        self._write_needed()
+
+    def _write_needed(self) -> None:
+        with self._b.if_(*self._is_writer):
+            self._needed[self._context.sentence] = self.most.value.to(I64)
 
     def _entry_at(self, top: Value) -> Iterator[tuple[Symbol, list[Value]]]:
         """For each item, a block that runs if the stack has an entry of it there."""
-        popped = self._stack[top]
+        popped = self._stack[top, self._own]
         for number, item in enumerate(self._items):
             if self._is_inlined(item) and item is not GOAL.symbol:
                 continue
             with self._b.if_(popped == number):
-                yield item, [self._stack[top + 1 + axis] for axis in range(item.rank)]
+                yield item, [self._stack[top + 1 + axis, self._own] for axis in range(item.rank)]
 
-    def _load_segment(self, top: Value) -> None:
+    def _load_segment(self, context: CpuContext, top: Value) -> None:
         """Bring back the rows that the entry's terms read."""
-        context, time = self._context, self._b.variable("time", -1)
+        time = self._b.variable("time", -1)
         for item, indices in self._entry_at(top):
             if context.schedule.storage[item].is_in_rows:
                 time.value = sum(
@@ -119,7 +128,7 @@ class Backtrace:
             selector.start(total := context.chart.entry(item, indices, context.loops.point({}).slot))
             for number, (step, split) in enumerate(zip(steps, splits, strict=True)):
                 b.comment(f"the terms of {step.name}")
-                with context.loops.at_entry(step, indices) as cell:
+                with context.loops.at_entry(step, step.conclusion, indices) as cell:
                     outer = context.product(step.outer, cell)
                     for term in self._candidates(step, cell, outer, total):
                         value = context.algebra.times(context.product(step.inner, term), outer)
@@ -158,10 +167,10 @@ class Backtrace:
         if not isinstance(atom.symbol, Part):
             return
         count, context = self._counts[atom.symbol], self._context
-        with self._b.if_(count.value < self._capacity):
+        with self._b.if_(count.value < self._capacity, *self._is_writer):
             flat = ravel_index(point.indices(atom), context.program.shape(atom.symbol, context.padded))
             row = tree * self._batch_size + context.sentence
-            self._entries[self._parts.index(atom.symbol), row, count.value] = flat
+            self._entries[self._parts.index(atom.symbol), row, count.value] = self._b.value(flat).to(I64)
         count.value += 1
 
     def _is_inlined(self, item: Symbol) -> bool:
@@ -174,7 +183,7 @@ class Backtrace:
     def _push(self, item: Symbol, indices: Sequence[Operand]) -> None:
         top = self._top.value
         for column, value in enumerate([self._items.index(item), *indices]):
-            self._stack[top + column] = value
+            self._stack[top + column, self._own] = value
         self._top.value = top + self._record_size
 
 
@@ -197,7 +206,7 @@ class _ViterbiBacktrace(Backtrace):
             yield point.bind(x, last - from_end.value.reduce_max().to(I64))
 
 
-class _FirstBest:
+class FirstBest:
     """Accepts the first term that reaches the total. One exists, as the arithmetic is the inside pass's."""
 
     def __init__(self, b: Builder, dtype: DType) -> None:

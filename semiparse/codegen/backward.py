@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from itertools import combinations
 
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.inside import emit_wavefront
 from semiparse.codegen.layout import Chart
 from semiparse.codegen.points import LoopPoint
@@ -29,7 +29,7 @@ def gradient_name(number: int, part: str) -> str:
 class Backward(ABC):
     """An adjoint has these `dtypes`. Those of its components that are `outputs` are the parts' gradients."""
 
-    def __init__(self, context: KernelContext, dtypes: Sequence[DType], outputs: Iterable[int]) -> None:
+    def __init__(self, context: CpuContext, dtypes: Sequence[DType], outputs: Iterable[int]) -> None:
         b, program = context.b, context.program
         self._context, self._b, self._outputs = context, b, list(outputs)
         self._adjoints = Chart(b, "adjoint", context.chart.layout, dtypes)

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest
 from semiparse.ir import Operand, Value, Variables
 from semiparse.semirings.algebra import Element
 
 
-def emit_inside(context: KernelContext, zero_fill: bool) -> None:
+def emit_inside(context: CpuContext, zero_fill: bool) -> None:
     """Fill the chart. With `zero_fill`, entries that no step writes are the semiring's zero."""
     emit_setup(context, zero_fill)
     emit_nests(context, context.schedule.prologue)
@@ -26,7 +26,7 @@ def emit_inside(context: KernelContext, zero_fill: bool) -> None:
     emit_nests(context, context.schedule.epilogue)
 
 
-def emit_setup(context: KernelContext, zero_fill: bool = False) -> None:
+def emit_setup(context: CpuContext, zero_fill: bool = False) -> None:
     """What must be done before the prologue."""
     if context.gold:
         context.gold.clear()
@@ -40,7 +40,7 @@ def emit_setup(context: KernelContext, zero_fill: bool = False) -> None:
         context.fill(context.chart, context.algebra.zero)
 
 
-def emit_wavefront(context: KernelContext, first: Operand, last: Operand) -> None:
+def emit_wavefront(context: CpuContext, first: Operand, last: Operand) -> None:
     """The time steps from `first` to `last`."""
     layout = context.chart.layout
     with context.b.loop("time", first, last) as time:
@@ -49,14 +49,14 @@ def emit_wavefront(context: KernelContext, first: Operand, last: Operand) -> Non
         emit_nests(context, context.schedule.wavefront, time)
 
 
-def emit_total(context: KernelContext) -> None:
+def emit_total(context: CpuContext) -> None:
     """Write the goal's value to `total0`, `total1`, ..., each (B)."""
     with context.each_sentence():
         for number, value in enumerate(context.algebra.lower(context.goal)):
             context.b.array(f"total{number}", value.dtype, rank=1)[context.sentence] = value
 
 
-def emit_chart_export(context: KernelContext) -> None:
+def emit_chart_export(context: CpuContext) -> None:
     """Write each item's values to `item0:name`, `item1:name`, ..., each (B, ...)."""
     b, algebra = context.b, context.algebra
     for item in context.program.items:
@@ -69,7 +69,7 @@ def emit_chart_export(context: KernelContext) -> None:
                 array[point.sentence, *point.subscripts(atom)] = value
 
 
-def emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
+def emit_nests(context: CpuContext, nests: Iterable[LoopNest], time: Value | None = None) -> None:
     for nest, cell in context.sweep(nests, time):
         if nest.transposes:
             for point, value in context.transposed_entries(nest, cell):
@@ -84,7 +84,7 @@ def emit_nests(context: KernelContext, nests: Iterable[LoopNest], time: Value | 
             matmul.prepare_matrix(nest.step.conclusion, cell)
 
 
-def _emit_fused(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None:
+def _emit_fused(context: CpuContext, nest: LoopNest, cell: LoopPoint) -> None:
     algebra = context.algebra
     total = Variables(context.b, "sum", algebra.constant(context.b, algebra.zero), vector=True)
     for step, point in context.loops.fused_steps(nest, cell):
@@ -97,7 +97,7 @@ def _emit_fused(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None
     context.chart[nest.step.conclusion, cell] = algebra.normalise(value)
 
 
-def _emit_step(context: KernelContext, nest: LoopNest, cell: LoopPoint, unroll: int) -> None:
+def _emit_step(context: CpuContext, nest: LoopNest, cell: LoopPoint, unroll: int) -> None:
     step = nest.step
     for block in context.loops.nested(step, nest.labels, cell, unroll):
         points = block.each_vector()
@@ -106,7 +106,7 @@ def _emit_step(context: KernelContext, nest: LoopNest, cell: LoopPoint, unroll: 
             store_conclusion(context, nest, point, total)
 
 
-def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequence[Element]:
+def _emit_sums(context: CpuContext, nest: LoopNest, block: LoopPoint) -> Sequence[Element]:
     """The sum over the terms, for each vector of an unrolled block."""
     b, algebra, step, cells = context.b, context.algebra, nest.step, block.each_vector()
     zero = algebra.constant(b, algebra.zero)
@@ -119,7 +119,7 @@ def _emit_sums(context: KernelContext, nest: LoopNest, block: LoopPoint) -> Sequ
     return [algebra.reduce_lanes(total.values) if nest.reduces_lanes else total.values for total in sums]
 
 
-def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> None:
+def _emit_matmul(context: CpuContext, nest: LoopNest, cell: LoopPoint) -> None:
     b, matmul, step, (positions, at_one) = context.b, context.matmuls[nest], nest.step, nest.split_at_labels()
     for point in context.loops.nested(step, nest.labels, cell) if positions and not step.accumulates else ():
         context.chart[step.conclusion, point] = context.algebra.zero
@@ -132,7 +132,7 @@ def _emit_matmul(context: KernelContext, nest: LoopNest, cell: LoopPoint) -> Non
             _emit_step(context, at_one, terms, unroll=1)
 
 
-def store_conclusion(context: KernelContext, nest: LoopNest, point: LoopPoint, total: Element | None) -> None:
+def store_conclusion(context: CpuContext, nest: LoopNest, point: LoopPoint, total: Element | None) -> None:
     algebra, chart, step = context.algebra, context.chart, nest.step
     factors = [total] if total else []
     factors += [context.product(step.outer, point)] if step.outer else []

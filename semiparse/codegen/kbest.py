@@ -12,7 +12,7 @@ from typing import Protocol
 
 from semiparse.codegen.backtrace import Backtrace
 from semiparse.codegen.context import KernelContext
-from semiparse.ir import BOOL, F64, I64, Builder, Operand, Value, where
+from semiparse.ir import BOOL, F64, Builder, Operand, Value, where
 from semiparse.ir.heap import Heap
 from semiparse.semirings.algebra import Element
 
@@ -37,7 +37,7 @@ def emit_best_first(b: Builder, subsets: Subsets) -> None:
     with b.while_(lambda: more.value):
         is_last = rank.value == last
         skips_parent = (rank.value == 0) | is_last
-        with b.loop("half", skips_parent.to(I64), 1) as half:  # A loop, so that `search` is emitted once.
+        with b.loop("half", skips_parent.to(b.index), 1) as half:  # A loop, so that `search` is emitted once.
             subset = where(half == 0, parent.value, rank.value)
             cost = subsets.search(subset, is_last)
             with b.if_(cost < math.inf):
@@ -73,12 +73,9 @@ class _Derivations:
         self._sentence = context.sentence
         self.scores = b.array("scores", best.dtype, rank=2)
         # By rank. A cost is relative to the best derivation, and a loss to this one.
-        self._parent, self._sidetrack = (
-            b.scratch("parent", I64, "trees"),
-            b.scratch("sidetrack", I64, "trees"),
-        )
+        self._parent, self._sidetrack = (b.scratch(x, b.index, "trees") for x in ("parent", "sidetrack"))
         self._cost = b.scratch("cost", F64, "trees")
-        self._next_sidetrack = b.scratch("next_sidetrack", I64, "trees")
+        self._next_sidetrack = b.scratch("next_sidetrack", b.index, "trees")
         self._next_loss = b.scratch("next_loss", F64, "trees")
 
     def add(self, rank: Operand, parent: Operand, sidetrack: Operand, cost: Operand) -> None:
@@ -108,7 +105,7 @@ class _SidetrackSelector:
 
     def __init__(self, b: Builder) -> None:
         self._b = b
-        self._stack, self._depth = b.scratch("sidetracks", I64, "trees"), b.variable("depth", 0)
+        self._stack, self._depth = b.scratch("sidetracks", b.index, "trees"), b.variable("depth", 0)
         self._number, self._total = b.variable("term_number", 0), b.variable("total", 0.0, F64)
         self._found, self._is_searching = (
             b.variable("found", False, BOOL),
@@ -142,7 +139,7 @@ class _SidetrackSelector:
         is_sidetrack = number == self._stack[self._depth.value]
         is_accepted = is_sidetrack | (~self._found.value & (loss <= 0.0))
         self._number.value, self._found.value = number + 1, self._found.value | is_accepted
-        self._depth.value -= is_sidetrack.to(I64)
+        self._depth.value -= is_sidetrack.to(self._b.index)
         used_loss = self._used_loss.value
         is_unused = (loss > used_loss) | ((loss == used_loss) & (number > self._used_number.value))
         with self._b.if_(self._is_searching.value, ~is_accepted, is_unused, loss < self._best_loss.value):

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.storage import Indexing, Storage
@@ -171,18 +171,38 @@ def _named(operand: Operand, name: str) -> Operand:
     return operand.named(name) if isinstance(operand, Value) else operand
 
 
-class Chart:
+class Addresses(Protocol):
+    """What a chart needs of its layout."""
+
+    size: Any
+
+    def offset(self, symbol: Symbol, indices: Sequence[Operand]) -> Operand: ...
+    def address(self, atom: Atom, point: LoopPoint) -> Operand | Lanes: ...
+
+
+AnyLayout = TypeVar("AnyLayout", bound=Addresses)
+
+
+class Chart(Generic[AnyLayout]):
     """Scratch memory with a layout, and a buffer for each component. Index it by `[atom, point]`.
 
     If its size depends on the lengths, the caller passes the largest, as the integer that `size` names.
     """
 
     def __init__(
-        self, b: Builder, name: str, layout: Layout, dtypes: Sequence[DType], size: str = "chart_size"
-    ):
+        self,
+        b: Builder,
+        name: str,
+        layout: AnyLayout,
+        dtypes: Sequence[DType],
+        size: str = "chart_size",
+        is_shared: bool = False,
+    ) -> None:
         self._b, self.layout, self.components = b, layout, len(dtypes)
         entries = layout.size if isinstance(layout.size, int) else size
-        self._buffers = [b.scratch(f"{name}{number}", dtype, entries) for number, dtype in enumerate(dtypes)]
+        self._buffers = [
+            b.scratch(f"{name}{k}", x, entries, is_shared=is_shared) for k, x in enumerate(dtypes)
+        ]
 
     def fill(self, numbers: Sequence[float], start: Operand = 0, count: Operand | None = None) -> None:
         """Set `count` entries, or else the whole chart."""

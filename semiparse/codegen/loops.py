@@ -41,7 +41,7 @@ class LoopEmitter:
         if nest.traversal is Traversal.LINES:
             yield from self._by_lines(nest, time)
             return
-        conditions, zone, width = self._length_conditions(nest.step.zone), nest.step.zone, None
+        conditions, zone, width = self.length_conditions(nest.step.zone), nest.step.zone, None
         if nest.order and time is not None:
             (start, end), width = nest.step.conclusion.span, time if nest.order[0] > 0 else self._n - time
             narrowest, widest = -zone.max_difference(start, end), zone.max_difference(end, start)
@@ -82,21 +82,23 @@ class LoopEmitter:
         return list(map(sub, indices, self._outermost.sizes.corrections(atom)))
 
     @contextmanager
-    def at_entry(self, step: Step, indices: Sequence[Value]) -> Iterator[LoopPoint]:
-        """A block that runs if the step concludes this entry."""
-        conditions, values = self._length_conditions(step.zone), dict(self._ends)
-        for index, given in zip(
-            (each.ends[0] for each in step.conclusion.indices),
-            self.as_planned(step.conclusion, indices),
-            strict=True,
-        ):
-            value = given - index.offset
+    def at_entry(self, step: Step, atom: Atom, indices: Sequence[Operand | None]) -> Iterator[LoopPoint]:
+        """A block that runs if the step's atom can be this entry. An index that is None is left open."""
+        conditions, values = self.length_conditions(step.zone), dict(self._ends)
+        axes = zip(
+            atom.indices, indices, self._outermost.sizes.corrections(atom), atom.symbol.kinds, strict=True
+        )
+        for index, given, correction, kind in axes:
+            if given is None:
+                continue
+            assert isinstance(index, Index)
+            value = self._b.value(given - correction - index.offset)
             if index.name in values:
                 conditions.append(value == values[index.name])
-            elif index.name not in step.labels:
-                conditions += self._within_limits(step, index.name, value, values)
-            elif not step.writes_every_label:
-                conditions += [value >= 0, value < self._outermost.sizes.count(step.labels[index.name].kind)]
+            elif not (label := step.labels.get(index.name)):
+                conditions += self.within_limits(step, index.name, value, values)
+            elif label.kind != kind:
+                conditions += [value >= 0, value < self._outermost.sizes.count(label.kind)]
             values.setdefault(index.name, value)
         with self._b.if_(*conditions):
             yield self.point(values)
@@ -156,7 +158,7 @@ class LoopEmitter:
         """Loop over each position in turn. If a `width` is given, the span starts at 0."""
         step, point, conditions = nest.step, self.point({}), []
         if width is not None and (end := step.conclusion.span[1]).is_variable:
-            conditions = self._within_limits(step, end.name, width - end.offset, self._ends)
+            conditions = self.within_limits(step, end.name, width - end.offset, self._ends)
             point = point.bind(end.name, width - end.offset)
         with self._b.if_(*conditions), self._serially(step, nest.positions, point) as cell:
             yield cell
@@ -243,12 +245,12 @@ class LoopEmitter:
         if whole < size:
             yield block(whole, size - whole)
 
-    def _within_limits(self, step: Step, x: str, value: Value, known: dict[str, Operand]) -> list[Value]:
+    def within_limits(self, step: Step, x: str, value: Value, known: Mapping[str, Operand]) -> list[Value]:
         lower, upper = step.zone.limits(x, [name for name in known if name not in step.labels])
         return [
             *(value >= limit.at(known) for limit in lower),
             *(value <= limit.at(known) for limit in upper),
         ]
 
-    def _length_conditions(self, zone: Zone) -> list[Value]:
+    def length_conditions(self, zone: Zone) -> list[Value]:
         return [each.lower.at(self._ends) <= each.upper.at(self._ends) for each in zone.length_limits()]

@@ -14,7 +14,7 @@ import operator
 from functools import partial
 
 from semiparse.codegen.backward import Backward
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, Traversal
 from semiparse.deduction.indices import Index
@@ -28,7 +28,7 @@ from semiparse.semirings.log_algebra import Adjoint, LogAlgebra
 class Outside(Backward):
     """The parts' gradients are the last component of their adjoints."""
 
-    def __init__(self, context: KernelContext) -> None:
+    def __init__(self, context: CpuContext) -> None:
         assert isinstance(context.algebra, LogAlgebra)
         self._algebra = context.algebra
         super().__init__(context, self._algebra.adjoint_dtypes, outputs=[-1])

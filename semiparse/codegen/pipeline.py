@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from semiparse.codegen.backtrace import emit_best_tree, stack_size
 from semiparse.codegen.checkpoints import checkpoint_sizes
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.hamming import gold_mask_size, has_gold_mask
 from semiparse.codegen.inside import emit_chart_export, emit_inside, emit_total
 from semiparse.codegen.kbest import emit_k_best_trees
@@ -36,7 +36,8 @@ from semiparse.deduction.sizing import bind_sizes
 from semiparse.ir import Kernel
 from semiparse.ir.passes import eliminate_dead_code, verify
 from semiparse.ir.printer import format_kernel
-from semiparse.runtime.cpu import CompiledKernel, native_assembly
+from semiparse.runtime.cpu import CompiledKernel
+from semiparse.runtime.cuda import GpuKernel
 from semiparse.runtime.llvm import emit_llvm
 from semiparse.semirings.algebra import Algebra
 
@@ -71,7 +72,9 @@ class KernelSpec(NamedTuple):
     staged: frozenset[str] = frozenset()  # For `STAGES`: the shared parts that BLAS multiplies by.
 
 
-def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec) -> Compilation:
+def compile_kernel(
+    rule_class: type, multiroot: bool, sizes: Sizes, spec: KernelSpec
+) -> Compilation[Schedule, CompiledKernel]:
     """Run every pass, in order. The PyTorch backend runs the program as it is after `factor_sums`."""
     rules = read_rules(rule_class, multiroot)
 
@@ -100,7 +103,7 @@ def compile_kernel(rule_class: type, multiroot: bool, sizes: Sizes, spec: Kernel
 
 def generate_ir(schedule: Schedule, spec: KernelSpec) -> Kernel:
     """The kernel for one task: the inside pass, and then whatever gives the output."""
-    context = KernelContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
+    context = CpuContext(spec.output, schedule, spec.algebra, spec.loss_augmented)
     has_outside = spec.output is Output.MARGINALS
     if spec.output is Output.STAGES:
         emit_stages(context)
@@ -134,8 +137,12 @@ def table_sizes(
     return sizes
 
 
+AnySchedule = TypeVar("AnySchedule")
+MachineCode = TypeVar("MachineCode", CompiledKernel, GpuKernel)
+
+
 @dataclass(frozen=True, repr=False)
-class Compilation:
+class Compilation(Generic[AnySchedule, MachineCode]):
     """One kernel at each stage of the compiler. The stages are for reading, and their formats may change.
 
     Attributes:
@@ -145,10 +152,10 @@ class Compilation:
     """
 
     program: Program
-    schedule: Schedule
+    schedule: AnySchedule
     kernel: Kernel
     llvm: str
-    machine_code: CompiledKernel
+    machine_code: MachineCode
 
     @property
     def ir(self) -> str:
@@ -157,8 +164,8 @@ class Compilation:
 
     @property
     def assembly(self) -> str:
-        """The machine code for this processor."""
-        return native_assembly(self.llvm)
+        """The machine code for this processor, or PTX for a GPU."""
+        return self.machine_code.assembly(self.llvm)
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name}: print its .program, .schedule, .ir, .llvm or .assembly>"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from semiparse.codegen.sizes import LabelSizes
 from semiparse.codegen.storage import MANY_LABELS
 from semiparse.deduction.indices import Index
 from semiparse.deduction.language import Atom, Item, Part, Table
@@ -25,6 +26,15 @@ class MatMul(NamedTuple):
         """x and y, in the orders of the vector and of the conclusion."""
         summed = tuple(x for x in self.vector.variables if x in step.summed_labels)
         return summed, tuple(x for x in step.cell_labels if x in self.matrix.variables)
+
+    def view(self, part: Any, step: Step, sizes: LabelSizes) -> Any:
+        """The matrix within a tensor of its part, as (B, *x, *y)."""
+        atom, (summed, columns) = self.matrix, self.axes(step)
+        offsets = zip(atom.at(dict.fromkeys(atom.variables, 0)), sizes.corrections(atom), strict=True)
+        for axis, (x, offset) in enumerate(zip(atom.variables, map(sum, offsets), strict=True), start=1):
+            if (size := sizes.count(step.labels[x].kind)) < part.shape[axis]:
+                part = part.narrow(axis, offset, size)
+        return part.permute([0, *(1 + atom.variables.index(x) for x in summed + columns)])
 
 
 def product_in_kernel(program: Program, step: Step, has_rows: bool) -> MatMul | None:

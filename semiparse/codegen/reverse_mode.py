@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from semiparse.codegen.backward import Backward
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.points import LoopPoint
 from semiparse.codegen.schedule import LoopNest, Schedule
 from semiparse.deduction.language import Atom
@@ -35,7 +35,7 @@ def term_stack_size(schedule: Schedule, longest: Sequence[int]) -> int:
 class ReverseMode(Backward):
     """It reads the goal's adjoint from `seed0`, `seed1`, ..., each (B)."""
 
-    def __init__(self, context: KernelContext) -> None:
+    def __init__(self, context: CpuContext) -> None:
         assert isinstance(context.algebra, TracedAlgebra)
         self._algebra, dtypes = context.algebra, context.algebra.dtypes
         super().__init__(context, dtypes, outputs=range(len(dtypes)))

@@ -16,7 +16,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.inside import emit_nests, emit_setup, emit_total, store_conclusion
 from semiparse.codegen.matmul import AllTrue, largest_exponent
 from semiparse.codegen.outside import Outside
@@ -58,7 +58,7 @@ def phases(schedule: Schedule) -> tuple[list[Phase], list[Phase]]:
     return [phase(*each) for each in parts], [phase(nests[::-1], timed) for nests, timed in parts[::-1]]
 
 
-def emit_stages(context: KernelContext) -> None:
+def emit_stages(context: CpuContext) -> None:
     b, outside, (inside_phases, outside_phases) = context.b, Outside(context), phases(context.schedule)
     first_rows, inaccurate = b.array("first_rows", I64, rank=3), b.array("inaccurate", BOOL, rank=1)
     weights = b.array("weights", context.algebra.dtypes[0], rank=1)
@@ -98,7 +98,7 @@ def emit_stages(context: KernelContext) -> None:
 class _Product:
     """The kernel's side of one product. x and W are scaled as `PlainRange` says."""
 
-    def __init__(self, context: KernelContext, nest: LoopNest, number: int, first_rows: Buffer) -> None:
+    def __init__(self, context: CpuContext, nest: LoopNest, number: int, first_rows: Buffer) -> None:
         assert nest.matmul
         assert isinstance(context.algebra, ExtendedFloat)
         b, dtype = context.b, context.algebra.dtype

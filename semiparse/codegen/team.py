@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from semiparse.codegen.context import KernelContext
+from semiparse.codegen.cpu_context import CpuContext
 from semiparse.codegen.inside import emit_nests, emit_setup
 from semiparse.codegen.outside import Outside
 from semiparse.codegen.schedule import LoopNest, Schedule, Traversal
@@ -22,7 +22,7 @@ def count_phases(schedule: Schedule, n: int, has_outside: bool) -> int:
     return inside + has_outside * (2 + len(schedule.prologue) + (n + 1) * len(schedule.wavefront))
 
 
-def emit_for_team(context: KernelContext, emit_output: Callable[[], None], has_outside: bool) -> None:
+def emit_for_team(context: CpuContext, emit_output: Callable[[], None], has_outside: bool) -> None:
     team, schedule = _Team(context), context.schedule
     with team.phase(is_shared=False):
         emit_setup(context)
@@ -59,7 +59,7 @@ def _emit_outside(team: _Team, outside: Outside, schedule: Schedule, last_time: 
 class _Team:
     """Emits phases, one after another."""
 
-    def __init__(self, context: KernelContext) -> None:
+    def __init__(self, context: CpuContext) -> None:
         b = self._b = context.b
         self._context, self._size = context, b.integer("team_size")
         self._member = b.task % self._size

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
-from typing import Any, NoReturn, TypeAlias, overload
+from typing import Any, NamedTuple, NoReturn, TypeAlias, overload
 
 from semiparse.deduction.indices import ORIGIN, Condition, Distance, Index
 from semiparse.deduction.kinds import Kind, is_label, parse_axis, sequence_of
@@ -133,6 +133,13 @@ class Part(Table):
         if len(indices) != self.rank:
             raise ValueError(f"`entries` of {self!r} must give {self.rank} arrays, not {len(indices)}")
         return indices
+
+
+class PerWordPart(NamedTuple):
+    """A part of which every tree has exactly one entry for each word."""
+
+    name: str
+    word_axis: int
 
 
 class Input(Symbol):

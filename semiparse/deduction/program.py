@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from semiparse.deduction.indices import LENGTH, ORIGIN, Distance, Index, Inequality
+from semiparse.deduction.indices import LENGTH, ORIGIN, SECOND_LENGTH, Distance, Index, Inequality
 from semiparse.deduction.kinds import Label, count_labels, format_kind, is_label, is_word, sequence_of
 from semiparse.deduction.language import GOAL, Atom, Input, Item, Part, Rule, Sum, Symbol
 from semiparse.deduction.zones import Zone
@@ -177,6 +177,13 @@ class Program:
         A zone can neither follow an input, nor say that too few frames remain, as in m - j ≤ n - i.
         """
         return self.has_two_sequences or bool(self.inputs)
+
+    @property
+    def least_lengths(self) -> tuple[int, ...]:
+        """The second sequence may be empty if the rules allow that."""
+        if not self.has_two_sequences:
+            return (1,)
+        return 1, int(self.regions[GOAL.symbol].bounds[ORIGIN, SECOND_LENGTH] < 0)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.all_steps))

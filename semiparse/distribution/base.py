@@ -26,7 +26,7 @@ from semiparse.utils.torch_private import (
 
 T = TypeVar("T")
 
-_STATE_ATTRIBUTES = ("_state", "_deferred")
+_STATE_ATTRIBUTES = ("_state", "_unread_state", "_deferred")
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "multiroot": inputs.checked_multiroot,
     "backend": inputs.checked_backend,
@@ -37,12 +37,16 @@ _SHORT_REPR.maxlist = 16
 
 
 class StructureBase:
-    """Holds a `State` or, under a tracer, where tensors cannot be read, a `Deferred`."""
+    """Holds a `State` or, under a tracer, where tensors cannot be read, a `Deferred`.
+
+    If lengths or inputs are on a GPU, it holds an `_unread_state` until a query needs them on the host.
+    """
 
     multiroot: bool
     backend: str
     max_bytes: int
     _deferred: Deferred
+    _unread_state: State
 
     def _set_arguments(
         self, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int
@@ -50,22 +54,41 @@ class StructureBase:
         object.__setattr__(self, "multiroot", multiroot)
         object.__setattr__(self, "backend", backend)
         object.__setattr__(self, "max_bytes", max_bytes)
+        for record in _STATE_ATTRIBUTES:  # A subclass may call the constructor again.
+            if record in self.__dict__:
+                delattr(self, record)
         if must_defer(self):
-            if "_state" in self.__dict__:
-                del self._state
             self._deferred = Deferred.given(type(self), scores, lengths, multiroot, backend, max_bytes)
         else:
-            vars(self)["_state"] = inputs.make_state(
-                type(self), scores, lengths, multiroot, backend, max_bytes
-            )
+            state = inputs.make_state(type(self), scores, lengths, multiroot, backend, max_bytes)
+            vars(self)[state.attribute] = state
 
     @cached_property
     def _state(self) -> State:
-        """Normally set by the constructor. This runs if it was built under a tracer, and used afterwards."""
+        """Normally set by the constructor."""
+        if "_unread_state" in self.__dict__:
+            return inputs.read_on_host(self._unread_state)
         return self._deferred.structure()._state
 
+    def _without_waiting(self) -> Self:
+        """If its kernels run on a GPU, a copy whose queries read nothing back."""
+        if self.backend != "compiled":
+            return self
+        state = self.__dict__.get("_unread_state") or self._state
+        return (
+            self._copy_with(_state=state._replace(waits=False))
+            if state.runs_on_gpu and not state.costs
+            else self
+        )
+
     def _as_deferred(self) -> Deferred:
-        return Deferred.of(type(self), self._state) if "_state" in self.__dict__ else self._deferred
+        if "_state" in self.__dict__:
+            return Deferred.of(type(self), self._state)
+        return (
+            Deferred.of(type(self), self._unread_state)
+            if "_unread_state" in self.__dict__
+            else self._deferred
+        )
 
     def _replace_state(self, **changes: Any) -> Self:
         return self._copy_with(_state=self._state.replace(**changes))
@@ -154,12 +177,19 @@ def _deferred(argument: Any) -> Any:
     return argument._as_deferred() if isinstance(argument, StructureBase) else argument
 
 
+def never_waits(compute: Callable[[Any], T]) -> Callable[[Any], T]:
+    """On a GPU, the query only queues work, so a CUDA graph can capture it."""
+    return wraps(compute)(lambda self: compute(self._without_waiting()))
+
+
 def cached(compute: Callable[[Any], T]) -> Callable[[Any], T]:
     """Compute once for each autograd mode, and again after the scores or the value are modified."""
 
     @wraps(compute)
     def get(self: Any) -> T:
         state = self._state
+        if not state.waits:  # A parameter's checksum would wait, and a graph's replay changes no version.
+            return compute(self)
         return state.cache.get(compute.__name__, state.inputs, lambda: compute(self))
 
     return get

@@ -8,10 +8,10 @@ from torch import Tensor
 from typing_extensions import TypeVar
 
 from semiparse.backends.entries import TreeEntries
-from semiparse.backends.precision import PerWordPart
 from semiparse.deduction.labelling import with_labels
+from semiparse.deduction.language import PerWordPart
 from semiparse.deduction.reading import parts_of, per_class, rules_of, spanning_spec
-from semiparse.distribution.base import ClassProperty, cached, query
+from semiparse.distribution.base import ClassProperty, cached, never_waits, query
 from semiparse.distribution.codecs.heads import HeadsCodec, LabelledHeadsCodec
 from semiparse.distribution.partial import PartialStructure
 from semiparse.distribution.state import Constraint
@@ -79,6 +79,7 @@ class DependencyStructure(PartialStructure[Heads]):
 
     @property
     @query("arcs")
+    @never_waits
     @cached
     def arc_marginals(self) -> Tensor:
         """(B, N, N) the probability that h is the head of d, summed over any labels."""

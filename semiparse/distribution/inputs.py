@@ -10,33 +10,50 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from semiparse.backends.dispatch import BACKENDS
+from semiparse.backends.dispatch import BACKENDS, runs_on_gpu
 from semiparse.deduction import Part
 from semiparse.deduction.analysis import unfactored_program
 from semiparse.deduction.reading import inputs_of, parts_of, require_same_rules
 from semiparse.distribution.cache import ResultCache
-from semiparse.distribution.sequences import checked_sequences
+from semiparse.distribution.sequences import by_sequence, checked_sequences
 from semiparse.distribution.shapes import extents_of, format_shape
 from semiparse.distribution.state import Batch, State
 from semiparse.semirings.base import Semiring, as_semiring
-from semiparse.utils.tensors import integers
+from semiparse.utils.tensors import integers, integers_on
 
 Backend = Literal["auto", "compiled", "torch"]
 
 
-def make_state(cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int) -> State:
-    """Check a constructor's arguments. The first time, this also reads and analyses the class's rules."""
+def make_state(
+    cls: Any, scores: Any, lengths: Any, multiroot: bool, backend: str, max_bytes: int, waits: bool = False
+) -> State:
+    """Check a constructor's arguments. The first time, this also reads and analyses the class's rules.
+
+    Unless it `waits`, lengths and inputs that are on the GPU of the kernels stay `unread`.
+    """
     unfactored_program(cls, multiroot)  # Errors in the rules are reported before those in the scores.
     require_same_rules(cls)
     scores, inputs = checked_scores(cls, scores)
-    shapes = [(name, part.shape) for name, part in scores.items()]
+    shapes, device = [(name, part.shape) for name, part in scores.items()], next(iter(scores.values())).device
+    gpu = device if not waits and runs_on_gpu(cls, backend, device) else None
     for name, given in inputs.items():
-        inputs[name] = integers(given, name)
+        inputs[name] = integers_on(gpu, given, name)
         shapes.append((name, inputs[name].shape))
     extents = extents_of(cls, tuple(shapes))
-    sequences = checked_sequences(cls, multiroot, extents, lengths, inputs)
-    batch = Batch(sequences, extents.sizes, result_dtype(scores.values()), next(iter(scores.values())).device)
+    given = [x if x is None else integers_on(gpu, x, "lengths") for x in by_sequence(cls, lengths, extents)]
+    sequences, unread = checked_sequences(cls, multiroot, extents, given, inputs), None
+    if gpu and any(isinstance(each, Tensor) for each in sequences.lengths):
+        unread = tuple(given) if given[1:] else given[0], inputs
+    batch = Batch(sequences, extents.sizes, result_dtype(scores.values()), device, unread)
     return State(cls, scores, batch, multiroot, backend, max_bytes, ResultCache())
+
+
+def read_on_host(state: State) -> State:
+    """The state with its `unread` lengths and inputs read and checked."""
+    assert state.batch.unread
+    (lengths, inputs), settings = state.batch.unread, (state.multiroot, state.backend, state.max_bytes)
+    checked = make_state(state.rule_class, state.scores | inputs, lengths, *settings, waits=True)
+    return state.replace(batch=checked.batch)
 
 
 def by_part(receiver: str, parts: Mapping[str, Part], given: Any, whole: bool = False) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from semiparse.backends.entries import concatenate, same_trees
+from semiparse.backends.entries import TreeEntries, concatenate, same_trees
 from semiparse.backends.problem import HammingCost
 from semiparse.deduction.derivations import repeatable_parts
 from semiparse.deduction.reading import parts_of, spanning_spec
@@ -32,10 +32,10 @@ def where_valid(trees: GivenTrees, scores: Tensor) -> Tensor:
     return scores.where(torch.as_tensor(trees.valid, device=scores.device).view(trees.shape), -math.inf)
 
 
-def hamming(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> HammingCost:
+def hamming(codec: Codec, gold: TreeEntries, cost: Cost, charge: Charge) -> HammingCost:
     state = codec.state
-    shapes = {name: (*gold.shape, *state.shape(name)) for name in parts_of(codec.structure)}
-    weights, rates = cost_by_part(cost, shapes), rates_of(charge)
+    shapes = {name: (state.batch_size, *state.shape(name)) for name in parts_of(codec.structure)}
+    weights, rates = cost_by_part(cost, shapes, state.waits), rates_of(charge)
     if rates.in_gold and not spanning_spec(codec.structure):
         repeatable = repeatable_parts(codec.structure, state.multiroot, state.batch.sizes)
         if charged := [
@@ -46,11 +46,11 @@ def hamming(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Hammi
                 f"as a tree may use one entry many times: pass cost={dict.fromkeys(charged, 0)}, "
                 "or charge 'spurious'"
             )
-    return HammingCost({name: gold.entries[name] for name in shapes}, weights, rates)
+    return HammingCost({name: gold[name] for name in shapes}, weights, rates)
 
 
 def margin_loss(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Tensor:
-    state, delta = codec.state, hamming(codec, gold, cost, charge)
+    state, delta = codec.state, hamming(codec, gold.entries, cost, charge)
     problem = state.problem()
     if problem.needs_gradient:
         problem = problem.reserve(3 * problem.nbytes)
@@ -68,7 +68,7 @@ def margin_loss(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> T
 
 
 def expected_cost(codec: Codec, gold: GivenTrees, cost: Cost, charge: Charge) -> Tensor:
-    state, delta = codec.state, hamming(codec, gold, cost, charge)
+    state, delta = codec.state, hamming(codec, gold.entries, cost, charge)
     problem = state.problem()
     problem, log_partition, marginals, _ = state.policy().marginals(problem.reserve(6 * problem.dense_bytes))
     costs = delta.add_to({name: torch.zeros_like(part) for name, part in marginals.items()})

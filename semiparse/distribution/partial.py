@@ -7,10 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from semiparse.backends.precision import PerWordPart
 from semiparse.backends.solver import as_log_prob
+from semiparse.deduction.language import PerWordPart
+from semiparse.distribution import device_trees
 from semiparse.distribution.base import query
 from semiparse.distribution.codecs.base import GivenTrees, PartialCodec
+from semiparse.distribution.codecs.columns import ColumnCodec
 from semiparse.distribution.codecs.spans import SpansCodec
 from semiparse.distribution.codecs.tags import TagsCodec
 from semiparse.distribution.state import Constraint
@@ -32,13 +34,13 @@ class PartialStructure(Structure[Tree]):
             raise ValueError(f"condition takes one tree for each sentence, with no sample axes: {samples}")
         return self._restricted(given.batches[0])
 
-    @query("number")
-    def log_prob(self, heads: TreeLike) -> Tensor:
-        """(..., B) the log-probability of each tree. If it is partial, that of all that agree with it.
+    def _read_on_device(self, trees: TreeLike) -> device_trees.DeviceTrees | None:
+        if self._state.waits or not isinstance(codec := self._codec, ColumnCodec):
+            return super()._read_on_device(trees)
+        return device_trees.read_columns(codec, trees, lambda known: self._restricted(known)._state)
 
-        It is -inf if the rules derive no such tree.
-        """
-        given = self._codec.read_either(heads)
+    def _log_prob_on_host(self, trees: TreeLike) -> Tensor:
+        given = self._codec.read_either(trees)
         if isinstance(given, GivenTrees):
             return self._log_prob(given)
         whole = self._solve_log_partition(gradients=1)

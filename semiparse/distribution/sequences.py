@@ -6,38 +6,49 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from semiparse.backends.gpu.launch import upload
 from semiparse.backends.sequences import Sequences
 from semiparse.deduction.analysis import unfactored_program
-from semiparse.deduction.indices import ORIGIN, SECOND_LENGTH
 from semiparse.deduction.kinds import POSITION, count_labels, format_kind, is_word, sequence_of
-from semiparse.deduction.language import GOAL, Input
+from semiparse.deduction.language import Input
 from semiparse.deduction.reading import count_sequences, inputs_of, parts_of
 from semiparse.distribution.shapes import Extents
 from semiparse.utils.arrays import BoolArray, IntArray
-from semiparse.utils.tensors import integers
+from semiparse.utils.tensors import flatten_rows, integers
 
 Lengths = Tensor | np.ndarray | Sequence[int] | None
 
 
 def checked_sequences(
-    rule_class: type, multiroot: bool, extents: Extents, given: Any, inputs: dict[str, IntArray]
+    rule_class: type, multiroot: bool, extents: Extents, given: Sequence[Any], inputs: dict[str, Any]
 ) -> Sequences:
-    first, *second = by_sequence(rule_class, given, extents)
-    n, longest, size = _checked_lengths(rule_class, first, extents.batch_size, extents.padded[0])
+    """The host reads no tensor here: a GPU checks those, and marks the sentences that are bad."""
+    n, longest, size = _checked_lengths(rule_class, given[0], extents.batch_size, extents.padded[0])
     sequences = Sequences((n,), (longest,), (size,), inputs)
-    if second:
-        goal = unfactored_program(rule_class, multiroot).regions[GOAL.symbol]
-        least = int(goal.bounds[ORIGIN, SECOND_LENGTH] < 0)  # It may be empty if the rules allow that.
-        whose = "the second sequence of "
-        m, most, padded = _checked_lengths(rule_class, second[0], len(n), extents.padded[1], least, whose)
+    if given[1:]:
+        least, whose = unfactored_program(rule_class, multiroot).least_lengths[1], "the second sequence of "
+        m, most, padded = _checked_lengths(rule_class, given[1], len(n), extents.padded[1], least, whose)
         sequences = Sequences((n, m), (longest, most), (size, padded), inputs)
     if not inputs:
         return sequences
-    declared = sorted(inputs_of(rule_class).values(), key=lambda each: each.rank)  # Report scalars first.
-    checked = {each.name: _checked_input(each, sequences, dict(extents.sizes)) for each in declared}
+    checked, sizes = dict[str, Any](), dict(extents.sizes)
+    for each in sorted(inputs_of(rule_class).values(), key=lambda each: each.rank):  # Report scalars first.
+        other = inputs[each.differs_from.name] if each.differs_from else None
+        read = inputs[each.name], other, *sequences.lengths[: 2 * each.rank]
+        if device := next((x.device for x in read if isinstance(x, Tensor)), None):
+            checked[each.name], is_bad = _input_on_device(each, sequences, sizes, device)
+            sequences = mark_bad_input(sequences, is_bad)
+        else:
+            checked[each.name] = _checked_input(each, sequences, sizes)
     return sequences._replace(inputs=checked)
+
+
+def mark_bad_input(sequences: Sequences, is_bad: Tensor) -> Sequences:
+    first: Any = upload(sequences.lengths[0], is_bad.device).masked_fill(is_bad, -1)
+    return sequences._replace(lengths=(first, *sequences.lengths[1:]))
 
 
 def by_sequence(rule_class: type, lengths: Any, extents: Extents) -> Sequence[Any]:
@@ -57,12 +68,18 @@ def by_sequence(rule_class: type, lengths: Any, extents: Extents) -> Sequence[An
 
 
 def _checked_lengths(
-    rule_class: type, given: Lengths, batch_size: Any, size: Any, least: int = 1, whose: str = ""
-) -> tuple[IntArray, int, int]:
+    rule_class: type, given: Any, batch_size: Any, size: Any, least: int = 1, whose: str = ""
+) -> tuple[Any, int, int]:
     """One sequence's lengths, the longest of them, and its padded number of positions."""
     if given is None and size > least:
         return np.array([size - 1] * batch_size, np.int64), size - 1, size
-    lengths = integers([size - 1] * batch_size if given is None else given, "lengths")
+    if isinstance(given, Tensor) and given.shape == (batch_size,) and (size or 0) > least:
+        return given, size - 1, size
+    lengths = (
+        given
+        if type(given) is np.ndarray
+        else integers([size - 1] * batch_size if given is None else given, "lengths")
+    )
     if lengths.ndim != 1 or batch_size not in (None, len(lengths)):
         wanted = "B" if batch_size is None else batch_size
         raise ValueError(f"lengths has shape {lengths.shape}, but must be ({wanted},), one for each sentence")
@@ -109,3 +126,22 @@ def _checked_input(declared: Input, sequences: Sequences, sizes: Mapping[str, in
             f"which is the {other.name}",
         )
     return values
+
+
+def _input_on_device(
+    declared: Input, sequences: Sequences, sizes: Mapping[str, int], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The same with 0 for each bad label too, and (B) which sentences have one."""
+    values, by_sentence = upload(sequences.inputs[declared.name], device), (-1, *[1] * declared.rank)
+    is_counted = values.new_ones(len(sequences.lengths[0]), dtype=torch.bool).view(by_sentence)
+    for axis, kind in enumerate(declared.kinds, start=1):
+        first, lengths = int(is_word(kind)), upload(sequences.lengths[sequence_of(kind)], device)
+        positions = torch.arange(first, first + values.shape[axis], device=device)
+        is_counted = is_counted & (
+            positions.view(-1, *[1] * (declared.rank - axis)) <= lengths.view(by_sentence)
+        )
+    size = count_labels(declared.kind, sizes)
+    is_bad = values != (values.clamp(0, size - 1) if size else values.int())  # A kernel compares 32 bits.
+    if other := declared.differs_from:
+        is_bad = is_bad | (values == upload(sequences.inputs[other.name], device).view(by_sentence))
+    return values.where(is_counted & ~is_bad, 0).contiguous(), flatten_rows(is_counted & is_bad).any(dim=1)

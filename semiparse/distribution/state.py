@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from semiparse.backends.dispatch import solver_for
-from semiparse.backends.precision import PerWordPart, PrecisionPolicy
+from semiparse.backends.dispatch import runs_on_gpu, solver_for
+from semiparse.backends.precision import DevicePolicy, PrecisionPolicy
 from semiparse.backends.problem import ByPart, HammingCost, Problem, check_memory
 from semiparse.backends.sequences import Sequences
 from semiparse.backends.solver import Solver
@@ -19,9 +19,11 @@ from semiparse.deduction import RuleError
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.derivations import AmbiguityReport, check_ambiguity
 from semiparse.deduction.kinds import Sizes
+from semiparse.deduction.language import PerWordPart
 from semiparse.deduction.program import Program
 from semiparse.deduction.reading import is_built_in, parts_of, require_rules, spanning_spec
 from semiparse.distribution.cache import ResultCache
+from semiparse.distribution.sequences import mark_bad_input
 from semiparse.semirings import CountingSemiring, Semiring
 from semiparse.semirings.base import is_idempotent, neutral_score
 from semiparse.trees import UNKNOWN
@@ -37,11 +39,11 @@ class Constraint(NamedTuple):
 
     part: str
     axis: int  # The batch is axis 0.
-    indices: IntArray  # With as many axes as the scores, and broadcast to them.
+    indices: IntArray | Tensor  # With as many axes as the scores, and broadcast to them.
 
     def apply_to(self, scores: ByPart) -> ByPart:
         part = scores[self.part]
-        known = torch.from_numpy(self.indices).to(part.device)
+        known = torch.as_tensor(self.indices, device=part.device)
         own = torch.arange(part.shape[self.axis], device=part.device).view(
             -1, *[1] * (part.ndim - 1 - self.axis)
         )
@@ -55,6 +57,7 @@ class Batch(NamedTuple):
     sizes: Sizes
     dtype: torch.dtype  # Of the results.
     device: torch.device
+    unread: tuple[Any, dict[str, Any]] | None = None  # The lengths and inputs as given, if any is on a GPU.
 
     @property
     def lengths(self) -> IntArray:
@@ -82,6 +85,7 @@ class State(NamedTuple):
     cache: ResultCache  # For the queries that are `cached`.
     constraints: tuple[Constraint, ...] = ()
     costs: tuple[HammingCost, ...] = ()
+    waits: bool = True  # Whether a query may read results back from a GPU.
 
     def replace(self, **fields: Any) -> State:
         return self._replace(**fields, cache=ResultCache())
@@ -95,6 +99,15 @@ class State(NamedTuple):
             constraints=(),
             costs=(),
         )
+
+    def with_bad_input(self, is_bad: Any) -> State:
+        """On a GPU, the results will be NaN for these sentences."""
+        return self.replace(batch=self.batch._replace(sequences=mark_bad_input(self.batch.sequences, is_bad)))
+
+    @property
+    def attribute(self) -> str:
+        """Where a structure holds it."""
+        return "_unread_state" if self.batch.unread else "_state"
 
     @property
     def batch_size(self) -> int:
@@ -113,6 +126,10 @@ class State(NamedTuple):
         return solver_for(self.rule_class, self.multiroot, self.batch.sizes, self.backend, self.batch.device)
 
     @property
+    def runs_on_gpu(self) -> bool:
+        return runs_on_gpu(self.rule_class, self.backend, self.batch.device)
+
+    @property
     def inputs(self) -> list[Tensor]:
         """The user's own tensors, which may be modified in place."""
         inputs = list(self.scores.values())
@@ -129,7 +146,7 @@ class State(NamedTuple):
                 "replaces. For hidden labels, subclass Structure. "
                 f"With multiroot={self.multiroot}, {ambiguity}"
             )
-        return PrecisionPolicy(self.solver, self._shiftable_part)
+        return (PrecisionPolicy if self.waits else DevicePolicy)(self.solver, self._shiftable_part)
 
     def policy_in(self, semiring: Semiring) -> PrecisionPolicy:
         require_rules(self.rule_class)
@@ -139,7 +156,7 @@ class State(NamedTuple):
 
     def problem(self, needs_chart: bool = True) -> Problem:
         """The scores as a solver takes them. If it `needs_chart`, one that cannot fit is refused first."""
-        sequences, sizes, dtype, device = self.batch
+        sequences, sizes, dtype, device, _ = self.batch
         (lengths, *_), longest, padded, _ = sequences
         settings, batch_size = (self.rule_class, self.multiroot, sizes, self.backend, device), len(lengths)
         program, formats, chart_size = _plan(settings, dtype, batch_size, longest, padded)
@@ -151,7 +168,8 @@ class State(NamedTuple):
         for name, part in program.parts.items():
             given, shape = self.scores.get(name), program.part_shape(name, padded)
             if given is None:
-                given = _zeros(program, name, padded, dtype, device)
+                # A CUDA graph would go on reading a cached tensor after it has been evicted.
+                given = (_zeros if self.waits else _zeros.__wrapped__)(program, name, padded, dtype, device)
             elif given.shape != (batch_size, *shape):
                 if given.shape != shape or part.position_axes:
                     raise ValueError(

@@ -16,12 +16,14 @@ from torch.distributions import Distribution
 from semiparse.backends.autograd import gradient
 from semiparse.backends.compiled import CompiledSolver
 from semiparse.backends.entries import TreeEntries, rows_of
-from semiparse.backends.precision import PerWordPart, Solution
+from semiparse.backends.gpu.solver import GpuSolver
+from semiparse.backends.precision import Solution
 from semiparse.codegen.pipeline import Compilation
 from semiparse.deduction import Rule
+from semiparse.deduction.language import PerWordPart
 from semiparse.deduction.reading import Rules, parts_of, require_rules, require_same_rules, rules_of
-from semiparse.distribution import information, inputs, losses, relaxation
-from semiparse.distribution.base import PartNames, StructureBase, cached, must_defer, query
+from semiparse.distribution import device_trees, information, inputs, losses, relaxation
+from semiparse.distribution.base import PartNames, StructureBase, cached, must_defer, never_waits, query
 from semiparse.distribution.codecs.base import Codec, GivenTrees
 from semiparse.distribution.codecs.indicators import IndicatorsCodec
 from semiparse.distribution.sequences import Lengths
@@ -119,6 +121,7 @@ class Structure(StructureBase, Generic[Tree]):
 
     @property
     @query("number")
+    @never_waits
     @cached
     def max(self) -> Tensor:
         """(B) the best score, max s(y). Its gradient is `parts(argmax)`."""
@@ -126,6 +129,7 @@ class Structure(StructureBase, Generic[Tree]):
 
     @property
     @query("trees")
+    @never_waits
     def argmax(self) -> Tree:
         """(B, ...) the highest-scoring tree of each sentence."""
         return self._codec.write(self._argmax_entries(), (self._state.batch_size,))
@@ -144,6 +148,7 @@ class Structure(StructureBase, Generic[Tree]):
 
     @property
     @query("number")
+    @never_waits
     @cached
     def log_partition(self) -> Tensor:
         """(B) log Z = log Σ exp(s(y)). Its gradient is `marginals`."""
@@ -156,6 +161,7 @@ class Structure(StructureBase, Generic[Tree]):
 
     @property
     @query("marginals")
+    @never_waits
     @cached
     def marginals(self) -> Scores:
         """(B, ...) for each part: the expected number of uses of each entry.
@@ -258,8 +264,14 @@ class Structure(StructureBase, Generic[Tree]):
 
     @query("number")
     def log_prob(self, heads: TreeLike) -> Tensor:
-        """(..., B) log p(y) = s(y) - log Z for each tree, or -inf if the rules do not derive it."""
-        return self._log_prob(self._codec.read(heads))
+        """(..., B) log p(y) = s(y) - log Z for each tree, or -inf if the rules do not derive it.
+
+        For a partial tree, it is the log-probability of all the trees that agree with it.
+        """
+        own = self._without_waiting()
+        if trees := own._read_on_device(heads):
+            return device_trees.log_prob(own._state, trees)
+        return self._log_prob_on_host(heads)
 
     @query("indicators")
     def parts(self, heads: TreeLike) -> Scores:
@@ -295,14 +307,16 @@ class Structure(StructureBase, Generic[Tree]):
                 is their sum.
         """
         codec = self._codec
-        hamming = losses.hamming(
-            codec, codec.read_valid(gold, allow_samples=False, allow_blank=True), cost, charge
-        )
+        given = codec.read_valid(gold, allow_samples=False, allow_blank=True)
+        hamming = losses.hamming(codec, given.entries, cost, charge)
         return self._replace_state(costs=(*self._state.costs, hamming))
 
     @query("number")
     def margin_loss(self, gold: TreeLike, cost: Cost = 1.0, charge: Charge = "spurious") -> Tensor:
         """(B) the max-margin loss: max(0, max over y of s(y) + Δ(y, gold) - s(gold))."""
+        own = self._without_waiting()
+        if trees := own._read_on_device(gold):
+            return device_trees.margin_loss(own._codec, trees, cost, charge)
         codec = self._codec
         return losses.margin_loss(
             codec, codec.read_valid(gold, allow_samples=False, allow_blank=False), cost, charge
@@ -344,16 +358,23 @@ class Structure(StructureBase, Generic[Tree]):
 
     # The compiler
 
-    def compiled(self, query: str | Semiring | type) -> Compilation:
+    def compiled(self, query: str | Semiring | type, device: str | None = None) -> Compilation:
         """The kernel that the compiled backend runs for a query, at each stage of the compiler.
 
         Args:
             query: A name, such as "argmax", "marginals" or "margin_loss". Or a semiring, for the kernel
                 that is traced from it.
+            device: "cpu" or "cuda", which needs no GPU. By default it is where this structure's kernels run.
         """
         state = self._state
         require_rules(state.rule_class)
-        solver = CompiledSolver(state.rule_class, state.multiroot, state.batch.sizes, always_compile=True)
+        if device not in (None, "cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
+        rules = state.rule_class, state.multiroot, state.batch.sizes
+        is_gpu = device == "cuda" if device else state.runs_on_gpu
+        solver = (
+            GpuSolver(*rules, state.batch.device) if is_gpu else CompiledSolver(*rules, always_compile=True)
+        )
         with torch.no_grad():
             return solver.compile(
                 state.problem(), query if isinstance(query, str) else inputs.semiring_for(type(self), query)
@@ -433,6 +454,12 @@ class Structure(StructureBase, Generic[Tree]):
         if gradients and problem.needs_gradient:
             problem = problem.reserve(gradients * problem.nbytes)
         return self._state.policy().log_partition(problem)
+
+    def _read_on_device(self, trees: TreeLike) -> device_trees.DeviceTrees | None:
+        return None if self._state.waits else device_trees.read_counts(self._codec, trees)
+
+    def _log_prob_on_host(self, trees: TreeLike) -> Tensor:
+        return self._log_prob(self._codec.read(trees))
 
     def _log_prob(self, given: GivenTrees) -> Tensor:
         state = self._state

@@ -1,7 +1,7 @@
 """The loop IR in which kernels are written. It knows nothing of rules, semirings or tensors."""
 
 from semiparse.ir.builder import Buffer, Builder, Lanes, Variable, Variables
-from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, DType, Kernel
+from semiparse.ir.nodes import BOOL, F32, F64, I32, I64, WARP, DType, Kernel
 from semiparse.ir.values import Operand, Value, maximum, minimum, where
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "F64",
     "I32",
     "I64",
+    "WARP",
     "Buffer",
     "Builder",
     "DType",

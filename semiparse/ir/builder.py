@@ -7,49 +7,60 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from semiparse.ir.nodes import BOOL, CONDITION, I32, I64, INDEX, DType, Kernel, Node, Op, Parameter, Type
 from semiparse.ir.values import Emitter, Operand, Value, minimum
 
 
 class Builder(Emitter):
-    """Builds one kernel. `b.task` is the number of the task, and `b.kernel` the result."""
+    """Builds one kernel. `b.task` is the number of the task, and `b.kernel` the result.
 
-    def __init__(self, name: str, lanes: int = 8) -> None:
+    `index` is the dtype of integer parameters, counters and offsets. Those into arrays are always int64.
+    """
+
+    def __init__(self, name: str, lanes: int = 8, index: DType = I64) -> None:
         self.lanes, self.kernel = lanes, Kernel(name, lanes)
-        super().__init__(self.kernel.body)
-        self.task = self.emit(Op.TASK, INDEX)
+        super().__init__(self.kernel.body, index)
+        self.task, self.thread = self.emit(Op.TASK, Type(index)), self.emit(Op.THREAD, Type(index))
 
     # Parameters
 
     def integer(self, name: str) -> Value:
         """An integer parameter. Asking for a name again gives the same one."""
         known = {each.name: each.node for each in self.kernel.parameters_of(Op.INTEGER)}
-        return Value(self, known.get(name) or self._parameter(Op.INTEGER, name, I64))
+        return Value(self, known.get(name) or self._parameter(Op.INTEGER, name, self.index))
 
     def array(self, name: str, dtype: DType, rank: int, contiguous: bool = False) -> Buffer:
-        """An array parameter with any strides. If it is `contiguous`, its last axis has stride 1."""
-        node = self._parameter(Op.ARRAY, name, dtype, rank=rank)
+        """An array parameter with any strides. If it is `contiguous`, its last axis has stride 1.
+
+        Asking for a name again gives the same one.
+        """
+        known = {each.name: each.node for each in self.kernel.parameters_of(Op.ARRAY)}
+        node = known.get(name) or self._parameter(Op.ARRAY, name, dtype, rank=rank)
         strides = [Node(Op.STRIDE, INDEX, (node,), axis) for axis in range(rank - contiguous)]
         self.kernel.body[:0] = strides
         return Buffer(self, node, [*(Value(self, stride) for stride in strides), *[1] * contiguous])
 
-    def scratch(self, name: str, dtype: DType, size: str | int, width: Value | None = None) -> Buffer:
-        """Memory that is private to a task.
+    def scratch(
+        self, name: str, dtype: DType, size: str | int, width: Operand | None = None, is_shared: bool = False
+    ) -> Buffer:
+        """Memory that is private to a task. On a GPU it is in global memory, unless it `is_shared`.
 
         `size` is the number of elements, or the name of the integer parameter that holds that number.
         With a `width`, the buffer is a matrix whose rows have that length.
         """
-        entries = self.node(self.integer(size) if isinstance(size, str) else size, INDEX)
-        node = self._parameter(Op.SCRATCH, name, dtype, entries)
+        entries = (self.integer(size) if isinstance(size, str) else self.constant(size)).node
+        node = self._parameter(Op.SCRATCH, name, dtype, entries, is_shared=is_shared)
         return Buffer(self, node, [1] if width is None else [width, 1])
 
-    def variable(self, name: str, initial: Operand, dtype: DType = I64, vector: bool = False) -> Variable:
+    def variable(
+        self, name: str, initial: Operand, dtype: DType | None = None, vector: bool = False
+    ) -> Variable:
         """A mutable variable. `dtype` applies only if `initial` is a Python number."""
         if isinstance(initial, Value):
             dtype, vector = initial.dtype, vector or initial.node.vector
-        variable = Variable(self, name, Type(dtype, vector))
+        variable = Variable(self, name, Type(dtype or self.index, vector))
         variable.value = initial
         return variable
 
@@ -57,12 +68,11 @@ class Builder(Emitter):
 
     @contextmanager
     def loop(
-        self, name: str, first: Operand, last: Operand, step: int = 1, iterations: int | None = None
+        self, name: str, first: Operand, last: Operand, step: Operand = 1, iterations: int | None = None
     ) -> Iterator[Value]:
         """A counted loop, with both ends included. `iterations` is an estimate, for the cost model."""
-        counter = self.emit(
-            Op.LOOP, INDEX, *(self.node(each, INDEX) for each in (first, last, step)), attribute=name
-        )
+        bounds = (self.value(each).node for each in (first, last, step))
+        counter = self.emit(Op.LOOP, Type(self.index), *bounds, attribute=name)
         counter.node.iterations = iterations
         with self._inside(counter.node):
             yield counter
@@ -91,7 +101,7 @@ class Builder(Emitter):
             yield
 
     def barrier(self) -> None:
-        """Wait for every lane, after which each sees what the others have stored."""
+        """Wait for every lane or thread, after which each sees what the others have stored."""
         self.emit(Op.BARRIER, None)
 
     def poll_interrupt(self) -> None:
@@ -101,9 +111,9 @@ class Builder(Emitter):
     def comment(self, text: str) -> None:
         self.emit(Op.COMMENT, None, attribute=text)
 
-    def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, rank: int = 0) -> Node:
+    def _parameter(self, op: Op, name: str, dtype: DType, *inputs: Node, **details: Any) -> Node:
         node = Node(op, Type(dtype), inputs, name)
-        self.kernel.parameters.append(Parameter(name, node, rank))
+        self.kernel.parameters.append(Parameter(name, node, **details))
         return node
 
     @contextmanager
@@ -197,8 +207,10 @@ class Buffer:
 
     def _address(self, subscripts: Subscript | tuple[Subscript, ...]) -> list[Node]:
         """The offset and, for a vector access, the stride, the active lanes and any indices."""
+        dtype = I64 if self._node.op is Op.ARRAY else self._builder.index
+        given = subscripts if isinstance(subscripts, tuple) else [subscripts]
         axes = list(
-            zip(subscripts if isinstance(subscripts, tuple) else [subscripts], self._strides, strict=True)
+            zip((x.to(dtype) if isinstance(x, Value) else x for x in given), self._strides, strict=True)
         )
         address = [sum((at.offset if isinstance(at, Lanes) else at) * stride for at, stride in axes)]
         if by_lane := [(at, stride) for at, stride in axes if isinstance(at, Lanes)]:
@@ -206,7 +218,7 @@ class Buffer:
             address += [sum(at.stride * stride for at, stride in by_lane), lanes.first, lanes.last]
             if gathered := [at.indices * stride for at, stride in by_lane if at.indices is not None]:
                 address.append(sum(gathered))
-        return [self._builder.node(each, INDEX) for each in address]
+        return [self._builder.node(each, Type(dtype)) for each in address]
 
 
 class Variable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from semiparse.ir.builder import Builder
-from semiparse.ir.nodes import F64, I64
+from semiparse.ir.nodes import F64
 from semiparse.ir.values import Value, maximum, minimum, where
 
 
@@ -12,7 +12,7 @@ class Heap:
 
     def __init__(self, b: Builder, name: str, size: str) -> None:
         self._b, self.count = b, b.variable(f"{name}_count", 0)
-        self._keys, self._payloads = b.scratch(f"{name}_keys", F64, size), b.scratch(name, I64, size)
+        self._keys, self._payloads = b.scratch(f"{name}_keys", F64, size), b.scratch(name, b.index, size)
 
     def push(self, key: Value, payload: Value) -> None:
         hole = self._b.variable("hole", self.count.value)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, repeat
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from semiparse.ir.nodes import I32, DType, Kernel, KernelError, Node, Op
+from semiparse.ir.nodes import I32, WARP, DType, Kernel, KernelError, Node, Op
 
+_SCALAR = -1  # The lane that makes scalar accesses.
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.SUBTRACT: np.subtract,
@@ -37,25 +37,26 @@ def interpret(
     kernel: Kernel,
     arguments: Mapping[str, Any],
     tasks: range,
-    threaded: bool = False,
     kept: dict[int, Any] | None = None,
+    threads: int = 0,
 ) -> None:
     """Raises `KernelError` on an access out of bounds, a read of uninitialised memory, or a data race.
 
-    If lanes are `threaded`, as on a GPU, any thread may make any scalar access, so those can race too.
-    Scratch memory is `kept` in that dict, if one is given, for later calls.
+    Scratch memory is `kept` in that dict, if one is given, for later calls. A GPU's kernel needs its
+    number of `threads`.
     """
-    scalar_lanes, kept = count(-1, -1) if threaded else repeat(-1), {} if kept is None else kept
+    kept = {} if kept is None else kept
     arrays = {each.node: _Memory(each.name, arguments[each.name]) for each in kernel.parameters_of(Op.ARRAY)}
     for task in tasks:
-        integers = {each.node: np.int64(arguments[each.name]) for each in kernel.parameters_of(Op.INTEGER)}
+        integers = {x.node: x.node.dtype.type(arguments[x.name]) for x in kernel.parameters_of(Op.INTEGER)}
         if (owner := 0 if kernel.shares_scratch else task) not in kept:
             kept[owner] = {
                 each.node: _Memory(each.name, np.zeros(each.size(arguments), each.node.dtype), defined=False)
                 for each in kernel.parameters_of(Op.SCRATCH)
             }
         with np.errstate(all="ignore"):
-            _Task(task, kernel.lanes, scalar_lanes, arrays | kept[owner], integers).block(kernel.body)
+            machine = _Threads if threads else _Task
+            machine(task, threads or kernel.lanes, arrays | kept[owner], integers).block(kernel.body)
         for memory in (arrays | kept[owner]).values():
             memory.end_task()
     for memory in (memory for scratch in kept.values() for memory in scratch.values()):
@@ -115,16 +116,8 @@ class _Memory:
 
 
 class _Task:
-    def __init__(
-        self,
-        task: int,
-        lanes: int,
-        scalar_lanes: Iterator[int],
-        memories: dict[Node, _Memory],
-        values: dict[Node, Any],
-    ) -> None:
+    def __init__(self, task: int, lanes: int, memories: dict[Node, _Memory], values: dict[Node, Any]) -> None:
         self.task, self.lanes, self.memories, self.values = task, lanes, memories, values
-        self.scalar_lanes = scalar_lanes  # A negative lane number for each scalar access.
 
     def block(self, body: Sequence[Node]) -> None:
         for node in body:
@@ -166,14 +159,14 @@ class _Task:
                     memory.write(offset, lane, value if lane < 0 else value[lane])
             case Op.ACCUMULATE:
                 memory, value, *address = inputs
-                in_order = next(self.scalar_lanes) if len(address) > 4 else None  # Colliding is no race.
+                in_order = _SCALAR if len(address) > 4 else None  # Colliding is no race.
                 for lane, offset in self.offsets(*address):
                     amount, by = value if lane < 0 else value[lane], in_order or lane
                     memory.write(offset, by, memory.read(offset, by) + amount)
             case Op.CLEAR:
                 memory, start, length = inputs
                 for offset in range(start, start + length):
-                    memory.write(offset, next(self.scalar_lanes), 0)
+                    memory.write(offset, _SCALAR, 0)
             case Op.LOOP:
                 first, last, step = inputs
                 for counter in range(first, last + np.sign(step), step):
@@ -191,7 +184,7 @@ class _Task:
 
     def load(self, dtype: DType, memory: _Memory, offset: int, *lanes: int) -> Any:
         if not lanes:
-            return memory.read(int(offset), next(self.scalar_lanes))
+            return memory.read(int(offset), _SCALAR)
         vector = np.full(self.lanes, np.nan).astype(dtype)  # An inactive lane must never matter.
         for lane, at in self.offsets(offset, *lanes):
             vector[lane] = memory.read(at, lane)
@@ -199,9 +192,76 @@ class _Task:
 
     def offsets(self, offset: int, *lanes: Any) -> list[tuple[int, int]]:
         if not lanes:
-            return [(next(self.scalar_lanes), int(offset))]
+            return [(_SCALAR, int(offset))]
         stride, first, last, *indices = lanes
         if not 0 <= first <= last < self.lanes:
             raise KernelError(f"the active lanes cannot be {first} to {last}")
         offsets = sum(indices, offset + np.arange(self.lanes) * stride)
         return [(lane, int(offsets[lane])) for lane in range(first, last + 1)]
+
+
+class _Threads(_Task):
+    """A GPU's threads in lockstep. A value has an element for each, and a mask says which are active."""
+
+    def __init__(self, task: int, lanes: int, memories: dict[Node, _Memory], values: dict[Node, Any]) -> None:
+        super().__init__(task, lanes, memories, values)
+        self.threads, self.active = np.arange(lanes, dtype=I32), np.ones(lanes, bool)
+
+    def run(self, node: Node, inputs: list[Any]) -> Any:
+        match node.op:
+            case Op.TASK:
+                return node.dtype.type(self.task)
+            case Op.THREAD:
+                return self.threads
+            case Op.SET:
+                before = self.values.get(node.inputs[0])
+                self.values[node.inputs[0]] = np.where(
+                    self.active, inputs[1], inputs[1] if before is None else before
+                )
+            case Op.SHUFFLE_XOR:
+                warps, masks = self.active.reshape(-1, WARP), self.by_thread(inputs[1])[self.active]
+                if (warps != warps[:, :1]).any() or (masks >= WARP).any():
+                    raise KernelError("a shuffle needs all the threads of one warp")
+                return self.by_thread(inputs[0])[self.threads ^ inputs[1] % WARP]
+            case Op.LOAD:
+                loaded = np.zeros(self.lanes, node.dtype)
+                for thread, offset in self.each_active(inputs[1]):
+                    loaded[thread] = inputs[0].read(offset, thread)
+                return loaded
+            case Op.STORE | Op.ACCUMULATE:
+                memory, values = inputs[0], self.by_thread(inputs[1])
+                for thread, offset in self.each_active(inputs[2]):
+                    before = memory.read(offset, thread) if node.op is Op.ACCUMULATE else None
+                    memory.write(
+                        offset, thread, values[thread] if before is None else before + values[thread]
+                    )
+            case Op.LOOP:
+                self.values[node], last, step = inputs
+                while self.block_if((last - self.values[node]) * np.sign(step) >= 0, node.body):
+                    self.values[node] = self.values[node] + step
+            case Op.WHILE:
+                while self.block_if(self.value(node.inputs[0]), node.body):
+                    pass
+            case Op.IF:
+                self.block_if(inputs[0], node.body)
+            case Op.BARRIER if not self.active.all():
+                raise KernelError("a barrier needs all the threads")
+            case _:
+                return super().run(node, inputs)
+        return None
+
+    def block_if(self, condition: Any, body: Sequence[Node]) -> bool:
+        """Whether any thread has run it."""
+        outer, self.active = self.active, self.active & condition
+        if has_run := bool(self.active.any()):
+            self.block(body)
+        self.active = outer
+        return has_run
+
+    def by_thread(self, value: Any) -> np.ndarray:
+        return np.broadcast_to(value, self.lanes)
+
+    def each_active(self, value: Any) -> Iterable[tuple[int, int]]:
+        return zip(
+            self.threads[self.active].tolist(), self.by_thread(value)[self.active].tolist(), strict=True
+        )

@@ -3,6 +3,10 @@
 A kernel's body runs once for each *task*, usually one sentence, and tasks are independent. A vector has
 one element for each *lane*. Lanes may run in parallel, so one lane sees another's stores only after
 a barrier. Scalar code counts as one more lane.
+
+A kernel for a GPU has no vectors. Each of a task's *threads* runs its body, with values and control flow of
+its own, and sees another's stores only after a barrier. All the threads must reach each barrier together,
+and all those of a *warp* each shuffle.
 """
 
 from __future__ import annotations
@@ -16,6 +20,7 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, I32, I64, F32, F64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
+WARP = 32  # Threads.
 
 
 class KernelError(Exception):
@@ -43,13 +48,14 @@ class Op(StrEnum):
 
     CONSTANT = auto()  # [the number]
     TASK = auto()
+    THREAD = auto()  # Its number within the task.
     LANE = auto()  # 0, 1, 2, ...
     STRIDE = auto()  # array [axis]
 
     ADD = auto()
     SUBTRACT = auto()
     MULTIPLY = auto()
-    DIVIDE = auto()
+    DIVIDE = auto()  # [whether an error of two units in the last place is allowed]
     QUOTIENT = auto()  # Integer division of operands that are not negative.
     MULTIPLY_ADD = auto()  # It may or may not be fused.
     AND = auto()
@@ -67,6 +73,7 @@ class Op(StrEnum):
     BITCAST = auto()  # The same bits in another type.
     SPLAT = auto()  # Broadcast a scalar to every lane.
     SHUFFLE = auto()  # two vectors [for each lane, its source among the lanes of both]
+    SHUFFLE_XOR = auto()  # value, mask. The value in the thread whose number is this one's ^ mask.
     REDUCE_SUM = auto()  # Across the lanes, in any order.
     REDUCE_MAX = auto()  # Across the lanes. If one is NaN, the result may be any of them.
 
@@ -82,7 +89,7 @@ class Op(StrEnum):
     PREFETCH = auto()  # memory, offset. A hint, so the offset may be out of bounds.
     CLEAR = auto()  # memory, offset, count. Sets them to zero.
 
-    LOOP = auto()  # first, last, step [name]. In its body, the node is the counter.
+    LOOP = auto()  # first, last, step [name]. In its body, it is the counter. Only a constant step is < 0.
     WHILE = auto()  # variable, which holds the condition
     IF = auto()  # condition [whether it is unlikely]
     BARRIER = auto()
@@ -119,6 +126,7 @@ class Parameter(NamedTuple):
     name: str
     node: Node
     rank: int = 0  # Of an array.
+    is_shared: bool = False  # Whether it is scratch in a GPU's shared memory.
 
     def size(self, arguments: Mapping[str, Any]) -> int:
         """The size of a scratch buffer."""

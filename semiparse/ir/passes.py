@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from semiparse.ir.nodes import BOOL, CONDITION, I64, INDEX, Kernel, KernelError, Node, Op, Type
+from semiparse.ir.nodes import BOOL, CONDITION, I32, I64, INDEX, Kernel, KernelError, Node, Op, Type
 
 # The NumPy kinds allowed in operations whose operands and result have one type.
 _KINDS = {
@@ -77,11 +77,15 @@ def _well_typed(node: Node) -> bool:
         case Op.CLEAR:
             return set(types[1:]) == {INDEX}
         case Op.LOOP:
-            return set(types) == {INDEX} and node.inputs[2].op is Op.CONSTANT
+            return set(types) == {node.type}
+        case Op.SHUFFLE_XOR:
+            return types[1] == Type(I32) and node.dtype != BOOL
         case Op.WHILE | Op.IF:
             return types == [CONDITION]
     return True
 
 
 def _is_address(types: list[Type | None], vector: bool) -> bool:
-    return types in ([INDEX] * 4, [*[INDEX] * 4, Type(I64, vector=True)]) if vector else types == [INDEX]
+    if vector:
+        return types in ([INDEX] * 4, [*[INDEX] * 4, Type(I64, vector=True)])
+    return types in ([INDEX], [Type(I32)])

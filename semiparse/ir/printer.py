@@ -27,7 +27,9 @@ _LONGEST_INLINED = 72
 
 
 def format_kernel(kernel: Kernel) -> str:
-    parameters = [f"  {each.name}: {each.node.dtype} {each.node.op}," for each in kernel.parameters]
+    parameters = [
+        f"  {x.name}: {x.node.dtype} {'shared ' * x.is_shared}{x.node.op}," for x in kernel.parameters
+    ]
     body = _Printer(kernel).block(kernel.body)
     return "\n".join([f"kernel {kernel.name}(", *parameters, f"), {kernel.lanes} lanes:", *body])
 
@@ -69,7 +71,7 @@ class _Printer:
         if node.name:
             return f"{self.name(node, node.name)} = {text}"
         # A load is never inlined, as memory may change before the value is used.
-        is_shared = self.uses[node] > 1 and node.op not in (Op.TASK, Op.STRIDE)
+        is_shared = self.uses[node] > 1 and node.op not in (Op.TASK, Op.THREAD, Op.STRIDE)
         if node.op in (Op.GET, Op.LOAD) or is_shared or len(text) > _LONGEST_INLINED:
             return f"{self.name(node, '%')} = {text}"
         self.texts[node] = text

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
-from semiparse.ir.nodes import BOOL, I64, DType, KernelError, Node, Op, Type
+from semiparse.ir.nodes import BOOL, DType, KernelError, Node, Op, Type
 
 Operand: TypeAlias = "Value | float"  # A Python number takes the type of the other operands.
 
@@ -14,16 +14,16 @@ Operand: TypeAlias = "Value | float"  # A Python number takes the type of the ot
 class Emitter:
     """Appends nodes to the current block. `Builder` adds memory and control flow."""
 
-    def __init__(self, block: list[Node]) -> None:
-        self._block = block
+    def __init__(self, block: list[Node], index: DType) -> None:
+        self._block, self.index = block, index
 
     def emit(self, op: Op, kind: Type | None, *inputs: Node, attribute: Any = None) -> Value:
         node = Node(op, kind, inputs, attribute)
         self._block.append(node)
         return Value(self, node)
 
-    def constant(self, number: float, dtype: DType = I64) -> Value:
-        return Value(self, self.node(number, Type(dtype)))
+    def constant(self, number: float, dtype: DType | None = None) -> Value:
+        return Value(self, self.node(number, Type(dtype or self.index)))
 
     def value(self, operand: Operand) -> Value:
         """A Python integer becomes a constant."""
@@ -103,6 +103,12 @@ class Value:
     def multiply_add(self, factor: Operand, addend: Operand) -> Value:
         return _elementwise(Op.MULTIPLY_ADD, self, factor, addend)
 
+    def fast_divide(self, divisor: Value) -> Value:
+        """For a divisor near 1. An exact division is a subroutine on a GPU."""
+        quotient = self / divisor
+        quotient.node.attribute = True
+        return quotient
+
     def floor(self) -> Value:
         return _elementwise(Op.FLOOR, self)
 
@@ -114,6 +120,9 @@ class Value:
 
     def reduce_max(self) -> Value:
         return self.builder.emit(Op.REDUCE_MAX, Type(self.dtype), self.node)
+
+    def shuffle_xor(self, mask: Value) -> Value:
+        return self.builder.emit(Op.SHUFFLE_XOR, self.node.type, self.node, mask.node)
 
     def to(self, dtype: DType) -> Value:
         if dtype == self.dtype:

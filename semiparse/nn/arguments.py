@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from semiparse.backends.dispatch import uses_gpu_kernels
+from semiparse.backends.gpu.launch import upload
 from semiparse.distribution.inputs import result_dtype
 from semiparse.utils.arrays import IntArray, arange
-from semiparse.utils.tensors import integers
+from semiparse.utils.tensors import integers_on, is_integer
 
 Lengths = Tensor | Sequence[int]
 
@@ -58,40 +60,66 @@ def check_floats(name: str, given: Any, shape: str, *ranks: int) -> None:
 def check_integers(name: str, given: Any, shape: str, *ranks: int) -> None:
     """An empty tensor may have any dtype, as `torch.tensor([])` is float32."""
     check_tensor(name, given, shape, *ranks)
-    if (given.is_floating_point() or given.is_complex() or given.dtype == torch.bool) and given.numel():
+    if not is_integer(given) and given.numel():
         raise ValueError(f"{name} must hold integers, not {given.dtype}")
 
 
-def checked_frames(name: str, given: Lengths, scores_name: str, scores: Tensor, least: int) -> IntArray:
+def gpu_of(scores: Tensor, backend: str) -> torch.device | None:
+    """The device on which a loss leaves its integers unread, if any. The structure then checks them there."""
+    return scores.device if uses_gpu_kernels(backend, scores.device) else None
+
+
+def checked_frames(
+    name: str, given: Lengths, scores_name: str, scores: Tensor, least: int, gpu: torch.device | None = None
+) -> Any:
     """(B) for scores (B, T, ...)."""
     if not scores.shape[1:].numel():
         raise ValueError(f"{scores_name} is empty: it needs at least one frame and one class")
-    return _checked_lengths(name, given, len(scores), least, scores.shape[1], f"the frames of {scores_name}")
+    lengths = integers_on(gpu, given, name).ravel()
+    return _checked_lengths(
+        name, lengths, len(scores), least, scores.shape[1], f"the frames of {scores_name}"
+    )
 
 
-def checked_targets(targets: Tensor, target_lengths: Lengths, rows: int) -> tuple[IntArray, IntArray]:
+def checked_targets(
+    targets: Tensor, target_lengths: Lengths, scores: Tensor, gpu: torch.device | None = None
+) -> tuple[Any, Any]:
     """(B, U) from padded or concatenated targets, and their (B) lengths."""
-    given = integers(targets, "targets")
+    given, rows = integers_on(gpu, targets, "targets"), len(scores)
     if given.ndim == 2 and len(given) != rows:
         raise ValueError(f"targets has {len(given)} rows, but the batch has {rows}")
-    lengths = _checked_lengths("target_lengths", target_lengths, rows, 0, given.shape[-1], "targets")
+    lengths = integers_on(gpu, target_lengths, "target_lengths").ravel()
+    lengths = _checked_lengths("target_lengths", lengths, rows, 0, given.shape[-1], "targets")
     if given.ndim == 2:
         return given, lengths
+    if isinstance(lengths, Tensor):
+        # One more label than there are frames has no alignment either.
+        width, is_right = (
+            min(len(given), scores.shape[1] + 1),
+            (lengths.sum() == len(given)) & (lengths >= 0).all(),
+        )
+        return _padded(given, lengths, width), lengths.clamp(max=width).where(is_right, -1)
     if len(given) != lengths.sum():
         raise ValueError(
             f"targets has {len(given)} labels in all, but target_lengths add up to {lengths.sum()}"
         )
+    if isinstance(given, Tensor):
+        return _padded(given, upload(lengths, given.device), lengths.max(initial=0)), lengths
     padded = np.zeros((rows, lengths.max(initial=0)), np.int64)
     padded[arange(padded.shape[1]) < lengths[:, None]] = given
     return padded, lengths
 
 
-def _checked_lengths(name: str, given: Any, rows: int, least: int, most: int, of: str) -> IntArray:
-    """(rows) from any tensor or sequence with that many elements. `of` is what they measure."""
-    lengths = integers(given, name).ravel()
+def _padded(concatenated: IntArray | Tensor, lengths: Tensor, width: int) -> Tensor:
+    at = (lengths.cumsum(0) - lengths)[:, None] + torch.arange(width, device=lengths.device)
+    return upload(concatenated, lengths.device)[at.clamp(0, max(len(concatenated) - 1, 0))]
+
+
+def _checked_lengths(name: str, lengths: Any, rows: int, least: int, most: int, of: str) -> Any:
+    """`of` is what they measure."""
     if len(lengths) != rows:
         raise ValueError(f"{name} must have one element for each of the {rows} rows, not {len(lengths)}")
-    if (is_bad := (lengths < least) | (lengths > most)).any():
+    if not isinstance(lengths, Tensor) and (is_bad := (lengths < least) | (lengths > most)).any():
         row = is_bad.argmax()
         raise ValueError(f"{name}[{row}] is {lengths[row]}, but must lie in {least}..{most} to fit {of}")
     return lengths

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from semiparse.backends.autograd import undefined_where
 from semiparse.backends.problem import ByPart
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend, checked_backend
@@ -19,6 +20,7 @@ from semiparse.nn.arguments import (
     check_floats,
     check_integers,
     check_tensor,
+    gpu_of,
     one_for_each_row,
     reduced,
 )
@@ -26,7 +28,7 @@ from semiparse.nn.schemes import Scheme
 from semiparse.structures import LinearChain
 from semiparse.trees import UNKNOWN
 from semiparse.utils.arrays import BoolArray, IntArray, minus_ones
-from semiparse.utils.tensors import integers, outside_graphs
+from semiparse.utils.tensors import integers, is_on, outside_graphs
 
 IGNORE_INDEX = -100  # As in `cross_entropy`.
 
@@ -219,6 +221,8 @@ class _Batch(NamedTuple):
 
 def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
     """(B)"""
+    if is_on(gpu_of(batch.emissions, batch.backend), tags) and tags.numel():
+        return _log_likelihood_on_gpu(batch, tags.long(), per_token)
     given, count = integers(tags, "tags"), batch.emissions.shape[2]
     kept = batch.kept() & (given != IGNORE_INDEX)
     is_bad = kept & ((given < 0) | (given >= count)) & (given != UNKNOWN)
@@ -231,6 +235,25 @@ def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
     if len(log_prob) < len(kept):
         log_prob = log_prob.new_zeros(len(kept)).index_put_((torch.from_numpy(packing.rows),), log_prob)
     return log_prob / max(int(packing.lengths.sum()), 1) if per_token else log_prob
+
+
+def _log_likelihood_on_gpu(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
+    """The same without reading anything back. A row with a bad tag or mask gives NaN."""
+    kept, is_bad = tags != IGNORE_INDEX, tags == -1  # The structure finds the other bad tags.
+    if batch.mask is not None:
+        kept = kept & (batch.mask != 0)
+        is_bad = (
+            is_bad & kept
+            if batch.mask.dtype == torch.bool
+            else (is_bad & kept) | ((batch.mask != 0) & (batch.mask != 1))
+        )
+    lengths, order = kept.sum(dim=1), (~kept).byte().argsort(dim=1, stable=True)
+    has_any, emissions = lengths > 0, batch.emissions.gather(1, order[..., None].expand_as(batch.emissions))
+    batch = batch._replace(scheme=batch.scheme and batch.scheme.on(tags.device))
+    log_prob = batch.chain(emissions, lengths.clamp(min=1)).log_prob(tags.gather(1, order)).where(has_any, 0)
+    is_bad = is_bad.any(dim=1)
+    log_prob = undefined_where(is_bad | log_prob.isneginf() if batch.scheme else is_bad, log_prob)
+    return log_prob / lengths.sum().clamp(min=1) if per_token else log_prob
 
 
 def _best_tags(batch: _Batch) -> Tensor:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from semiparse.backends.gpu.launch import upload
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend
 from semiparse.nn.arguments import (
@@ -20,11 +22,11 @@ from semiparse.nn.arguments import (
     check_number,
     checked_frames,
     checked_targets,
+    gpu_of,
     one_for_each_row,
     reduced,
 )
 from semiparse.structures import CTC
-from semiparse.utils.arrays import arange
 
 
 def ctc_loss(
@@ -131,18 +133,22 @@ def _ctc_losses(
     per_label: bool,
     backend: Backend,
 ) -> Tensor:
-    frames = checked_frames("input_lengths", input_lengths, "log_probs", emission, least=0)
-    padded, labels = checked_targets(targets, target_lengths, len(frames))
+    gpu = gpu_of(emission, backend)
+    frames = checked_frames("input_lengths", input_lengths, "log_probs", emission, 0, gpu)
+    padded, labels = checked_targets(targets, target_lengths, emission, gpu)
 
-    def by_row(values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=emission.device)
+    def by_row(values: Any) -> Tensor:
+        return upload(values, gpu) if gpu else torch.as_tensor(values, device=emission.device)
 
-    if not frames.all():  # A structure needs a frame, so such a row gets one that can only be a free blank.
-        only_blank = by_row(arange(emission.shape[2]) == blank).to(emission.dtype).log()
-        emission = emission.where(by_row(frames > 0)[:, None, None], only_blank)
-    lengths = np.maximum(frames, 1), labels
+    # A structure needs a frame, so a row with none gets one that can only be a free blank.
+    if isinstance(frames, Tensor) or not frames.all():
+        only_blank = (
+            (torch.arange(emission.shape[2], device=emission.device) == blank).to(emission.dtype).log()
+        )
+        emission = emission.where(by_row(frames)[:, None, None] != 0, only_blank)
+    lengths = frames + (frames == 0), labels
     losses = 0 - CTC(emission, padded, lengths, blank, backend, max_bytes=NO_LIMIT).log_partition
-    return losses / by_row(np.maximum(labels, 1)) if per_label else losses
+    return losses / by_row(labels.clip(1)) if per_label else losses
 
 
 def _best_paths(
@@ -157,7 +163,7 @@ def _best_paths(
     input_lengths = [most] * rows if input_lengths is None else input_lengths
     target_lengths = [targets.shape[1]] * rows if target_lengths is None else target_lengths
     frames = checked_frames("input_lengths", input_lengths, "log_probs", emission, least=1)
-    padded, labels = checked_targets(targets, target_lengths, rows)
+    padded, labels = checked_targets(targets, target_lengths, emission)
     paths = CTC(emission, padded, (frames, labels), blank, backend, max_bytes=NO_LIMIT).argmax
     for row in np.flatnonzero(paths[:, 0].numpy(force=True) < 0):
         needed = labels[row] + (np.diff(padded[row, : labels[row]]) == 0).sum()

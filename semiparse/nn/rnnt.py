@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from semiparse.backends.autograd import vjp
+from semiparse.backends.gpu.launch import upload
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend, result_dtype
 from semiparse.nn.arguments import (
@@ -22,11 +23,11 @@ from semiparse.nn.arguments import (
     check_number,
     checked_frames,
     checked_targets,
+    gpu_of,
     one_for_each_row,
     reduced,
 )
 from semiparse.structures import Transducer
-from semiparse.utils.arrays import IntArray, arange
 from semiparse.utils.tensors import integers, scaled_by_sentence
 
 
@@ -97,8 +98,9 @@ def _rnnt_losses(
     normalise: bool,
     backend: Backend,
 ) -> Tensor:
-    frames = checked_frames("logit_lengths", logit_lengths, "logits", logits, least=1)
-    padded, labels = checked_targets(targets, target_lengths, len(frames))
+    gpu = gpu_of(logits, backend)
+    frames = checked_frames("logit_lengths", logit_lengths, "logits", logits, 1, gpu)
+    padded, labels = checked_targets(targets, target_lengths, logits, gpu)
     if logits.shape[2] != padded.shape[1] + 1:
         raise ValueError(
             f"logits has shape {tuple(logits.shape)}, but its third axis must be one longer than the "
@@ -107,7 +109,7 @@ def _rnnt_losses(
     blank = blank + logits.shape[3] if -logits.shape[3] <= integers(blank, "blank") < 0 else blank
 
     def losses_of(logits: Tensor) -> Tensor:
-        joint = _log_softmax(logits, frames, labels) if normalise else logits
+        joint = _log_softmax(logits, frames, labels, waits=not gpu) if normalise else logits
         return (
             0 - Transducer(joint, padded, (frames, labels), blank, backend, max_bytes=NO_LIMIT).log_partition
         )
@@ -115,15 +117,15 @@ def _rnnt_losses(
     return _ClampedGradient.apply(losses_of, clamp, logits) if clamp > 0 else losses_of(logits)
 
 
-def _log_softmax(logits: Tensor, frames: IntArray, labels: IntArray) -> Tensor:
-    """If padding normalises to NaN, it is blanked first, or its gradient would be NaN too."""
+def _log_softmax(logits: Tensor, frames: Any, labels: Any, waits: bool) -> Tensor:
+    """If padding may normalise to NaN, it is blanked first, or its gradient would be NaN too."""
     normalise = partial(torch.log_softmax, dim=3, dtype=result_dtype([logits]))
-    joint = normalise(logits)
-    if not joint[..., 0].isnan().any():
+    if waits and not (joint := normalise(logits))[..., 0].isnan().any():
         return joint
-    t, u = arange(logits.shape[1])[:, None], arange(logits.shape[2])
-    is_padding = (t >= frames[:, None, None]) | (u > labels[:, None, None])
-    return normalise(logits.masked_fill(torch.as_tensor(is_padding[..., None], device=logits.device), 0))
+    to_device = partial(torch.as_tensor if waits else upload, device=logits.device)
+    t, u = (torch.arange(size, device=logits.device) for size in logits.shape[1:3])
+    is_padding = (t[:, None] >= to_device(frames)[:, None, None]) | (u > to_device(labels)[:, None, None])
+    return normalise(logits.masked_fill(is_padding[..., None], 0))
 
 
 class _ClampedGradient(torch.autograd.Function):

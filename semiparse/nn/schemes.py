@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,9 @@ class Scheme(NamedTuple):
         allowed = {"start": ~continues, "transition": transition, "end": may_stop}
         return Scheme(name, labels, {part: torch.from_numpy(each) for part, each in allowed.items()})
 
+    def on(self, device: torch.device) -> Scheme:
+        return _on_device(self.name, self.labels, device)
+
     def restrict(self, scores: ByPart) -> ByPart:
         """The scores, with -inf for what the scheme forbids."""
         return {name: x.where(self.allowed[name].to(x.device), -math.inf) for name, x in scores.items()}
@@ -57,6 +61,14 @@ class Scheme(NamedTuple):
                 )
             possible = allowed["transition"][here].any(axis=0)
             fault = "follow the tags before it" if tag == UNKNOWN else f"follow {label}"
+
+
+@cache
+def _on_device(name: str, labels: tuple[str, ...], device: torch.device) -> Scheme:
+    """Copied once and kept for good, as a CUDA graph may read it."""
+    with torch.inference_mode(False):
+        scheme = Scheme.of(name, labels)
+        return scheme._replace(allowed={part: each.to(device) for part, each in scheme.allowed.items()})
 
 
 def _in_order(labels: Any) -> tuple[str, ...]:

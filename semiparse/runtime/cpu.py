@@ -35,7 +35,7 @@ class ExternalArray(_NO_BYTES):  # type: ignore[misc, valid-type]
     __slots__ = ("dtype", "ndim", "owner", "shape", "strides")  # `owner` keeps the memory alive.
 
 
-def _jit() -> ModuleType:
+def import_jit() -> ModuleType:
     """LLVM is imported on first use, as it is large and some programs never need it."""
     with forks.compiling:
         from semiparse.runtime import jit
@@ -46,16 +46,12 @@ def _jit() -> ModuleType:
 @cache
 def jit_is_allowed() -> bool:
     """False where SELinux, systemd's MemoryDenyWriteExecute or the like denies executable memory."""
-    return _jit().is_allowed()
+    return import_jit().is_allowed()
 
 
 def load(llvm_ir: str, function: str) -> int:
     """The address of a function's machine code."""
-    return _jit().load(llvm_ir, function)
-
-
-def native_assembly(llvm_ir: str) -> str:
-    return _jit().native_assembly(llvm_ir)
+    return import_jit().load(llvm_ir, function)
 
 
 def compile_ir(kernel: Kernel) -> CompiledKernel:
@@ -94,6 +90,9 @@ class CompiledKernel:
             scratch = np.zeros(self.scratch_bytes(arguments), np.uint8) if self._fixed_bytes else _NO_SCRATCH
         packed = self.pack(arguments, scratch)
         self.function(packed.buffer_info()[0], 0, tasks)
+
+    def assembly(self, llvm_ir: str) -> str:
+        return import_jit().native_assembly(llvm_ir)
 
     def scratch_bytes(self, arguments: Arguments) -> int:
         """The scratch memory that each thread needs."""

@@ -1,4 +1,4 @@
-"""Compile LLVM IR for this processor, and load the machine code into this process."""
+"""Run LLVM: compile for this processor and load the machine code, or compile to PTX for a GPU."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ class Processor(NamedTuple):
     features: str
 
 
+# An old card and an old PTX: the driver compiles that for any later card, but refuses a newer PTX.
+_GPU = Processor("nvptx64-nvidia-cuda", "sm_70", "+ptx70")
+
+
 @cache
 def host() -> Processor:
     binding.initialize_native_target()
@@ -46,8 +50,7 @@ def load(llvm: str, function: str) -> int:
     """The address of a function of the module. LLVM runs only if the disk cache has no code for it."""
     with forks.compiling:
         binding.check_jit_execution()  # Otherwise the first call would crash.
-        description = repr((llvm, host(), _TUNING, llvmlite.__version__, binding.llvm_version_info))
-        code = cached(description, lambda: _target().emit_object(_optimised(llvm)))
+        code = cached(_description(llvm, host()), lambda: _target().emit_object(_optimised(llvm, _target())))
         engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target())
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -58,7 +61,26 @@ def load(llvm: str, function: str) -> int:
 def native_assembly(llvm: str) -> str:
     """The machine code as assembly text."""
     with forks.compiling:
-        return _target().emit_assembly(_optimised(llvm))
+        return _target().emit_assembly(_optimised(llvm, _target()))
+
+
+def ptx(llvm: str) -> bytes:
+    """LLVM runs only if the disk cache has no code for the module."""
+
+    def compile_it() -> bytes:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        target = binding.Target.from_triple(_GPU.triple).create_target_machine(
+            _GPU.name, _GPU.features, opt=2
+        )
+        return target.emit_assembly(_optimised(llvm, target)).encode()
+
+    with forks.compiling:
+        return cached(_description(llvm, _GPU), compile_it)
+
+
+def _description(llvm: str, processor: Processor) -> str:
+    return repr((llvm, processor, _TUNING, llvmlite.__version__, binding.llvm_version_info))
 
 
 def _target() -> Any:
@@ -66,8 +88,8 @@ def _target() -> Any:
     return binding.Target.from_triple(triple).create_target_machine(name, features, opt=2, jit=True)
 
 
-def _optimised(llvm: str) -> Any:
-    module, target = binding.parse_assembly(llvm), _target()
+def _optimised(llvm: str, target: Any) -> Any:
+    module = binding.parse_assembly(llvm)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     tuning = binding.create_pipeline_tuning_options()

@@ -58,7 +58,7 @@ done:
 
 def emit_llvm(kernel: Kernel) -> str:
     """A module with the kernel's task as one function, and `run`, which loops over tasks."""
-    body = _TaskEmitter(kernel)
+    body = TaskEmitter(kernel)
     names = body.names
     args = [("i64", names[each.node]) for each in kernel.parameters_of(Op.INTEGER)]
     arrays = kernel.parameters_of(Op.ARRAY)
@@ -91,7 +91,7 @@ def _loads(args: list[tuple[str, str]]) -> Iterator[str]:
         yield f"{name} = load {kind}, ptr {name}.at"
 
 
-def _scratch_addresses(kernel: Kernel, body: _TaskEmitter) -> Iterator[str]:
+def _scratch_addresses(kernel: Kernel, body: TaskEmitter) -> Iterator[str]:
     """Place the scratch buffers one after another, each aligned to a cache line."""
     for number, each in enumerate(kernel.parameters_of(Op.SCRATCH)):
         name, gap = body.name(each.node), _padding(kernel) * (2 if number else 1) + _CACHE_LINE - 1
@@ -102,7 +102,6 @@ def _scratch_addresses(kernel: Kernel, body: _TaskEmitter) -> Iterator[str]:
         yield f"%end{number + 1} = add i64 {name}.start, {name}.bytes"
 
 
-_LOOP_ALIGNMENT = 32
 _NAMES = {BOOL: "i1", I32: "i32", I64: "i64", F32: "float", F64: "double"}
 _INTEGER = {
     Op.ADD: "add",
@@ -130,8 +129,12 @@ _FLOAT = {
 _INTRINSICS = {Op.MULTIPLY_ADD: "fmuladd", Op.FLOOR: "floor", Op.SQRT: "sqrt"}
 
 
-class _TaskEmitter:
+class TaskEmitter:
     """The body of the function that runs one task. An array `%x` has the strides `%x.0`, `%x.1`, ..."""
+
+    # A short loop runs a tenth slower if it straddles two instruction fetch windows.
+    loop_hint = '!"llvm.loop.align", i32 32'
+    alignment = ", align 1"  # A vector may start at any element, and a tensor at any byte.
 
     def __init__(self, kernel: Kernel) -> None:
         self.lanes, self.shares_scratch, self.numbers = kernel.lanes, kernel.shares_scratch, count()
@@ -143,8 +146,12 @@ class _TaskEmitter:
             for node in all_nodes(kernel.body)
             if node.op in (Op.VARIABLE, Op.LOOP)
         }
+        self.begin(kernel)
         self.block(kernel.body)
         self.add("br label %end", "end:", "ret void")
+
+    def begin(self, kernel: Kernel) -> None:
+        """Define any parameter that is not simply an argument of the function."""
 
     def block(self, body: Sequence[Node]) -> None:
         for node in body:
@@ -248,14 +255,14 @@ class _TaskEmitter:
         (first, last, step), slot = node.inputs, self.slots[node]
 
         def test() -> str:
-            self.names[node] = self.let(f"load i64, ptr {slot}")
-            return self.let(
-                f"icmp {'sle' if step.attribute > 0 else 'sge'} {self.typed(node)}, {self.name(last)}"
-            )
+            self.names[node] = self.let(f"load {self.type(node)}, ptr {slot}")
+            descends = step.op is Op.CONSTANT and step.attribute < 0
+            return self.let(f"icmp {'sge' if descends else 'sle'} {self.typed(node)}, {self.name(last)}")
 
         def iteration() -> None:
             self.block(node.body)
-            self.add(f"store i64 {self.let(f'add nsw {self.typed(node)}, {step.attribute}')}, ptr {slot}")
+            following = self.let(f"add nsw {self.typed(node)}, {self.name(step)}")
+            self.add(f"store {self.type(node)} {following}, ptr {slot}")
 
         self.add(f"store {self.typed(first)}, ptr {slot}")
         self.repeat(test, iteration)
@@ -265,10 +272,8 @@ class _TaskEmitter:
         self.add(f"br label %{top}", f"{top}:")
         self.add(f"br i1 {test()}, label %{body}, label %{after}", f"{body}:")
         iteration()
-        # A short loop runs a tenth slower if it straddles two instruction fetch windows.
         loop = f"!{next(self.numbers)}"
-        hint = f'!{{!"llvm.loop.align", i32 {_LOOP_ALIGNMENT}}}'
-        self.declarations.add(f"{loop} = distinct !{{{loop}, {hint}}}")
+        self.declarations.add(f"{loop} = distinct !{{{loop}, !{{{self.loop_hint}}}}}")
         self.add(f"br label %{top}, !llvm.loop {loop}", f"{after}:")
 
     # Memory
@@ -277,9 +282,9 @@ class _TaskEmitter:
         memory, offset, *lanes = node.inputs
         address, kind, element = self.address(memory, offset), self.stored_type(node), _stored(node.dtype)
         if not lanes or self.is_one_vector(memory, *lanes):
-            value = self.let(f"load {kind}, ptr {address}, align 1")
+            value = self.let(f"load {kind}, ptr {address}{self.alignment}")
         elif prefix := _prefix_length(*lanes):
-            short = self.let(f"load <{prefix} x {element}>, ptr {address}, align 1")
+            short = self.let(f"load <{prefix} x {element}>, ptr {address}{self.alignment}")
             value = self.resized(short, element, prefix, self.lanes)
         elif lanes[0].is_constant(1) and not lanes[3:] and node.dtype != BOOL:
             mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:])}"
@@ -288,7 +293,7 @@ class _TaskEmitter:
         else:
             value = "poison"
             for lane, at in enumerate(self.lane_addresses(element, address, *lanes)):
-                loaded = self.let(f"load {element}, ptr {at}, align 1")
+                loaded = self.let(f"load {element}, ptr {at}{self.alignment}")
                 value = self.let(f"insertelement {kind} {value}, {element} {loaded}, i64 {lane}")
         return self.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype == BOOL else value
 
@@ -300,37 +305,37 @@ class _TaskEmitter:
         if lanes and not self.is_one_vector(memory, *lanes):
             if prefix := _prefix_length(*lanes):
                 short = self.resized(value, element, self.lanes, prefix)
-                self.add(f"store <{prefix} x {element}> {short}, ptr {address}, align 1")
+                self.add(f"store <{prefix} x {element}> {short}, ptr {address}{self.alignment}")
                 return
             # From the top down, the last active lane overwrites the inactive ones that share its address.
             for lane, at in reversed(list(enumerate(self.lane_addresses(element, address, *lanes)))):
                 source = self.call("i64", "smax.i64", f"i64 {lane}", self.typed(lanes[1]))
                 own = self.let(f"extractelement {kind} {value}, i64 {source}")
-                self.add(f"store {element} {own}, ptr {at}, align 1")
+                self.add(f"store {element} {own}, ptr {at}{self.alignment}")
             return
         if lanes and self.shares_scratch:
             self.store_active_lanes(stored, value, address, *lanes[1:])
             return
         if lanes and not self.all_active(*lanes[1:]):
-            old = self.let(f"load volatile {kind}, ptr {address}, align 1")  # Or LLVM masks the store.
+            old = self.let(f"load volatile {kind}, ptr {address}{self.alignment}")  # Or LLVM masks the store.
             value = self.let(
                 f"select <{self.lanes} x i1> {self.mask(*lanes[1:])}, {kind} {value}, {kind} {old}"
             )
-        self.add(f"store {kind} {value}, ptr {address}, align 1")
+        self.add(f"store {kind} {value}, ptr {address}{self.alignment}")
 
     def accumulate(self, memory: Node, amount: Node, offset: Node, *lanes: Node) -> None:
         add = "fadd" if amount.dtype.kind == "f" else "add"
 
         def increase(kind: str, at: str, by: str) -> None:
-            old = self.let(f"load {kind}, ptr {at}, align 1")
-            self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}, align 1")
+            old = self.let(f"load {kind}, ptr {at}{self.alignment}")
+            self.add(f"store {kind} {self.let(f'{add} {kind} {old}, {by}')}, ptr {at}{self.alignment}")
 
         address, kind, value = self.address(memory, offset), self.type(amount), self.name(amount)
         if lanes:
             mask = f"<{self.lanes} x i1> {self.mask(*lanes[1:3])}"
             value = self.let(f"select {mask}, {kind} {value}, {kind} zeroinitializer")
         if lanes and self.shares_scratch and self.is_one_vector(memory, *lanes):
-            old = self.let(f"load {kind}, ptr {address}, align 1")
+            old = self.let(f"load {kind}, ptr {address}{self.alignment}")
             self.store_active_lanes(
                 amount, self.let(f"{add} {kind} {old}, {self.name(amount)}"), address, *lanes[1:]
             )
@@ -352,7 +357,10 @@ class _TaskEmitter:
             f"br i1 {self.let(f'icmp eq i64 {width}, {self.lanes - 1}')}, label %{whole}, label %{partial}"
         )
         self.add(
-            f"{whole}:", f"store {kind} {value}, ptr {address}, align 1", f"br label %{after}", f"{partial}:"
+            f"{whole}:",
+            f"store {kind} {value}, ptr {address}{self.alignment}",
+            f"br label %{after}",
+            f"{partial}:",
         )
         mask = f"<{self.lanes} x i1> {self.mask(first, last)}"
         self.call(

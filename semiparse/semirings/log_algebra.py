@@ -132,7 +132,7 @@ class ExtendedFloat(LogAlgebra):
     def ratio(self, adjoint: Adjoint, total: Element) -> Element:
         # Subnormal numbers are slow, and would spread.
         is_unused = adjoint[0] < float(np.finfo(self.dtype).tiny)
-        return where(is_unused, -math.inf, -total[0]), where(is_unused, 0.0, adjoint[0] / total[1])
+        return where(is_unused, -math.inf, -total[0]), where(is_unused, 0.0, adjoint[0].fast_divide(total[1]))
 
     def share(self, ratio: Element, term: Element) -> Adjoint:
         factor = power_of_two(term[0], less=-ratio[0])

@@ -1,7 +1,7 @@
 """Alignments of a sequence of n elements with one of m. A primed axis is in the second."""
 
-from semiparse.backends.precision import PerWordPart
 from semiparse.deduction import GOAL, Index, Item, Part, Rule, rule
+from semiparse.deduction.language import PerWordPart
 from semiparse.distribution.structure import Structure
 from semiparse.scores import Scores
 

@@ -51,6 +51,21 @@ def integers(given: Any, name: str) -> IntArray:
     return array.astype(np.int64, copy=False)
 
 
+def is_on(device: torch.device | None, given: Any) -> bool:
+    return isinstance(given, Tensor) and given.device == device
+
+
+def is_integer(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+
+
+def integers_on(device: torch.device | None, given: Any, name: str) -> Any:
+    """`integers`, except that those on this device stay there, as a contiguous tensor."""
+    if is_on(device, given) and is_integer(given):
+        return given.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+    return integers(given, name)
+
+
 def expand_batch(batch_size: int, part: Tensor) -> Tensor:
     """Expand (1, ...) to (B, ...) without copying."""
     return part if part.shape[0] == batch_size else part.expand(batch_size, *part.shape[1:])
@@ -83,11 +98,15 @@ def at_least_zero(value: Tensor) -> Tensor:
     return value.where(~(value < 0), value - value.detach())
 
 
-def has_exact_matmul() -> bool:
-    """False if the user lets the CPU multiply float32 matrices in a narrower format."""
+def has_exact_matmul(device: torch.device = CPU) -> bool:
+    """False if the user lets the device multiply float32 matrices in a narrower format."""
     if settings := getattr(torch.backends.mkldnn, "matmul", None):  # From PyTorch 2.9 on.
-        return settings.fp32_precision in ("none", "ieee")
-    return torch.get_float32_matmul_precision() != "medium"
+        return (settings if device == CPU else torch.backends.cuda.matmul).fp32_precision in ("none", "ieee")
+    return (
+        torch.get_float32_matmul_precision() != "medium"
+        if device == CPU
+        else not torch.backends.cuda.matmul.allow_tf32
+    )
 
 
 def float64_device(device: torch.device) -> torch.device:

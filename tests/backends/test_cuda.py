@@ -1,4 +1,4 @@
-"""`make test-gpu`: every backend on CUDA tensors. `test_devices.py` needs no GPU."""
+"""`make test-gpu`: every backend on CUDA tensors. `test_devices.py` and `gpu/` need no GPU."""
 
 import pytest
 import torch

@@ -9,7 +9,7 @@ from semiparse import PCFG, Eisner, semirings
 from semiparse.utils import tensors
 from tests.structures.test_structures import SUITES
 from tests.support import stand_in_device
-from tests.support.combinations import each_value, label
+from tests.support.combinations import label
 from tests.support.device_suite import OnDevice, suites_on
 from tests.support.stand_in_device import DEVICE
 from tests.support.tensors import to_scalar
@@ -43,13 +43,6 @@ def log(monkeypatch):
 
 class OnTheStandIn(OnDevice):
     device, backends = DEVICE, ("auto", "torch")
-
-    def pytest_generate_tests(self, metafunc):
-        """The stand-in is slow, so each test gets one case in each structure, and they take turns."""
-        if factors := self.factors(metafunc):
-            turn = STRUCTURES.index(self.structure.__name__)
-            names, cases = each_value(factors, shift=self.position(metafunc))
-            metafunc.parametrize(names, [cases[turn % len(cases)]])
 
     # PyTorch's transforms do not know the stand-in.
     test_torch_compile_needs_one_graph_for_all_lengths = test_vjp_of_semiring_queries_agrees_with_autograd = (

@@ -20,6 +20,7 @@ CASES = {
     "ctc_max_plus": lambda: CTC(ARC, [[1]]).compiled(MaxSemiring),
     "eisner_argmax": lambda: Eisner(ARC).compiled("argmax"),
     "eisner_marginals": lambda: Eisner(ARC).compiled("marginals"),
+    "eisner_marginals_on_a_gpu": lambda: Eisner(ARC).compiled("marginals", "cuda"),
     "eisner_satta_count": lambda: EisnerSatta({"arc": ARC, "span": CUBE}).compiled("count"),
     "head_split_eisner_2o_count": lambda: HeadSplitEisner2O(HEAD_SPLIT).compiled("count"),
     "linear_chain_log_partition": lambda: LinearChain(CHAIN).compiled("log_partition"),

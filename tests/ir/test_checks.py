@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from semiparse.ir import F32, I64, Builder, Lanes
+from semiparse.ir import F32, I32, I64, WARP, Builder, Lanes
 from semiparse.ir.interpreter import interpret
 from semiparse.ir.nodes import KernelError
 from semiparse.ir.passes import eliminate_dead_code, verify
@@ -56,22 +56,42 @@ def test_the_interpreter_catches(write, message):
         interpreted(b.kernel, 2, array=np.zeros(9, I64), size=9)
 
 
-def test_among_threads_scalar_code_races_unless_it_has_barriers():
-    def counting(with_barriers):
-        b = Builder("count")
-        counter, barrier = b.array("counter", I64, 1), b.barrier if with_barriers else lambda: None
-        with b.loop("turn", 1, 3):
-            before = counter[0]
-            barrier()
-            counter[0] = before + 1
-            barrier()
+def threaded(kernel, **arguments):
+    interpret(verify(eliminate_dead_code(kernel)), arguments, range(1), threads=2 * WARP)
+
+
+def test_threads_see_each_others_stores_only_after_a_barrier():
+    def reversing(with_barrier):
+        b = Builder("reverse", lanes=1, index=I32)
+        copy, array = b.scratch("copy", I64, 2 * WARP), b.array("array", I64, 1)
+        copy[b.thread] = array[b.thread]
+        if with_barrier:
+            b.barrier()
+        array[b.thread] = copy[2 * WARP - 1 - b.thread]
         return b.kernel
 
-    found = np.zeros(1, I64)
-    with pytest.raises(KernelError, match=r"race for counter\[0\]"):
-        interpret(counting(False), {"counter": found}, range(1), threaded=True)
-    interpret(counting(True), {"counter": found}, range(1), threaded=True)
-    assert found == 3
+    found = np.arange(2 * WARP)
+    with pytest.raises(KernelError, match=r"race for copy\[63\]"):
+        threaded(reversing(False), array=found)
+    threaded(reversing(True), array=found)
+    assert found.tolist() == list(range(2 * WARP))[::-1]
+
+
+@pytest.mark.parametrize(
+    ("threads", "operation", "message"),
+    [
+        (WARP, lambda b: b.barrier(), "a barrier needs all"),
+        (WARP + 1, lambda b: b.thread.shuffle_xor(b.constant(1)), "all the threads of one warp"),
+        (WARP, lambda b: b.thread.shuffle_xor(b.constant(WARP)), "all the threads of one warp"),
+    ],
+)
+def test_threads_that_diverge_may_not_synchronise(threads, operation, message):
+    b = Builder("diverge", lanes=1, index=I32)
+    with b.if_(b.thread < threads):
+        result = operation(b)
+        b.array("array", I32, 1)[b.thread] = 0 if result is None else result
+    with pytest.raises(KernelError, match=message):
+        threaded(b.kernel, array=np.zeros(2 * WARP, I32))
 
 
 def test_types_must_agree():

@@ -91,15 +91,16 @@ class ColumnCodec(PartialCodec):
     def read_partial(self, trees: Any) -> PartialTrees:
         given = self.read_columns(trees)
 
-        def known(column: Column, batch: IntArray) -> Constraint:
-            others = set(range(len(self.columns) + 1)) - {column.word_axis}
-            return Constraint(
-                column.part, column.axis + 1, np.expand_dims(batch, [axis + 1 for axis in others])
-            )
-
         batches = (array.reshape(math.prod(given.shape[:-1]), *self._is_word.shape) for array in given.arrays)
-        constraints = [tuple(map(known, self.columns, batch)) for batch in zip(*batches, strict=True)]
+        constraints = [
+            tuple(map(self.constraint, self.columns, batch)) for batch in zip(*batches, strict=True)
+        ]
         return PartialTrees(given.shape, constraints)
+
+    def constraint(self, column: Column, known: Any) -> Constraint:
+        """From the column of one tree for each sentence, (B, words)."""
+        axes = (slice(None) if axis == column.word_axis else None for axis in range(len(self.columns) + 1))
+        return Constraint(column.part, column.axis + 1, known[:, *axes])
 
     def is_incomplete(self, array: IntArray) -> BoolArray:
         """(trees) whether a column is negative at some word: `UNKNOWN`, or "no tree"."""
@@ -116,6 +117,11 @@ class ColumnCodec(PartialCodec):
 
     def write_column(self, column: Column, entries: TreeEntries, shape: tuple[int, ...]) -> Tensor:
         flat, part_shape = entries[column.part], self.state.shape(column.part)
+        if isinstance(flat, Tensor):
+            indices, words = unravel_index(flat, part_shape), part_shape[column.word_axis]
+            padded = flat.new_full((len(flat), words + 1), -1)  # The last column takes the empty slots.
+            padded.scatter_(1, indices[column.word_axis].where(flat >= 0, words), indices[column.axis])
+            return padded[:, :words].contiguous().view(*shape, words)
         array = minus_ones(len(flat), part_shape[column.word_axis])
         arguments = {"entries": flat, "slots": flat.shape[1], "column": array}
         arguments.update(zip(_EXTENTS, part_shape, strict=False))

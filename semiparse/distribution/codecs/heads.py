@@ -7,6 +7,7 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from semiparse import parts
@@ -47,6 +48,8 @@ class HeadsCodec(ColumnCodec):
                 f"{self.structure.__name__} must read the part 'arc' or 'span' for its trees to have heads"
             )
         spans, size = entries["span"], self.state.batch.size
+        if isinstance(spans, Tensor):
+            return _heads_on_device(spans, size).view(*shape, size)
         heads = np.empty((len(spans), size), I64)
         _heads_from_spans()(
             len(spans), {"spans": spans, "slots": spans.shape[1], "size": size, "heads": heads}
@@ -96,6 +99,18 @@ class LabelledHeadsCodec(HeadsCodec):
                 "fill the labels with UNKNOWN to leave them open"
             )
         return tuple(trees)
+
+
+def _heads_on_device(spans: Tensor, size: int) -> Tensor:
+    """As `_heads_from_spans`. Each word has one span, so those are among the `size` highest entries."""
+    flat, d = spans.topk(min(size, spans.shape[1])).values[..., None], torch.arange(size, device=spans.device)
+    l, r, h = unravel_index(flat, [size] * 3)
+    # By width, and then by head. A word's own span comes last, and gives it the root.
+    keys = (
+        ((r - l) * size + h).where(d != h, size * size).where((flat >= 0) & (l <= d) & (d <= r), size**2 + 1)
+    )
+    least = keys.amin(dim=1)
+    return (least % size).where(least <= size**2, -1)
 
 
 @cache

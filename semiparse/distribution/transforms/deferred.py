@@ -68,11 +68,12 @@ class Deferred(NamedTuple):
     @staticmethod
     def of(cls: type, state: State) -> Deferred:
         settings = state.multiroot, state.backend, state.max_bytes
-        lengths, _, _, given = state.batch.sequences
+        read, _, _, given = state.batch.sequences
+        lengths, given = state.batch.unread or (read if len(read) > 1 else read[0], given)
         return Deferred(
             cls,
             {**state.scores, **given},
-            lengths if len(lengths) > 1 else lengths[0],
+            lengths,
             *settings,
             state.rule_class,
             state.constraints,
@@ -91,10 +92,8 @@ class Deferred(NamedTuple):
         }
         state = inputs.make_state(self.cls, self.scores, self.lengths, **settings)
         structure = object.__new__(self.cls)
-        vars(structure).update(
-            settings,
-            _state=state.replace(rule_class=self.rule_class, constraints=self.constraints, costs=self.costs),
-        )
+        state = state.replace(rule_class=self.rule_class, constraints=self.constraints, costs=self.costs)
+        vars(structure).update(settings | {state.attribute: state})
         for change in self.changes:
             structure = change.run_on(structure)
         return structure

@@ -1,0 +1,1 @@
+"""The compiled backend on an NVIDIA GPU."""

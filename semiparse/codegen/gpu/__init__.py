@@ -1,0 +1,1 @@
+"""Kernels for a GPU. A block of threads parses each sentence."""
