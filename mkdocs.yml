@@ -47,6 +47,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/compiler.md
+      - internals/gpu.md
       - internals/parser.md
       - internals/glossary.md
       - internals/contributing.md

@@ -56,6 +56,7 @@ def ctc(
         OURS: with_gradients(lambda: ctc_loss(*arguments, backend="compiled"), log_probs),
         "PyTorch's": with_gradients(lambda: torch.nn.functional.ctc_loss(*arguments), log_probs),
         "the class `CTC`": with_gradients(
-            lambda: CTC(log_probs.transpose(0, 1), targets, lengths).log_partition, log_probs
+            lambda: CTC(log_probs.transpose(0, 1), targets, lengths, backend="compiled").log_partition,
+            log_probs,
         ),
     }

@@ -135,9 +135,7 @@ def without_unused_nans(rows: Sequence[Tensor], totals: Tensor, incoming: Sequen
     """`isolate_nans` for a backward pass that may not wait: 0 for a NaN total with no incoming gradient."""
     is_unused = totals.isnan()
     for gradient in incoming:
-        is_unused &= (
-            (gradient == 0).all(dim=tuple(range(1, gradient.ndim))) if gradient.ndim > 1 else gradient == 0
-        )
+        is_unused &= flatten_rows(gradient == 0).all(dim=1)
     return [each.masked_fill(unsqueeze_like(is_unused, each), 0) for each in rows]
 
 

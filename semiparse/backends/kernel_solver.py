@@ -163,7 +163,9 @@ class KernelSolver(Solver):
         directions = [expand_batch(len(problem.lengths), each) for each in directions]
 
         def marginals_in_pytorch(*scores: Tensor) -> list[Tensor]:
-            solution = PrecisionPolicy(self.pytorch).marginals(problem.with_scores(problem.by_part(scores)))
+            own = problem.with_scores(problem.by_part(scores))
+            own = own._replace(sequences=own.sequences.read_back(), retries=None) if own.retries else own
+            solution = PrecisionPolicy(self.pytorch).marginals(own)
             return [part.to(problem.like.dtype) for part in solution.results.values()]
 
         def in_pytorch(*scores: Tensor) -> Sequence[Tensor]:
@@ -217,7 +219,9 @@ def weighted_rows(weights: Tensor, rows: Tensor, scores: Tensor, in_place: bool 
             if in_place
             else scaled_by_sentence(weights, rows)
         )
-    return flatten_rows(rows).T.mv(weights).view_as(scores)  # Autocast would narrow any product but `mv`.
+    if not rows.is_cpu:  # Autocast would narrow any matrix product there, and on the CPU any but `mv`.
+        return scaled_by_sentence(weights, rows).sum(dim=0, keepdim=True)
+    return flatten_rows(rows).T.mv(weights).view_as(scores)
 
 
 class _Marginals(torch.autograd.Function):

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.autograd import Outcome, isolate_nans, undefined_where
-from semiparse.backends.entries import TreeEntries
+from semiparse.backends.entries import TreeEntries, total_score
 from semiparse.backends.problem import ByPart, Problem, Retries
 from semiparse.backends.solver import Solver
 from semiparse.deduction.language import PerWordPart
@@ -279,8 +279,22 @@ class DevicePolicy(PrecisionPolicy):
         problem = problem._replace(retries=Retries(attempts, shifts, _FIRST_LIMITS))
         return Solution(problem, *compute(problem), shifts)
 
-    def shifted_scores(self, solution: Solution) -> ByPart:
-        """The scores whose totals the solution has."""
+    def best_scores(self, problem: Problem, k: int) -> Solution:
+        solution = self.best_trees(problem, k)
+        if not problem.needs_gradient:
+            return solution
+        is_nan = solution.totals.isnan()
+        linear = self.score_trees(solution, solution.results, is_nan[0])
+        return solution._replace(totals=undefined_where(is_nan, solution.totals + (linear - linear.detach())))
+
+    def score_trees(self, solution: Solution, trees: TreeEntries, is_undefined: Tensor) -> Tensor:
+        """(trees) under the solution's shifts. An undefined tree gets some entry, to carry a NaN gradient."""
+        entries: Any = {
+            x: torch.as_tensor(flat).masked_fill(is_undefined[:, None], 0) for x, flat in trees.items()
+        }
+        return total_score(self._shifted_scores(solution), entries, torch.float64)
+
+    def _shifted_scores(self, solution: Solution) -> ByPart:
         scores = solution.problem.scores
         if not (part := self.word_part()) or solution.shifts is None:
             return scores

@@ -58,10 +58,8 @@ class RulesSolver(KernelSolver):
         if isinstance(query, Semiring):
             algebra = TracedQuery(self, self._program, query, self._always_compile).trace(problem).algebra
             return self._launcher.compile(KernelSpec(Output.TOTAL, algebra), problem)
-        dtype, (adds_costs, adds_margin) = (
-            kernel_dtype(problem),
-            (self._adds_costs(problem, x) for x in (0, 1)),
-        )
+        dtype = kernel_dtype(problem)
+        adds_costs, adds_margin = self._adds_costs(problem), self._adds_costs(problem, more=1)
         specs = {
             **dict.fromkeys(["max", "argmax"], KernelSpec(Output.BEST_TREE, MaxPlus(dtype), adds_costs)),
             **dict.fromkeys(["kmax", "topk"], KernelSpec(Output.K_BEST_TREES, MaxPlus(dtype), adds_costs)),

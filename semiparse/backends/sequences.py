@@ -8,6 +8,7 @@ import numpy as np
 
 from semiparse.deduction.derivations import Sentence
 from semiparse.utils.arrays import IntArray, arange
+from semiparse.utils.tensors import integers
 
 
 class Sequences(NamedTuple):
@@ -38,6 +39,15 @@ class Sequences(NamedTuple):
         are_known = len(lengths[0]) and all(isinstance(each, np.ndarray) for each in lengths)
         longest = tuple(int(each.max()) for each in lengths) if are_known else self.longest
         return Sequences(lengths, longest, self.padded, {name: x[rows] for name, x in self.inputs.items()})
+
+    def read_back(self) -> Sequences:
+        """With arrays in place of any tensors."""
+        lengths = tuple(integers(each, "lengths") for each in self.lengths)
+        for sequence, (own, most) in enumerate(zip(lengths, self.longest, strict=True)):
+            if (is_bad := (own < (sequence == 0)) | (own > most)).any():
+                raise ValueError(f"sentence {is_bad.argmax()} has a length or an input that is out of range")
+        inputs = {name: integers(each, name) for name, each in self.inputs.items()}
+        return self._replace(lengths=lengths, inputs=inputs).take(slice(None))
 
     def repeat(self, count: int) -> Sequences:
         """`count` copies of the batch, one after another."""

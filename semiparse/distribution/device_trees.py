@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.autograd import undefined_where
-from semiparse.backends.entries import TreeEntries, concatenate, same_trees, to_indicators, total_score
+from semiparse.backends.entries import TreeEntries, concatenate, same_trees, to_indicators
 from semiparse.backends.gpu.launch import upload
 from semiparse.backends.precision import DevicePolicy
 from semiparse.backends.problem import ByPart, Retries
@@ -41,13 +41,12 @@ class DeviceTrees(NamedTuple):
         problem = state.problem()._replace(retries=Retries())
         (score,), entries = state.solver.best_trees(problem, 1)
         is_derived = score.isfinite()
-        for name, found in to_indicators(entries, problem.scores).items() if self.counts else ():
-            is_derived &= flatten_rows(found == (self.counts or {})[name]).all(dim=1)
-        return (
-            entries,
-            is_derived if self.is_partial is None else is_derived & ~self.is_partial,
-            score.isnan(),
-        )
+        if self.counts:
+            for name, found in to_indicators(entries, problem.scores).items():
+                is_derived &= flatten_rows(found == self.counts[name]).all(dim=1)
+        if self.is_partial is not None:
+            is_derived &= ~self.is_partial
+        return entries, is_derived, score.isnan()
 
 
 def read_columns(codec: ColumnCodec, trees: Any, restricted: Callable[[Any], State]) -> DeviceTrees | None:
@@ -58,16 +57,16 @@ def read_columns(codec: ColumnCodec, trees: Any, restricted: Callable[[Any], Sta
         return None
     if codec.columns[0].part not in state.program.parts and not is_built_in(codec.structure):
         return None
-    lengths, word = (
-        upload(state.batch.lengths, device)[:, None],
-        torch.arange(-first, shape[1] - first, device=device),
-    )
-    is_word, constraints, is_open, is_bad = (word >= 0) & (word < lengths), [], False, False
+    lengths = upload(state.batch.lengths, device)[:, None]
+    word = torch.arange(-first, shape[1] - first, device=device)
+    is_word = (word >= 0) & (word < lengths)
+    constraints, is_open, is_bad = [], False, False
     for column, given in zip(codec.columns, columns, strict=True):
         values = given.to(torch.int64, copy=True)
         highest = state.shape(column.part)[column.axis] - 1 if column.is_label else lengths
         is_unknown = values == UNKNOWN
-        is_open, is_bad = is_unknown | is_open, ((values < 0) | (values > highest)) & ~is_unknown | is_bad
+        is_open = is_unknown | is_open
+        is_bad = (((values < 0) | (values > highest)) & ~is_unknown) | is_bad
         constraints.append(codec.constraint(column, values))
     is_a_tree = ((columns[0] != -1) & is_word).any(dim=1)
     allowed = restricted(tuple(constraints)).with_bad_input((is_bad & is_word).any(dim=1) & is_a_tree)
@@ -87,9 +86,8 @@ def read_counts(codec: Codec, trees: Any) -> DeviceTrees | None:
     counts, weights = {name: counts[name].detach().to(state.batch.dtype) for name in parts}, {}
     is_bad: Any = False
     for name, part in counts.items():
-        weights[name] = torch.full_like(part, bool(parts[name].position_axes)).masked_fill_(
-            part == 0, -math.inf
-        )
+        weight = bool(parts[name].position_axes)  # As in `derivability.py`.
+        weights[name] = torch.full_like(part, weight).masked_fill_(part == 0, -math.inf)
         is_bad = flatten_rows((part < 0) | (part.frac() != 0)).any(dim=1) | is_bad
     return DeviceTrees(state.replace(scores=weights, constraints=()).with_bad_input(is_bad), counts=counts)
 
@@ -101,7 +99,7 @@ def log_prob(state: State, trees: DeviceTrees) -> Tensor:
         known = trees.allowed.policy().log_partition(trees.allowed.problem())
         return state.result(as_log_prob(known.minus(whole), known.totals))
     entries, is_derived, is_bad = trees.parse()
-    scores = total_score(policy.shifted_scores(whole), entries, torch.float64).where(is_derived, -math.inf)
+    scores = policy.score_trees(whole, entries, is_bad).where(is_derived, -math.inf)
     return state.result(undefined_where(is_bad, as_log_prob(scores - whole.totals, scores)))
 
 
@@ -112,14 +110,12 @@ def margin_loss(codec: Codec, trees: DeviceTrees, cost: Cost, charge: Charge) ->
     problem = problem.reserve((2 + 3 * problem.needs_gradient) * problem.dense_bytes)
     solution = policy.best_trees(problem._replace(costs=(delta,)), 1)
     best, pairs = solution.totals[0], concatenate(solution.results, gold)
-    best_score, gold_score = total_score(policy.shifted_scores(solution), pairs, best.dtype).view(
-        2, len(best)
-    )
+    best_score, gold_score = policy.score_trees(solution, pairs, best.isnan().repeat(2)).view(2, len(best))
     loss = delta.with_constant(best + (best_score - best_score.detach()) - gold_score, problem.scores)
     is_undefined = ~(is_derived & loss.isfinite())
-    return state.result(
-        undefined_where(is_undefined, loss.masked_fill(same_trees(pairs) & ~is_undefined, 0).relu())
-    )
+    # If gold is the best tree, its two scores differ only by rounding, which must not leave a loss.
+    loss = loss.where(is_undefined, loss.masked_fill(same_trees(pairs), 0).relu())
+    return state.result(undefined_where(is_undefined, loss))
 
 
 def _policy(state: State, needs_unambiguous: bool = True) -> DevicePolicy:

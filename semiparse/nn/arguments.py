@@ -93,11 +93,8 @@ def checked_targets(
     if given.ndim == 2:
         return given, lengths
     if isinstance(lengths, Tensor):
-        # One more label than there are frames has no alignment either.
-        width, is_right = (
-            min(len(given), scores.shape[1] + 1),
-            (lengths.sum() == len(given)) & (lengths >= 0).all(),
-        )
+        width = min(len(given), scores.shape[1] + 1)  # With more labels, a row has no alignment either.
+        is_right = (lengths.sum() == len(given)) & (lengths >= 0).all()
         return _padded(given, lengths, width), lengths.clamp(max=width).where(is_right, -1)
     if len(given) != lengths.sum():
         raise ValueError(

@@ -239,19 +239,17 @@ def _log_likelihood(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
 
 def _log_likelihood_on_gpu(batch: _Batch, tags: Tensor, per_token: bool) -> Tensor:
     """The same without reading anything back. A row with a bad tag or mask gives NaN."""
-    kept, is_bad = tags != IGNORE_INDEX, tags == -1  # The structure finds the other bad tags.
-    if batch.mask is not None:
-        kept = kept & (batch.mask != 0)
-        is_bad = (
-            is_bad & kept
-            if batch.mask.dtype == torch.bool
-            else (is_bad & kept) | ((batch.mask != 0) & (batch.mask != 1))
-        )
+    mask = batch.mask
+    kept = tags != IGNORE_INDEX if mask is None else (tags != IGNORE_INDEX) & (mask != 0)
+    is_bad = (kept & (tags == -1)).any(dim=1)  # The structure finds the other bad tags.
+    if mask is not None and mask.dtype != torch.bool:
+        is_bad |= ((mask != 0) & (mask != 1)).any(dim=1)
     lengths, order = kept.sum(dim=1), (~kept).byte().argsort(dim=1, stable=True)
-    has_any, emissions = lengths > 0, batch.emissions.gather(1, order[..., None].expand_as(batch.emissions))
-    batch = batch._replace(scheme=batch.scheme and batch.scheme.on(tags.device))
-    log_prob = batch.chain(emissions, lengths.clamp(min=1)).log_prob(tags.gather(1, order)).where(has_any, 0)
-    is_bad = is_bad.any(dim=1)
+    emissions = batch.emissions.gather(1, order[..., None].expand_as(batch.emissions))
+    if batch.scheme:
+        batch = batch._replace(scheme=batch.scheme.on(tags.device))
+    chain = batch.chain(emissions, lengths.clamp(min=1))
+    log_prob = chain.log_prob(tags.gather(1, order)).where(lengths > 0, 0)
     log_prob = undefined_where(is_bad | log_prob.isneginf() if batch.scheme else is_bad, log_prob)
     return log_prob / lengths.sum().clamp(min=1) if per_token else log_prob
 

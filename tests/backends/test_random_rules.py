@@ -6,10 +6,11 @@ import torch
 from semiparse.deduction.analysis import program_of
 from semiparse.semirings import MaxSemiring
 from tests.support.random_rules import interpreter
-from tests.support.random_rules.case import BATCHES, K, assert_agree, case_of, force_checkpoints, system_of
+from tests.support.random_rules.case import BATCHES, K, assert_agree, case_of, system_of
 from tests.support.random_rules.features import features_of, lattice_features_of
 from tests.support.random_rules.lattices import ORDERS
 from tests.support.random_rules.translation import source_of, structure_of
+from tests.support.schedules import force_checkpoints
 from tests.support.user_semirings import LogByHand
 
 # Between them these use every construct of the language, as the last test checks. Add seeds to fuzz.

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import CTC, DTW, Eisner, LinearChain, SemiMarkov
-from tests.support.random_rules.case import always_launch
+from tests.support.schedules import always_launch
 from tests.support.tensors import seeded
 
 KIB = 2**10

@@ -28,7 +28,8 @@ from semiparse.structures.eisner import done_r, open_r
 from tests.support.case import Case
 from tests.support.combinations import label
 from tests.support.families import Brackets, Dependencies
-from tests.support.random_rules.case import assert_agree, case_of, force_groups, record_groups
+from tests.support.random_rules.case import assert_agree, case_of
+from tests.support.schedules import force_groups, record_groups
 from tests.support.user_semirings import LogByHand
 
 LENGTHS = [34, 32, 3, 34, 33, 31, 34, 1, 32, 33, 34, 32, 31, 33, 34, 32, 40, 33, 34]

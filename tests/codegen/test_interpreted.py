@@ -28,18 +28,9 @@ from semiparse.ir.passes import eliminate_dead_code
 from semiparse.runtime.cpu import ExternalArray
 from semiparse.semirings import MaxSemiring
 from tests.support.random_rules import description
-from tests.support.random_rules.case import (
-    Case,
-    K,
-    always_launch,
-    assert_agree,
-    force_checkpoints,
-    force_groups,
-    force_stages,
-    force_teams,
-    system_of,
-)
+from tests.support.random_rules.case import Case, K, assert_agree, system_of
 from tests.support.random_rules.translation import structure_of
+from tests.support.schedules import always_launch, force_checkpoints, force_groups, force_stages, force_teams
 from tests.support.user_semirings import Moments
 
 LENGTHS = [6, 1]  # A float64 kernel has four lanes.

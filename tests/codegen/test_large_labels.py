@@ -10,7 +10,8 @@ from semiparse import PCFG, LinearChain, SemiMarkov
 from semiparse.backends import launcher
 from semiparse.codegen import sizes
 from tests.manual import documented_class
-from tests.support.random_rules.case import assert_agree, case_of, force_stages
+from tests.support.random_rules.case import assert_agree, case_of
+from tests.support.schedules import force_stages
 from tests.support.tensors import seeded
 
 LENGTHS = [7, 1, 5]

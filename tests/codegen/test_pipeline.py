@@ -13,7 +13,7 @@ from semiparse.codegen.schedule import LoopKind
 from semiparse.codegen.scheduler import choose_schedule
 from semiparse.codegen.storage import Storage
 from semiparse.semirings import EntropySemiring
-from tests.support.random_rules.case import always_launch
+from tests.support.schedules import always_launch
 
 QUERIES = {
     "max": lambda dist: dist.max,

@@ -12,7 +12,8 @@ from semiparse.backends.tasks import team_size
 from semiparse.deduction.analysis import program_of
 from semiparse.runtime import threads
 from tests.support.brute_force import random_scores
-from tests.support.random_rules.case import assert_agree, case_of, force_teams
+from tests.support.random_rules.case import assert_agree, case_of
+from tests.support.schedules import force_teams
 
 
 @pytest.mark.parametrize("structure", [HeadSplitEisner2O, EisnerSatta, CKY])

@@ -13,7 +13,7 @@ from semiparse.semirings.tracing.replay import dtype_in_kernels, replay
 from semiparse.semirings.tracing.tape import record
 from tests.ir.running import interpreted
 from tests.support.brute_force import random_scores
-from tests.support.random_rules.case import always_launch
+from tests.support.schedules import always_launch
 from tests.support.user_semirings import TRACEABLE, LogByHand, MinPlus, Moments, PlainLog, Viterbi
 
 LENGTHS = [10, 3, 1, 7]

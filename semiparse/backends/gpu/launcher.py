@@ -33,6 +33,7 @@ from semiparse.semirings.log_algebra import ExtendedFloat
 _MOST_ENTRIES = 2**30  # In one sentence's chart or part. Offsets have 32 bits, and loops may overshoot.
 _MOST_THREADS = 512  # In a block.
 _STAGE_TERMS = 2**17  # In a time step of one sentence. A block would take longer than a few launches.
+_PADDING_BYTES = 256  # For aligning the charts.
 _LEAST_SHARED_BYTES = 48 * 2**10  # Any card has these.
 
 
@@ -45,9 +46,8 @@ class GpuLauncher:
         """For reading, so it needs no card."""
         program = gpu_program(*self._source, spec)
         chart_size = table_sizes(program, spec, problem.sequences.longest, self._program.sizes)["chart_size"]
-        return compile_gpu_kernel(
-            program, GpuSpec(spec, chart_size * _entry_bytes(spec) <= _LEAST_SHARED_BYTES)
-        )
+        fits = chart_size * _entry_bytes(spec) <= _LEAST_SHARED_BYTES
+        return compile_gpu_kernel(program, GpuSpec(spec, in_shared_memory=fits))
 
     def chart_size(self, longest: tuple[int, ...]) -> int:
         """A lower bound: one table, which may share its square with another."""
@@ -60,7 +60,7 @@ class GpuLauncher:
         if not len(problem.lengths):
             return
         arguments = arguments | sequence_arguments(problem)
-        plan = self.plan(spec, problem, backtraces)
+        plan = self._plan_for(spec, problem, backtraces, None)
         if plan.spec.in_stages:
             run_in_stages(plan, problem, self._program.sizes, arguments)
         else:
@@ -72,20 +72,14 @@ class GpuLauncher:
         wide = spec._replace(algebra=replace(spec.algebra, dtype=F64))  # type: ignore[type-var]
         for shifted in retries.shifted_parts:
             own = {"limit": int(retries.limits[judged]), "shifts": retries.shifts}
-            plan, judged = (
-                self.plan(wide, problem, backtraces, Retry(kernel_dtype(problem), shifted)),
-                torch.float64,
-            )
-            Launch(plan, problem, arguments | own).run()
+            retry = Retry(kernel_dtype(problem), shifted)
+            Launch(self._plan_for(wide, problem, backtraces, retry), problem, arguments | own).run()
+            judged = torch.float64
 
-    def plan(
-        self, spec: KernelSpec, problem: Problem, backtraces: int = 0, retry: Retry | None = None
-    ) -> Plan:
+    def _plan_for(self, spec: KernelSpec, problem: Problem, backtraces: int, retry: Retry | None) -> Plan:
         (lengths, *_), longest, padded, _ = problem.sequences
-        card = cuda.card_of(problem.like.device.index)
-        return self._plan(
-            spec, retry, bool(retry or problem.is_retry), card, len(lengths), longest, padded, backtraces
-        )
+        card, is_retry = cuda.card_of(problem.like.device.index), bool(retry or problem.is_retry)
+        return self._plan(spec, retry, is_retry, card, len(lengths), longest, padded, backtraces)
 
     @lru_cache(maxsize=4096)  # noqa: B019 (solvers are cached for good in any case)
     def _plan(
@@ -110,7 +104,7 @@ class GpuLauncher:
         blocks = _power_of_two(min(2 * card.multiprocessors // batch_size, 8 * terms // _STAGE_TERMS))
         # A retry follows a product that was inaccurate, and must cost nothing where it is not needed.
         in_stages = not is_retry and bool(spec.staged or (terms >= _STAGE_TERMS and blocks > 1))
-        fits = sizes["chart_size"] * _entry_bytes(spec) + 2**8 <= card.shared_bytes
+        fits = sizes["chart_size"] * _entry_bytes(spec) + _PADDING_BYTES <= card.shared_bytes
         own = GpuSpec(spec, fits and not (retry or in_stages), in_stages, retry)
         schedule, kernel = _cached_kernel(program, own)
         threads = min(max(_power_of_two(terms), WARP), _MOST_THREADS, kernel.most_threads(card))

@@ -92,8 +92,6 @@ class GpuSolver(RulesSolver):
         if not problem.retries:
             if (most := max(needed.tolist(), default=0)) > capacity:
                 return self.launch_for_trees(spec, problem, arguments, trees, most)
-            scores, entries = (
-                scores.to(like.dtype) if is_best else scores,
-                entries[..., : most or 1].numpy(force=True),
-            )
+            scores = scores.to(like.dtype) if is_best else scores
+            entries = entries[..., : most or 1].numpy(force=True)
         return ScoredTrees(scores, dict(zip(parts, entries, strict=True)))

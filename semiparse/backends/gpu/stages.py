@@ -5,6 +5,7 @@ A launch ends like a barrier for the whole grid, so a sentence may then have man
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 
@@ -43,24 +44,21 @@ def run_in_stages(plan: Plan, problem: Problem, labels: Mapping[str, int], argum
         tables = products[step].allocate(part, batch_size, PlainRange(kernel_dtype(problem)), has_outside)
         arguments |= {f"{name}{number}": table for name, table in tables.items()}
         inaccurate[:, 0] |= flatten_rows(~(tables["peaks"] < math.inf)).any(dim=1)
-    launch, times = (
-        Launch(plan, problem, arguments),
-        range(last_time(schedule.program.order, problem.sequences.longest) + 1),
-    )
+    launch = Launch(plan, problem, arguments)
+    times = range(last_time(schedule.program.order, problem.sequences.longest) + 1)
 
-    def run(phases: Pass, first: int, times: range, multiply: Callable[[_Product, int], None]) -> int:
+    def run(phases: Pass, first: int, times: range, multiply: Callable[[_Product, int], None]) -> None:
         for some, own_times in zip(phases, ([0], times, [0]), strict=True):
-            for time in own_times:
-                for stage, phase in enumerate(some, start=first):
-                    launch.run(stage=stage, time=time)
-                    for step in (each.sources[0].product for each in phase if each.prepares):
-                        if step:
-                            multiply(products[step], time)
+            for time, (stage, phase) in itertools.product(own_times, enumerate(some, start=first)):
+                launch.run(stage=stage, time=time)
+                for step in filter(None, (each.sources[0].product for each in phase if each.prepares)):
+                    multiply(products[step], time)
             first += len(some)
-        return first
 
+    output = 1 + sum(map(len, schedule.inside))
     launch.run(stage=0)
-    launch.run(stage=(output := run(schedule.inside, 1, times, _Product.multiply)), time=0)
+    run(schedule.inside, 1, times, _Product.multiply)
+    launch.run(stage=output)
     if products:
         arguments["total0"].masked_fill_(inaccurate.any(dim=1), math.inf)
     if has_outside:

@@ -91,23 +91,16 @@ class GpuContext(KernelContext):
         """Each word's highest finite score, among the entries that its positions let a tree use."""
         if not self._shifted:
             return
-        b, part = self.b, self.program.parts[self._shifted.name]
-        open_axes = set(range(part.rank)) - {self._shifted.word_axis}
-        with self.threads.each(
-            "word", self.program.shape(part, self.padded)[self._shifted.word_axis]
-        ) as word:
+        b, part, word_axis = self.b, self.program.parts[self._shifted.name], self._shifted.word_axis
+        open_axes = set(range(part.rank)) - {word_axis}
+        reads = [Step(part.name, x.atom, (), x.zone, dict(x.labels)) for x in self._planned.usable]
+        with self.threads.each("word", self.program.shape(part, self.padded)[word_axis]) as word:
             indices: list[Operand | None] = [None if axis in open_axes else word for axis in range(part.rank)]
-            peak, share = (
-                b.variable("peak", -math.inf, F64),
-                Share(self.loops.point({}), indices, word >= 0, 0, 1),
-            )
-            for atom, labels, zone in ((x.atom, dict(x.labels), x.zone) for x in self._planned.usable):
-                if atom.symbol is not part:
-                    continue
-                with self.threads.terms(
-                    Source(Step(part.name, atom, (), zone, labels), atom, open_axes), share
-                ) as at:
-                    score = self._load(atom, at)[0].to(F64)
+            share = Share(self.loops.point({}), indices, exists=word >= 0, lane=0, lanes=1)
+            peak = b.variable("peak", -math.inf, F64)
+            for read in (each for each in reads if each.conclusion.symbol is part):
+                with self.threads.terms(Source(read, read.conclusion, open_axes), share) as point:
+                    score = self._load(read.conclusion, point)[0].to(F64)
                     peak.value = where(score < math.inf, maximum(score, peak.value), peak.value)
             self._shifts[self.sentence, word] = where(peak.value > -math.inf, peak.value, 0.0)
 

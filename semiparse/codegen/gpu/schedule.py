@@ -54,9 +54,7 @@ class Gather:
     order: Order | None  # With one, only the entries of the current time step are computed.
     sources: tuple[Source, ...]
     open_axes: Collection[int] = ()  # The same threads have all the entries along these axes of labels.
-    prepares: bool = (
-        False  # It writes not the entries, but an operand for BLAS or the adjoints of their terms.
-    )
+    prepares: bool = False  # It writes an operand for BLAS, or the adjoints of the entries' terms.
     is_serial: bool = False  # One thread has all of an entry's terms.
 
     @property

@@ -11,6 +11,7 @@ from semiparse import CKY, CTC, UNKNOWN, Eisner, LinearChain, PrecisionError
 from semiparse.nn import CRF
 from semiparse.nn.functional import ctc_loss, rnnt_loss
 from tests.support.gpu.card import WITH_RULES, force_stages, on_device
+from tests.support.stand_in_device import log
 from tests.support.tensors import to_scalar
 
 LOWEST = torch.finfo(torch.float32).min
@@ -210,6 +211,42 @@ def test_a_nan_spoils_a_gradient_only_if_the_loss_involves_its_sentence(query, g
     scores["emission"][0, 1] = math.nan
     assert_close(gradient(on_device(gpu.device, scores), 1), gradient(scores, 1), **CLOSE)
     assert gradient(on_device(gpu.device, scores), 0).isnan().all()
+
+
+@pytest.mark.parametrize("fault", ["score", "length"])
+@pytest.mark.parametrize("query", ["max", "margin_loss", "log_prob"])
+def test_a_nan_loss_has_a_nan_gradient_in_its_sentence_alone(query, fault, gpu):
+    arc, gold = torch.randn(2, 3, 3), torch.tensor([[-1, 0, 1]] * 2).to(gpu.device)
+    arc[0, 0, 1] = math.nan if fault == "score" else 0
+    arc, lengths = on_device(gpu.device, (arc.requires_grad_(), torch.tensor([2 + (fault == "length"), 2])))
+    dist = Eisner(arc, lengths, backend="compiled")
+    loss = dist.max if query == "max" else getattr(dist, query)(gold)
+    of_both, of_the_second = (
+        torch.autograd.grad(x, arc, retain_graph=True)[0] for x in (loss.sum(), loss[1])
+    )
+    assert of_both.isnan().flatten(1).any(dim=1).tolist() == [True, False]
+    assert not of_the_second.isnan().any()
+
+
+def test_a_third_derivative_reads_the_lengths_back(gpu):
+    def third(arc, lengths):
+        result = Eisner(arc, lengths, backend="compiled").log_partition
+        for _ in range(3):
+            (result,) = torch.autograd.grad(result.square().sum(), arc, create_graph=True)
+        return result
+
+    arc, lengths = torch.randn(2, 5, 5, dtype=torch.float64, requires_grad=True), torch.tensor([3, 2])
+    assert_close(third(*on_device(gpu.device, (arc, lengths))), third(arc, lengths), **CLOSE)
+    with pytest.raises(ValueError, match="sentence 1 has a length"):
+        third(*on_device(gpu.device, (arc, torch.tensor([3, 5]))))
+
+
+def test_autocast_does_not_narrow_the_gradient_of_a_shared_part(gpu):
+    batch = crf_batch([[0, 1, 2, 0]] * 3, [[1] * 4] * 3)
+    with torch.autocast("cuda", enabled=gpu.device.type == "cuda"):
+        found = crf_step(*on_device(gpu.device, batch))
+    assert_close(found, crf_step(*batch), check_device=False)
+    assert not {torch.ops.aten.mv, torch.ops.aten.mm} & set(log.launches)
 
 
 def test_later_changes_to_the_lengths_do_not_matter(gpu):

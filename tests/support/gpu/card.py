@@ -95,6 +95,7 @@ def on_device(device, tensors):
 def force_stages(monkeypatch):
     """Launch each phase by itself, on several blocks, and leave every product to BLAS."""
     monkeypatch.setattr(launcher, "_STAGE_TERMS", 1)
+    monkeypatch.setattr(launcher.GpuLauncher, "_plan", launcher.GpuLauncher._plan.__wrapped__)
 
 
 def interpret_kernels(monkeypatch):
