@@ -75,7 +75,8 @@ class KernelContext(ABC):
 
     def _reader(self, integers: Input) -> Callable[..., Value]:
         array = self.b.array(f"integers:{integers.name}", I64, integers.rank + 1, contiguous=True)
-        return lambda *subscripts: array[subscripts].to(self.b.index)
+        dtype = self.b.index if integers.kind else I64  # One that is only compared may be any integer.
+        return lambda *subscripts: array[subscripts].to(dtype)
 
     def _read(self, atom: Atom, point: LoopPoint) -> Element:
         if isinstance(atom.symbol, Comparison):
@@ -93,7 +94,8 @@ class KernelContext(ABC):
         """A part's entry as an element of the algebra, with any cost added."""
 
     def _compare(self, guard: Atom, point: LoopPoint) -> Element:
-        algebra, (left, right) = self.algebra, map(self.b.value, point.indices(guard))
+        algebra, sides = self.algebra, point.indices(guard)
+        left, right = (x.to(I64) if isinstance(x, Value) else self.b.constant(x, I64) for x in sides)
         holds = left == right if guard.symbol is EQUAL else left != right
         one, zero = algebra.constant(self.b, algebra.one), algebra.constant(self.b, algebra.zero)
         return tuple(where(holds, *pair) for pair in zip(one, zero, strict=True))

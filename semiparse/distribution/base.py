@@ -75,20 +75,15 @@ class StructureBase:
         if self.backend != "compiled":
             return self
         state = self.__dict__.get("_unread_state") or self._state
-        return (
-            self._copy_with(_state=state._replace(waits=False))
-            if state.runs_on_gpu and not state.costs
-            else self
-        )
+        if not state.runs_on_gpu or state.costs:
+            return self
+        return self._copy_with(_state=state._replace(waits=False))
 
     def _as_deferred(self) -> Deferred:
-        if "_state" in self.__dict__:
-            return Deferred.of(type(self), self._state)
-        return (
-            Deferred.of(type(self), self._unread_state)
-            if "_unread_state" in self.__dict__
-            else self._deferred
-        )
+        for record in ("_state", "_unread_state"):
+            if record in self.__dict__:
+                return Deferred.of(type(self), getattr(self, record))
+        return self._deferred
 
     def _replace_state(self, **changes: Any) -> Self:
         return self._copy_with(_state=self._state.replace(**changes))

@@ -75,11 +75,8 @@ def _checked_lengths(
         return np.array([size - 1] * batch_size, np.int64), size - 1, size
     if isinstance(given, Tensor) and given.shape == (batch_size,) and (size or 0) > least:
         return given, size - 1, size
-    lengths = (
-        given
-        if type(given) is np.ndarray
-        else integers([size - 1] * batch_size if given is None else given, "lengths")
-    )
+    given = [size - 1] * batch_size if given is None else given
+    lengths = given if type(given) is np.ndarray else integers(given, "lengths")
     if lengths.ndim != 1 or batch_size not in (None, len(lengths)):
         wanted = "B" if batch_size is None else batch_size
         raise ValueError(f"lengths has shape {lengths.shape}, but must be ({wanted},), one for each sentence")
@@ -137,11 +134,10 @@ def _input_on_device(
     for axis, kind in enumerate(declared.kinds, start=1):
         first, lengths = int(is_word(kind)), upload(sequences.lengths[sequence_of(kind)], device)
         positions = torch.arange(first, first + values.shape[axis], device=device)
-        is_counted = is_counted & (
-            positions.view(-1, *[1] * (declared.rank - axis)) <= lengths.view(by_sentence)
-        )
+        along_axis = positions.view(-1, *[1] * (declared.rank - axis))
+        is_counted = is_counted & (along_axis <= lengths.view(by_sentence))
     size = count_labels(declared.kind, sizes)
-    is_bad = values != (values.clamp(0, size - 1) if size else values.int())  # A kernel compares 32 bits.
+    is_bad = values != (values.clamp(0, size - 1) if size else values)
     if other := declared.differs_from:
         is_bad = is_bad | (values == upload(sequences.inputs[other.name], device).view(by_sentence))
     return values.where(is_counted & ~is_bad, 0).contiguous(), flatten_rows(is_counted & is_bad).any(dim=1)

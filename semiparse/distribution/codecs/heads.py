@@ -106,10 +106,8 @@ def _heads_on_device(spans: Tensor, size: int) -> Tensor:
     flat, d = spans.topk(min(size, spans.shape[1])).values[..., None], torch.arange(size, device=spans.device)
     l, r, h = unravel_index(flat, [size] * 3)
     # By width, and then by head. A word's own span comes last, and gives it the root.
-    keys = (
-        ((r - l) * size + h).where(d != h, size * size).where((flat >= 0) & (l <= d) & (d <= r), size**2 + 1)
-    )
-    least = keys.amin(dim=1)
+    keys = ((r - l) * size + h).where(d != h, size**2)
+    least = keys.where((flat >= 0) & (l <= d) & (d <= r), size**2 + 1).amin(dim=1)
     return (least % size).where(least <= size**2, -1)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from semiparse import Eisner, Structure
-from semiparse.deduction import GOAL, Item, Part, Rule, rule
+from semiparse.deduction import GOAL, Input, Item, Part, Rule, rule
 from semiparse.runtime import cuda, jit
 from tests.support.gpu import driver
 from tests.support.gpu.card import needs_host_threads, plug_in
@@ -131,3 +131,37 @@ def test_a_tree_with_too_many_entries_is_nan_unless_the_query_may_wait(card):
     assert_close(dist.max.cpu(), torch.tensor([torch.nan, 4]), equal_nan=True)
     assert dist.argmax.word[:, 0].tolist() == [0, 4]
     assert dist.topk(1).word[0, :, 0].tolist() == [128, 4]
+
+
+hashes = Input("hashes", "i:word")
+
+
+class Repeats(Structure):
+    """A word may be skipped if its hash is that of the word before, or is 2⁴⁰."""
+
+    @rule
+    def first(self):
+        return Rule(prefix[0])
+
+    @rule
+    def keep(self, j):
+        return Rule(prefix[j + 1], prefix[j] * word[j])
+
+    @rule
+    def skip(self, j):
+        return Rule(prefix[j + 1], prefix[j], hashes[j] == hashes[j - 1])
+
+    @rule
+    def drop(self, j):
+        return Rule(prefix[j + 1], prefix[j], hashes[j] == 2**40)
+
+    @rule
+    def goal(self, n):
+        return Rule(GOAL, prefix[n])
+
+
+def test_inputs_are_compared_in_all_their_bits(card):
+    given = {"word": torch.zeros(3, 2), "hashes": torch.tensor([[7, 7], [7, 7 + 2**32], [0, 2**40]])}
+    dist = Repeats({name: x.to(DEVICE) for name, x in given.items()}, backend="compiled")
+    assert dist.count.tolist() == [2, 1, 2]
+    assert_close(dist.log_partition.exp().cpu(), torch.tensor([2.0, 1, 2]))
