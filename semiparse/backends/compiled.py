@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,17 +10,15 @@ from torch import Tensor
 
 from semiparse.backends.entries import TreeEntries
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import has_batch_second, kernel_dtype, part_as_array
+from semiparse.backends.launch import has_batch_second, kernel_dtype
 from semiparse.backends.launcher import Launcher
-from semiparse.backends.problem import ByPart, Inputs, Problem
+from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.rules_solver import RulesSolver
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.staged import matrices_to_stage, staged_log_partition
-from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.hamming import gold_arguments, has_gold_mask
 from semiparse.codegen.pipeline import KernelSpec, Output
 from semiparse.deduction.kinds import Sizes
-from semiparse.deduction.program import Program
 from semiparse.ir import I64
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings.algebra import MaxPlus
@@ -107,16 +104,6 @@ class CompiledSolver(RulesSolver):
 
     # Launching
 
-    def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
-        arguments: Arguments = {}
-        padded = problem.sequences.padded
-        for number, parts in enumerate(inputs):
-            for name, part in parts.items():
-                array = part_as_array(problem, part, *_input_format(self._program, name, padded))
-                array_name, rows_name = input_names(number, name)
-                arguments[array_name], arguments[rows_name] = array, array.shape[0]
-        return arguments
-
     def launch_for_trees(
         self,
         spec: KernelSpec,
@@ -146,9 +133,3 @@ class CompiledSolver(RulesSolver):
         """A kernel can add one Hamming cost, if it has one weight for each part."""
         are_uniform = all(cost.is_uniform for cost in problem.costs)
         return len(problem.costs) + more == 1 and are_uniform and has_gold_mask(self._program)
-
-
-@lru_cache(maxsize=4096)
-def _input_format(program: Program, name: str, padded: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
-    """A part's shape for one sentence, and whether its last axis must be contiguous."""
-    return program.part_shape(name, padded), must_be_contiguous(program.parts[name])

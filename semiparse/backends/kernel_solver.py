@@ -60,9 +60,31 @@ class KernelSolver(Solver):
     ) -> ScoredTrees:
         """Run a kernel that writes this many trees for each sentence."""
 
-    def as_argument(self, tensor: Tensor) -> Any:
-        """A tensor for a kernel to read. If it is on the kernels' device, the kernel may also write it."""
-        return as_array(tensor)
+    def as_argument(self, tensor: Tensor, contiguous: bool = False) -> Any:
+        """A tensor for a kernel. If `contiguous`, its last axis gets stride 1.
+
+        The kernel may also write one that is on its device and needs no copy.
+        """
+        return as_array(tensor, contiguous)
+
+    def part_argument(
+        self,
+        problem: Problem,
+        part: Tensor,
+        shape: tuple[int, ...],
+        contiguous: bool,
+        may_be_shared: bool = True,
+    ) -> Any:
+        """A kernel checks no bounds, so this is the last check of the shape of what it reads."""
+        if contiguous and part.stride()[-1] != 1:
+            problem.check_memory(part.nbytes)
+        wanted = len(problem.lengths), *shape
+        if part.shape != wanted and not (may_be_shared and part.shape == (1, *shape)):
+            raise ValueError(
+                f"scores of shape {wanted} have become {tuple(part.shape)}: "
+                "neither an in-place operation nor a semiring's `lift` may change their axes"
+            )
+        return self.as_argument(part, contiguous)
 
     def new_output(self, arguments: Arguments, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         """Add an array to the arguments, and return it as a tensor."""

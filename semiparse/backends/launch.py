@@ -38,25 +38,10 @@ def as_array(tensor: Tensor, contiguous: bool = False) -> ExternalArray:
     return array
 
 
-def part_as_array(
-    problem: Problem, part: Tensor, shape: tuple[int, ...], contiguous: bool, may_be_shared: bool = True
-) -> ExternalArray:
-    if contiguous and part.stride()[-1] != 1:
-        problem.check_memory(part.nbytes)
-    check_part_shape(problem, part, shape, may_be_shared)
-    return as_array(part, contiguous)
-
-
-def check_part_shape(
-    problem: Problem, part: Tensor, shape: tuple[int, ...], may_be_shared: bool = True
-) -> None:
-    """A kernel checks no bounds, so this is the last check of the shape of what it reads."""
-    wanted = len(problem.lengths), *shape
-    if part.shape != wanted and not (may_be_shared and part.shape == (1, *shape)):
-        raise ValueError(
-            f"scores of shape {wanted} have become {tuple(part.shape)}: "
-            "neither an in-place operation nor a semiring's `lift` may change their axes"
-        )
+def sequence_arguments(problem: Problem) -> Arguments:
+    """The lengths and the inputs."""
+    lengths, _, _, inputs = problem.sequences
+    return dict(zip(LENGTH_NAMES, lengths, strict=False)) | {f"integers:{x}": y for x, y in inputs.items()}
 
 
 def allocate_gradients(problem: Problem, arguments: Arguments, dtype: DType, like_scores: bool) -> ByPart:
@@ -109,11 +94,8 @@ class LaunchPlan:
 
     def with_constants(self, problem: Problem, arguments: Arguments) -> Arguments:
         """Add the lengths, the sizes and the inputs, in place."""
-        lengths, _, _, inputs = problem.sequences
         arguments |= self._constants
-        arguments.update(zip(LENGTH_NAMES, lengths, strict=False))
-        for name, integers in inputs.items():
-            arguments[f"integers:{name}"] = integers
+        arguments |= sequence_arguments(problem)
         return arguments
 
     def run(self, problem: Problem, arguments: Arguments, sentences: IntArray | None = None) -> None:

@@ -45,7 +45,7 @@ from semiparse.utils.arrays import BoolArray
 from semiparse.utils.tensors import expand_batch, to_device
 
 # float64 is shifted long before it would be refused, as its users expect more than three decimals.
-_FIRST_LIMITS = {torch.float32: max_accurate_score(F32), torch.float64: 2.0**24}
+FIRST_LIMITS = {torch.float32: max_accurate_score(F32), torch.float64: 2.0**24}
 _LAST_LIMIT = max_accurate_score(F64)
 # Every addition rounds, so a sum over this many words starts in float64, however small its total.
 _LONG = 2**13
@@ -99,7 +99,7 @@ class PrecisionPolicy(NamedTuple):
         if totals.is_meta or _are_small(totals):
             return Solution(problem, totals, results)
         solution = Solution(problem, totals, results)
-        if self._is_inaccurate(problem, _rows(totals), _FIRST_LIMITS[totals.dtype]).any():
+        if self._is_inaccurate(problem, _rows(totals), FIRST_LIMITS[totals.dtype]).any():
             del totals, results, solution
             if problem.like.dtype == torch.float32 and _shift_may_harm(problem):
                 return self.solve(problem.in_float64(), compute)
@@ -217,7 +217,7 @@ class PrecisionPolicy(NamedTuple):
         bound = _largest_score(problem) * (words := sum(problem.sequences.longest))
         if like.dtype == torch.float32 and bound * words > _SEMIRING_LIMIT:
             dtype, wide = _result_dtype(problem, semiring), problem.in_float64()
-        if bound > _FIRST_LIMITS[torch.float64]:
+        if bound > FIRST_LIMITS[torch.float64]:
             if may_shift and not (
                 _shift_may_harm(wide) and _are_small(self.solver.best_trees(wide, 1).scores)
             ):
@@ -276,7 +276,7 @@ class DevicePolicy(PrecisionPolicy):
             shifts = problem.like.new_zeros(len(problem.lengths), words, dtype=torch.float64)
             if problem.like.dtype == torch.float32 and _shift_may_harm(problem):
                 attempts = None, part
-        problem = problem._replace(retries=Retries(attempts, shifts, _FIRST_LIMITS))
+        problem = problem._replace(retries=Retries(attempts, shifts))
         return Solution(problem, *compute(problem), shifts)
 
     def best_scores(self, problem: Problem, k: int) -> Solution:
@@ -310,7 +310,7 @@ def _shift_may_harm(problem: Problem) -> bool:
 def _are_small(totals: Tensor) -> bool:
     """Whether the totals' norm is small. Python computes it several times faster than PyTorch."""
     rows = totals.tolist()
-    return math.hypot(*(chain.from_iterable(rows) if totals.ndim > 1 else rows)) < _FIRST_LIMITS[totals.dtype]
+    return math.hypot(*(chain.from_iterable(rows) if totals.ndim > 1 else rows)) < FIRST_LIMITS[totals.dtype]
 
 
 def _rows(totals: Tensor) -> np.ndarray:

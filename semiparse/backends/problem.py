@@ -6,7 +6,7 @@ are alive at their peak. The tests of memory compare those with measured peaks.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import einops
@@ -61,7 +61,6 @@ class Retries(NamedTuple):
 
     shifted_parts: tuple[PerWordPart | None, ...] = ()  # For each attempt in float64.
     shifts: Tensor | None = None  # (B, words) zeros, for it to write the shifts to.
-    limits: Mapping[torch.dtype, float] = {}  # A total of that dtype stands if it is smaller.
 
 
 class Problem(NamedTuple):

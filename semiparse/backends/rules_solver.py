@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Protocol
 
 from torch import Tensor
 
 from semiparse.backends.kernel_solver import KernelSolver
 from semiparse.backends.launch import kernel_dtype
-from semiparse.backends.problem import ByPart, Problem
+from semiparse.backends.problem import ByPart, Inputs, Problem
 from semiparse.backends.pytorch.chart import usable_entries
 from semiparse.backends.pytorch.solver import TorchSolver
 from semiparse.backends.traced import TracedQuery
+from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.pipeline import Compilation, KernelSpec, Output
 from semiparse.deduction.analysis import program_of
 from semiparse.deduction.kinds import Sizes
+from semiparse.deduction.program import Program
 from semiparse.ir import F64
 from semiparse.runtime.cpu import Arguments
 from semiparse.semirings import Semiring
@@ -74,9 +77,25 @@ class RulesSolver(KernelSolver):
             raise ValueError(f"query must be one of {', '.join(map(repr, specs))}, not {query!r}")
         return self._launcher.compile(specs[query], problem)
 
+    def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
+        arguments: Arguments = {}
+        padded = problem.sequences.padded
+        for number, parts in enumerate(inputs):
+            for name, part in parts.items():
+                array = self.part_argument(problem, part, *_input_format(self._program, name, padded))
+                array_name, rows_name = input_names(number, name)
+                arguments[array_name], arguments[rows_name] = array, array.shape[0]
+        return arguments
+
     def launch(self, spec: KernelSpec, problem: Problem, arguments: Arguments, backtraces: int = 0) -> None:
         self._launcher.launch(spec, problem, arguments, backtraces)
 
     def _adds_costs(self, problem: Problem, more: int = 0) -> bool:
         """Whether a max-plus kernel adds the problem's costs, and so many `more`, as it reads the scores."""
         return len(problem.costs) + more > 0
+
+
+@lru_cache(maxsize=4096)
+def _input_format(program: Program, name: str, padded: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
+    """A part's shape for one sentence, and whether its last axis must be contiguous."""
+    return program.part_shape(name, padded), must_be_contiguous(program.parts[name])

@@ -82,7 +82,8 @@ def read_counts(codec: Codec, trees: Any) -> DeviceTrees | None:
     shapes = ((counts[name], (state.batch_size, *state.shape(name))) for name in parts)
     if not all(is_on(state.batch.device, each) and each.shape == shape for each, shape in shapes):
         return None
-    state.problem().check_memory(5 * state.problem().dense_bytes)
+    problem = state.problem()
+    problem.check_memory(5 * problem.dense_bytes)
     counts, weights = {name: counts[name].detach().to(state.batch.dtype) for name in parts}, {}
     is_bad: Any = False
     for name, part in counts.items():

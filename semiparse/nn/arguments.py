@@ -69,6 +69,11 @@ def gpu_of(scores: Tensor, backend: str) -> torch.device | None:
     return scores.device if uses_gpu_kernels(backend, scores.device) else None
 
 
+def beside(scores: Tensor, values: IntArray | Tensor, gpu: torch.device | None) -> Tensor:
+    """Integers on the device of the scores."""
+    return upload(values, gpu) if gpu else torch.as_tensor(values, device=scores.device)
+
+
 def checked_frames(
     name: str, given: Lengths, scores_name: str, scores: Tensor, least: int, gpu: torch.device | None = None
 ) -> Any:

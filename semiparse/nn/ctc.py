@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from semiparse.backends.gpu.launch import upload
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend
 from semiparse.nn.arguments import (
     NO_LIMIT,
     REDUCTIONS,
     Lengths,
+    beside,
     check_choice,
     check_floats,
     check_integers,
@@ -136,19 +135,14 @@ def _ctc_losses(
     gpu = gpu_of(emission, backend)
     frames = checked_frames("input_lengths", input_lengths, "log_probs", emission, 0, gpu)
     padded, labels = checked_targets(targets, target_lengths, emission, gpu)
-
-    def by_row(values: Any) -> Tensor:
-        return upload(values, gpu) if gpu else torch.as_tensor(values, device=emission.device)
-
     # A structure needs a frame, so a row with none gets one that can only be a free blank.
     if isinstance(frames, Tensor) or not frames.all():
-        only_blank = (
-            (torch.arange(emission.shape[2], device=emission.device) == blank).to(emission.dtype).log()
-        )
-        emission = emission.where(by_row(frames)[:, None, None] != 0, only_blank)
+        is_blank = torch.arange(emission.shape[2], device=emission.device) == blank
+        has_frames = beside(emission, frames, gpu) != 0
+        emission = emission.where(has_frames[:, None, None], is_blank.to(emission.dtype).log())
     lengths = frames + (frames == 0), labels
     losses = 0 - CTC(emission, padded, lengths, blank, backend, max_bytes=NO_LIMIT).log_partition
-    return losses / by_row(labels.clip(1)) if per_label else losses
+    return losses / beside(emission, labels.clip(1), gpu) if per_label else losses
 
 
 def _best_paths(

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from semiparse.backends.autograd import vjp
-from semiparse.backends.gpu.launch import upload
 from semiparse.distribution.base import run_eagerly
 from semiparse.distribution.inputs import Backend, result_dtype
 from semiparse.nn.arguments import (
     NO_LIMIT,
     REDUCTIONS,
     Lengths,
+    beside,
     check_choice,
     check_floats,
     check_integers,
@@ -109,7 +109,7 @@ def _rnnt_losses(
     blank = blank + logits.shape[3] if -logits.shape[3] <= integers(blank, "blank") < 0 else blank
 
     def losses_of(logits: Tensor) -> Tensor:
-        joint = _log_softmax(logits, frames, labels, waits=not gpu) if normalise else logits
+        joint = _log_softmax(logits, frames, labels, gpu) if normalise else logits
         return (
             0 - Transducer(joint, padded, (frames, labels), blank, backend, max_bytes=NO_LIMIT).log_partition
         )
@@ -117,14 +117,14 @@ def _rnnt_losses(
     return _ClampedGradient.apply(losses_of, clamp, logits) if clamp > 0 else losses_of(logits)
 
 
-def _log_softmax(logits: Tensor, frames: Any, labels: Any, waits: bool) -> Tensor:
+def _log_softmax(logits: Tensor, frames: Any, labels: Any, gpu: torch.device | None) -> Tensor:
     """If padding may normalise to NaN, it is blanked first, or its gradient would be NaN too."""
     normalise = partial(torch.log_softmax, dim=3, dtype=result_dtype([logits]))
-    if waits and not (joint := normalise(logits))[..., 0].isnan().any():
+    if not gpu and not (joint := normalise(logits))[..., 0].isnan().any():
         return joint
-    to_device = partial(torch.as_tensor if waits else upload, device=logits.device)
+    frames, labels = (beside(logits, each, gpu)[:, None, None] for each in (frames, labels))
     t, u = (torch.arange(size, device=logits.device) for size in logits.shape[1:3])
-    is_padding = (t[:, None] >= to_device(frames)[:, None, None]) | (u > to_device(labels)[:, None, None])
+    is_padding = (t[:, None] >= frames) | (u > labels)
     return normalise(logits.masked_fill(is_padding[..., None], 0))
 
 

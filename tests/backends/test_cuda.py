@@ -7,9 +7,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from tests.structures.test_structures import SUITES
 from tests.support.device_suite import OnDevice, suites_on
+from tests.support.parameters import ON_A_GPU
 from tests.support.tensors import seeded, to_scalar
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+pytestmark = ON_A_GPU
 
 DEVICE, COPIES = "cuda", 32
 
@@ -18,7 +19,7 @@ class OnCuda(OnDevice):
     device, backends = DEVICE, ("compiled", "torch", "auto")
 
 
-if torch.cuda.is_available():  # Thousands of cases, which would slow the collection of every other run.
+if torch.cuda.is_available():  # Hundreds of cases, which would slow the collection of every other run.
     globals().update(suites_on(OnCuda, SUITES))
 
 

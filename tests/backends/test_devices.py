@@ -12,7 +12,7 @@ from tests.support import stand_in_device
 from tests.support.combinations import label
 from tests.support.device_suite import OnDevice, suites_on
 from tests.support.stand_in_device import DEVICE
-from tests.support.tensors import to_scalar
+from tests.support.tensors import on_device, to_scalar
 from tests.support.user_semirings import TRACEABLE
 
 pytestmark = pytest.mark.usefixtures("log")
@@ -27,10 +27,6 @@ def inputs(family, lengths, dtype=torch.float32):
     scores = tree_map(lambda x: x.to(dtype), family.random_scores(len(lengths), max(lengths) + 1))
     gold = family.dist(scores, lengths, backend="torch").sample()
     return tree_map(torch.Tensor.requires_grad_, scores), gold
-
-
-def on_device(tensors):
-    return tree_map(lambda x: x.detach().to(DEVICE).requires_grad_(x.requires_grad), tensors)
 
 
 @pytest.fixture
@@ -78,7 +74,7 @@ def answers_and_gradients(family, scores, lengths, gold, backend):
 
 def check_against_the_cpu(family, backend, dtype=torch.float32, tolerance=1e-4):
     scores, gold = inputs(family, LENGTHS, dtype=dtype)
-    found = answers_and_gradients(family, on_device(scores), LENGTHS, gold, backend)
+    found = answers_and_gradients(family, on_device(DEVICE, scores), LENGTHS, gold, backend)
     assert {each.device for each in tree_leaves(found)} == {DEVICE}
     expected = answers_and_gradients(family, scores, LENGTHS, gold, backend)
     assert_close(found, expected, check_device=False, rtol=tolerance, atol=tolerance)
@@ -96,7 +92,7 @@ def test_a_device_without_float64_answers_every_query(family, backend, monkeypat
     monkeypatch.setattr(tensors, "WITHOUT_FLOAT64", {DEVICE.type})
     check_against_the_cpu(family, backend)
     scores, _ = inputs(family, [20])
-    there, here = (family.dist(x, backend=backend) for x in (on_device(scores), scores))
+    there, here = (family.dist(x, backend=backend) for x in (on_device(DEVICE, scores), scores))
     assert_close((there.count, there.log_count), (here.count, here.log_count))
     if family.has_rules:
         counting = semirings.CountingSemiring
@@ -134,7 +130,7 @@ def test_narrow_scores_are_parsed_in_float32_under_autocast(name, backend, dtype
     with torch.autocast("cpu", torch.bfloat16):  # It reaches what the stand-in runs.
         check_against_the_cpu(family, backend, dtype, tolerance=2e-2)
         scores = tree_map(torch.detach, inputs(family, LENGTHS, dtype=dtype)[0])
-        narrow = family.dist(on_device(scores), LENGTHS, backend=backend)
+        narrow = family.dist(on_device(DEVICE, scores), LENGTHS, backend=backend)
         found = narrow.log_partition, narrow.marginals
     wide = family.dist(tree_map(lambda x: x.float(), scores), LENGTHS, backend=backend)
     assert_close(found, (wide.log_partition, wide.marginals), check_device=False)
@@ -158,7 +154,9 @@ def test_lengths_gold_and_costs_may_be_on_another_device(family, backend, elsewh
 
     others = lengths, gold, cost
     found = (
-        losses(on_device(scores), *others) if elsewhere == "scores" else losses(scores, *on_device(others))
+        losses(on_device(DEVICE, scores), *others)
+        if elsewhere == "scores"
+        else losses(scores, *on_device(DEVICE, others))
     )
     assert {each.is_cpu for each in found} == {elsewhere != "scores"}
     assert_close(found, losses(scores, *others), check_device=False)
@@ -202,7 +200,7 @@ QUERIES = {
 def test_the_hosts_kernels_answer_with_few_operations_on_the_device(query, backend, log):
     family = SUITES["HeadSplitEisner2O"].family
     scores, gold = inputs(family, [40] * 2)
-    there = on_device(scores)
+    there = on_device(DEVICE, scores)
     dist = family.dist(there, backend=backend)
     log.clear()
     found = QUERIES[query](dist, there, gold)

@@ -12,8 +12,9 @@ from tests.models import toy_language
 from tests.models.support import CASES, COMMAND, metrics, train_arguments
 from tests.released.artefacts import STORED
 from tests.released.parses import assert_same_parses, read, recorded
+from tests.support.parameters import ON_A_GPU
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+pytestmark = ON_A_GPU
 
 
 @pytest.fixture(autouse=True)

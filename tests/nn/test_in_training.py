@@ -12,13 +12,12 @@ from torch.utils._pytree import tree_leaves
 
 from semiparse.nn import CRF
 from semiparse.nn.functional import ctc_loss, forced_align, rnnt_loss
-from tests.support.parameters import on_both_backends
+from tests.support.parameters import ON_A_GPU, on_both_backends
 from tests.support.processes import run_in_new_processes
 from tests.support.stand_in_device import DEVICE
 from tests.support.tensors import to_scalar
 
 FEATURES = 4
-ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 
 
 class Tagger(nn.Module):

@@ -13,6 +13,7 @@ from tests.support.combinations import label
 from tests.support.families import Brackets, Dependencies, Grammar, Labelled, Segments, Spanning, Tags
 from tests.support.pair_families import Frames, Matchings
 
+ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 BACKENDS = ("compiled", "torch")
 on_both_backends = pytest.mark.parametrize("backend", BACKENDS)
 on_both_solvers = pytest.mark.parametrize("structure", [Eisner, NonProjective])

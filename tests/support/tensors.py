@@ -1,9 +1,16 @@
 """Helpers for collecting and comparing nested results and their gradients."""
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from semiparse import UNKNOWN, Scores
+
+
+def on_device(device, tensors):
+    def moved(tensor):
+        return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(torch.Tensor, moved, tensors)
 
 
 def seeded():

@@ -11,9 +11,10 @@ import torch
 
 from semiparse.backends.gpu.launch import Launch, Plan, upload
 from semiparse.backends.gpu.stages import run_in_stages
-from semiparse.backends.launch import kernel_dtype
+from semiparse.backends.launch import kernel_dtype, sequence_arguments
+from semiparse.backends.precision import FIRST_LIMITS
 from semiparse.backends.problem import Problem
-from semiparse.codegen.context import LENGTH_NAMES, SIZE_NAMES
+from semiparse.codegen.context import SIZE_NAMES
 from semiparse.codegen.gpu.context import Retry
 from semiparse.codegen.gpu.layout import GpuLayout
 from semiparse.codegen.gpu.pipeline import GpuSpec, compile_gpu_kernel, gpu_program, table_sizes
@@ -59,7 +60,9 @@ class GpuLauncher:
         """The kernel, and then any retries, each of which returns at once where the total is accurate."""
         if not len(problem.lengths):
             return
-        arguments = arguments | sequence_arguments(problem)
+        arguments = arguments | {
+            x: upload(y, problem.like.device) for x, y in sequence_arguments(problem).items()
+        }
         plan = self._plan_for(spec, problem, backtraces, None)
         if plan.spec.in_stages:
             run_in_stages(plan, problem, self._program.sizes, arguments)
@@ -71,7 +74,7 @@ class GpuLauncher:
         judged = problem.like.dtype if spec.output is Output.BEST_TREE else torch.float64
         wide = spec._replace(algebra=replace(spec.algebra, dtype=F64))  # type: ignore[type-var]
         for shifted in retries.shifted_parts:
-            own = {"limit": int(retries.limits[judged]), "shifts": retries.shifts}
+            own = {"limit": int(FIRST_LIMITS[judged]), "shifts": retries.shifts}
             retry = Retry(kernel_dtype(problem), shifted)
             Launch(self._plan_for(wide, problem, backtraces, retry), problem, arguments | own).run()
             judged = torch.float64
@@ -111,12 +114,6 @@ class GpuLauncher:
         grid = cuda.Grid(batch_size, blocks if in_stages else 1, threads)
         sizes["threads"] = grid.blocks * grid.threads
         return Plan(own, schedule, kernel, grid, kernel.scratch(batch_size, sizes), sizes)
-
-
-def sequence_arguments(problem: Problem) -> Arguments:
-    lengths, _, _, inputs = problem.sequences
-    named = dict(zip(LENGTH_NAMES, lengths, strict=False)) | {f"integers:{x}": y for x, y in inputs.items()}
-    return {name: upload(values, problem.like.device) for name, values in named.items()}
 
 
 def _check_entries(count: int) -> None:

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from semiparse.backends.gpu.launcher import GpuLauncher
-from semiparse.backends.launch import check_part_shape, kernel_dtype
-from semiparse.backends.problem import ByPart, Inputs, Problem
+from semiparse.backends.launch import kernel_dtype
+from semiparse.backends.problem import ByPart, Problem
 from semiparse.backends.rules_solver import RulesSolver
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.codegen.backward import gradient_name
-from semiparse.codegen.context import input_names, must_be_contiguous
 from semiparse.codegen.pipeline import KernelSpec, Output
 from semiparse.deduction.kinds import Sizes
 from semiparse.ir import F64, I64, DType
@@ -48,8 +47,9 @@ class GpuSolver(RulesSolver):
 
     # Launching
 
-    def as_argument(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device).resolve_neg()
+    def as_argument(self, tensor: Tensor, contiguous: bool = False) -> Tensor:
+        tensor = tensor.detach().to(self.device).resolve_neg()
+        return tensor.contiguous() if contiguous and tensor.stride(-1) != 1 else tensor
 
     def new_output(self, arguments: Arguments, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         arguments[name] = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self.device)
@@ -61,17 +61,6 @@ class GpuSolver(RulesSolver):
             name: self.new_output(arguments, gradient_name(0, name), (batch_size, *part.shape[1:]), dtype)
             for name, part in problem.scores.items()
         }
-
-    def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
-        arguments: Arguments = {}
-        for number, parts in enumerate(inputs):
-            for name, part in parts.items():
-                check_part_shape(problem, part, self._program.part_shape(name, problem.sequences.padded))
-                if must_be_contiguous(self._program.parts[name]) and part.stride(-1) != 1:
-                    problem.check_memory(part.nbytes)
-                    part = part.detach().contiguous()
-                arguments.update(zip(input_names(number, name), (part.resolve_neg(), len(part)), strict=True))
-        return arguments
 
     def launch_for_trees(
         self, spec: KernelSpec, problem: Problem, arguments: Arguments, trees: int, capacity: int = 0

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from semiparse.backends.kernel_solver import KernelSolver
-from semiparse.backends.launch import LaunchPlan, kernel_dtype, part_as_array
+from semiparse.backends.launch import LaunchPlan, kernel_dtype
 from semiparse.backends.problem import Inputs, Problem
 from semiparse.backends.solver import ScoredTrees, Solver
 from semiparse.backends.spanning import edmonds, elimination
@@ -68,7 +68,7 @@ class CompiledSpanningSolver(SpanningSolver, KernelSolver):
     def input_arguments(self, problem: Problem, inputs: Inputs) -> Arguments:
         shape = problem.size, problem.size
         arcs = {
-            f"input{number}": part_as_array(
+            f"input{number}": self.part_argument(
                 problem, parts["arc"], shape, contiguous=True, may_be_shared=False
             )
             for number, parts in enumerate(inputs)

@@ -34,9 +34,8 @@ class Retry(NamedTuple):
     """A kernel that parses again in float64 where a total is not under the argument `limit`."""
 
     dtype: DType  # Of the scores and their gradients.
-    shifted: (
-        PerWordPart | None
-    )  # Each word's highest score is subtracted, and written to `shifts`, (B, words).
+    # Each word's highest score in this part is subtracted, and written to `shifts`, (B, words).
+    shifted: PerWordPart | None
 
 
 class GpuContext(KernelContext):

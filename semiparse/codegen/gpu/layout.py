@@ -61,13 +61,9 @@ class GpuLayout:
         (x, y), (first, second) = region.variables, item.position_axes
         if any(_past_the_end(region, each, item.sequences[0]) for each in (x, y)):
             return None
-        return (
-            (first, second)
-            if region.bounds[x, y] <= 0
-            else (second, first)
-            if region.bounds[y, x] <= 0
-            else None
-        )
+        if region.bounds[x, y] <= 0:
+            return first, second
+        return (second, first) if region.bounds[y, x] <= 0 else None
 
     def _allocate_dense(self, item: Symbol, block: Any) -> _Table:
         base, strides = self.size, dict.fromkeys(item.position_axes, 0)

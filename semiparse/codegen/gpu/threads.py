@@ -40,6 +40,14 @@ class _Range(NamedTuple):
     anchor: str | None = None  # The variable that it is counted from.
 
 
+class _Line(NamedTuple):
+    """If just two positions make up the time: the timed one, as slope × the other + intercept."""
+
+    timed: str
+    slope: int
+    intercept: Value
+
+
 class ThreadLoops:
     """The argument `threads` is their number in a task, which is a power of two and at least a warp."""
 
@@ -158,9 +166,9 @@ class _Box:
     def _range_of(self, x: str) -> _Range:
         zone, origin, line = self._step.zone, self._origin, self._line
         for anchor in self._ranges:
-            offsets = {anchor: 0} | (
-                {line[0]: line[2]} if line and anchor in self._weights and line[1] > 0 else {}
-            )
+            offsets: dict[str, Operand] = {anchor: 0}
+            if line and line.slope > 0 and anchor in self._weights:
+                offsets[line.timed] = line.intercept
             lower, upper = ([i.at(offsets) for i in side] for side in zone.limits(x, list(offsets)))
             if lower and upper:
                 return self._between(maximum(*lower), minimum(*upper), anchor)
@@ -172,11 +180,10 @@ class _Box:
         return self._between(first, last)
 
     @property
-    def _line(self) -> tuple[str, int, Value] | None:
-        """If just two positions make up the time: the timed one, as slope × the other + intercept."""
+    def _line(self) -> _Line | None:
         if len(self._weights) != 2 or not self._timed:
             return None
-        return self._timed, -math.prod(self._weights.values()), self._rest * self._weights[self._timed]
+        return _Line(self._timed, -math.prod(self._weights.values()), self._rest * self._weights[self._timed])
 
     def _between(self, first: Any, last: Any, anchor: str | None = None) -> _Range:
         return _Range(first, maximum(last - first + 1, 0), anchor)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support.gpu.card import needs_host_threads, plug_in
+from tests.support.parameters import ON_A_GPU
 from tests.support.stand_in_device import DEVICE, log
 
 
@@ -47,11 +48,8 @@ class Cuda:
         return results, graph.replay
 
 
-ON_A_CARD = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
-
-
 @pytest.fixture(
-    params=[pytest.param("stand-in", marks=needs_host_threads), pytest.param("cuda", marks=ON_A_CARD)]
+    params=[pytest.param("stand-in", marks=needs_host_threads), pytest.param("cuda", marks=ON_A_GPU)]
 )
 def gpu(request, monkeypatch):
     return Cuda() if request.param == "cuda" else StandIn(monkeypatch)

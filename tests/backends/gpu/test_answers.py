@@ -7,8 +7,8 @@ from torch.utils._pytree import tree_map
 
 from semiparse import PCFG, Eisner, LinearChain, NonProjective, semirings
 from semiparse.runtime import cuda
-from tests.support.gpu.card import WITH_RULES, force_stages, on_device
-from tests.support.tensors import seeded, to_scalar
+from tests.support.gpu.card import WITH_RULES, force_stages
+from tests.support.tensors import on_device, seeded, to_scalar
 from tests.support.user_semirings import TRACEABLE, Moments
 
 LENGTHS = [5, 1, 3]

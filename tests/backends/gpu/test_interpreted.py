@@ -5,9 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from semiparse.semirings import MaxSemiring
-from tests.support.gpu.card import WITH_RULES, force_stages, interpret_kernels, on_device
+from tests.support.gpu.card import WITH_RULES, force_stages, interpret_kernels
 from tests.support.random_rules.case import Case, K, system_of
 from tests.support.stand_in_device import DEVICE
+from tests.support.tensors import on_device
 from tests.support.user_semirings import Moments
 
 LENGTHS = [4, 1]

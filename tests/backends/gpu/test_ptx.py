@@ -11,8 +11,9 @@ import torch
 from semiparse import Eisner
 from semiparse.runtime import jit
 from tests.support.gpu import host_threads
-from tests.support.gpu.card import WITH_RULES, force_stages, on_device, plug_in
+from tests.support.gpu.card import WITH_RULES, force_stages, plug_in
 from tests.support.stand_in_device import DEVICE
+from tests.support.tensors import on_device
 from tests.support.user_semirings import TRACEABLE
 
 PTXAS = Path(sysconfig.get_path("platlib"), "nvidia/cuda_nvcc/bin/ptxas")

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from semiparse import CKY, CTC, UNKNOWN, Eisner, LinearChain, PrecisionError
 from semiparse.nn import CRF
 from semiparse.nn.functional import ctc_loss, rnnt_loss
-from tests.support.gpu.card import WITH_RULES, force_stages, on_device
+from tests.support.gpu.card import WITH_RULES, force_stages
 from tests.support.stand_in_device import log
-from tests.support.tensors import to_scalar
+from tests.support.tensors import on_device, to_scalar
 
 LOWEST = torch.finfo(torch.float32).min
 CLOSE = {"check_device": False, "rtol": 2e-4, "atol": 2e-4, "equal_nan": True}

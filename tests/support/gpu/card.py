@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
 
 from semiparse.backends import dispatch
 from semiparse.backends.gpu import launcher, stages
@@ -83,13 +82,6 @@ def plug_in(monkeypatch, makes_ptx=False):
 
 _COMPILE = launcher._cached_kernel.__wrapped__
 _KERNELS, _SOURCES = cache(_COMPILE), {}
-
-
-def on_device(device, tensors):
-    def moved(tensor):
-        return tensor.detach().to(device).requires_grad_(tensor.requires_grad)
-
-    return tree_map_only(torch.Tensor, moved, tensors)
 
 
 def force_stages(monkeypatch):
