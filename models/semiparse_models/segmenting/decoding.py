@@ -156,11 +156,14 @@ class _Tokenizer:
         index = sum(len(piece.characters) for piece in window.pieces[: window.core.start])
         for characters, gap, end, line, url_end, _ in window.pieces[window.core.start : window.core.stop]:
             last = index + len(characters) - 1
-            for character in characters:
+            whole = "".join(characters)
+            is_cut = any(boundaries[index:last]) or len(self._text) + len(whole) > limits.TOKEN_CHARACTERS
+            index = index if is_cut else last
+            for part in characters if is_cut else [whole]:
                 if not self._text:
                     self._start, self._line = end, line
-                self._text += character
-                end += len(character)
+                self._text += part
+                end += len(part)
                 space = index == last and gap != Gap.NONE
                 if boundaries[index] or len(self._text) >= limits.TOKEN_CHARACTERS:
                     token = Token(nfc(self._text), space, (), range(self._start, end))
@@ -174,12 +177,12 @@ class _Tokenizer:
 
 
 def _batches(windows: Sequence[Window]) -> list[list[int]]:
-    """Group window indices by length. A batch's shortest window is at least 2/3 as long as its longest."""
+    """Group window indices by length. A batch's shortest window is at least 4/5 as long as its longest."""
     result: list[list[int]] = []
     longest = 0
     for index in sorted(range(len(windows)), key=lambda index: -len(windows[index].pieces)):
         size = len(windows[index].pieces)
-        if result and 3 * size >= 2 * longest and len(result[-1]) * longest < _BATCH_PIECES:
+        if result and 5 * size >= 4 * longest and len(result[-1]) * longest < _BATCH_PIECES:
             result[-1].append(index)
         else:
             result.append([index])

@@ -79,12 +79,18 @@ def _runs(chunk: str) -> Iterator[_Run]:
             if done + _SLICE < end and len(runs) > 1:
                 runs.pop()  # It may go on in the next slice.
             for run in runs:
-                yield tuple(_CHARACTER.findall(run)), len(run), end if index % 2 else 0
+                yield (
+                    tuple(run if run.isascii() else _CHARACTER.findall(run)),
+                    len(run),
+                    end if index % 2 else 0,
+                )
                 done += len(run)
 
 
 @lru_cache(_CACHED_CHUNKS)
 def _short_runs(chunk: str) -> Iterable[_Run]:
+    if chunk.isascii() and chunk.isalpha():  # Most chunks, and far faster than matching graphemes.
+        return ((tuple(chunk), len(chunk), 0),)
     return tuple(_runs(chunk))
 
 

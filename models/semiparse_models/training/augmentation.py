@@ -152,7 +152,9 @@ class Augmenter:
         self._lexicon = lexicon = Lexicon(treebank)
         abbreviates = lexicon.words and lexicon.names and lexicon.keeps_full_stops
         changes = [  # (change, sampling weight, precondition)
-            (self._add_abbreviation, 2, abbreviates),
+            (self._add_abbreviation, 4, abbreviates),
+            (self._add_bracketed_abbreviation, 1, abbreviates),
+            (self._add_final_homograph, 1, abbreviates and settings.before_numbers),
             (self._add_numbered_reference, 2, abbreviates),
             (self._add_title_or_initials, 2, abbreviates),
             (self._add_final_capital_or_number, 4, lexicon.words),
@@ -198,11 +200,23 @@ class Augmenter:
             added = _append(added, ",")
         return self._insert(tokens, added, before=lambda token: not token.form[0].isupper())
 
+    def _add_bracketed_abbreviation(self, tokens: Tokens) -> Tokens:
+        """`(trans. Name)`: even before a capital, no sentence ends just after a bracket opens."""
+        names = [Token(self._rng.choice(self._lexicon.names)) for _ in range(self._rng.randint(1, 2))]
+        added = [Token(self._abbreviation(self._settings.abbreviations)), *names]
+        return self._insert(tokens, _bracket("()", added))
+
     def _add_numbered_reference(self, tokens: Tokens) -> Tokens:
-        """`Vol. 3`."""
-        word = self._abbreviation(self._settings.before_numbers)
-        added = [Token(word.capitalize() if self._rng.random() < 0.5 else word), self._number()]
-        return self._insert(tokens, _bracket("()", added) if self._rng.random() < 0.2 else added)
+        """`Vol. 3`, or `sec. 14b`."""
+        rng, word = self._rng, self._abbreviation(self._settings.before_numbers)
+        number = self._number().form + self._word().form[0] * (rng.random() < 0.25)
+        added = [Token(word.capitalize() if rng.random() < 0.5 else word), Token(number)]
+        return self._insert(tokens, _bracket("()", added) if rng.random() < 0.2 else added)
+
+    def _add_final_homograph(self, tokens: Tokens) -> Tokens:
+        """`modern art.`: what is an abbreviation before a number is a word at the end of a sentence."""
+        word = self._rng.choice(self._settings.before_numbers).removesuffix(".")
+        return _with_final_word(tokens, word) if word.islower() else tokens
 
     def _add_title_or_initials(self, tokens: Tokens) -> Tokens:
         """`Prof. Name`, or `A. B. Name`."""
@@ -221,8 +235,7 @@ class Augmenter:
         form = rng.choice([first, first, self._number().form, rng.choice(self._lexicon.acronyms or [first])])
         if any("&" in word for word in self._lexicon.acronyms) and rng.random() < 0.2:
             form = f"{first}&{second}"
-        body, stop = _split_final_punctuation(tokens)
-        return [*_with_final_space(body), Token(form, space=False), *stop] if body and stop else tokens
+        return _with_final_word(tokens, form)
 
     def _add_citation(self, tokens: Tokens) -> Tokens:
         """`flood.[1][2]`, or `flood [some note].`"""
@@ -315,7 +328,7 @@ class Augmenter:
         """Insert a word inside the sentence, or just before its final punctuation."""
         body, stop = _split_final_punctuation(tokens)
         if body and stop and self._rng.random() < 0.3:
-            return [*_with_final_space(body), Token(form, space=False), *stop]
+            return _with_final_word(tokens, form)
         return self._insert(tokens, [Token(form)])
 
     def _insert(self, tokens: Tokens, added: Tokens, before: Callable[[Token], bool] = bool) -> Tokens:
@@ -327,7 +340,7 @@ class Augmenter:
         return tokens[:position] + added + tokens[position:]
 
     def _abbreviation(self, known: Sequence[str]) -> str:
-        if known and self._rng.random() < 0.6:
+        if known and self._rng.random() < 0.4:
             return self._rng.choice(known)
         start = self._word().form[: self._rng.randint(2, 4)]
         while start in self._lexicon.forms:  # A full stop after a real word would end the sentence.
@@ -347,6 +360,11 @@ def _split_final_punctuation(tokens: Tokens) -> tuple[Tokens, Tokens]:
 
 def _with_final_space(tokens: Tokens, space: bool = True) -> Tokens:
     return [*tokens[:-1], *(token._replace(space=space) for token in tokens[-1:])]
+
+
+def _with_final_word(tokens: Tokens, form: str) -> Tokens:
+    body, stop = _split_final_punctuation(tokens)
+    return [*_with_final_space(body), Token(form, space=False), *stop] if body and stop else tokens
 
 
 def _append(tokens: Tokens, symbol: str) -> Tokens:
