@@ -28,6 +28,7 @@ nav:
   - The parser:
       - parser/command-line.md
       - parser/raw-text.md
+      - parser/constraints.md
       - parser/corpora.md
       - parser/spacy.md
       - parser/training.md

@@ -33,9 +33,10 @@ from semiparse_models.segmenting.pieces import read_windows
 from semiparse_models.segmenting.segmenter import Segmenter
 from semiparse_models.storage.folder import DEFAULT_MODEL
 from semiparse_models.storage.serialization import load_model, load_segmenter
-from semiparse_models.training.examples import make_examples, make_vocabulary
+from semiparse_models.training.examples import make_examples
 from semiparse_models.training.parser_trainer import ParserTrainer
 from semiparse_models.training.trainer import TrainingState
+from semiparse_models.training.vocabulary import make_vocabulary
 from semiparse_models.treebank.conll import read_conll, read_treebank
 from semiparse_models.treebank.tokens import raw_text
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from semiparse_models.network.model import make_batches
-from semiparse_models.parsing.decoding import ArcPrediction, predict_labels
+from semiparse_models.parsing.labelling import ArcLabels, Labeller
 from semiparse_models.storage.serialization import load_model
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.pseudo_projective import deprojectivize, deprojectivize_by_scores
@@ -24,13 +24,14 @@ FATES = FOUND, OUT_OF_REACH, LEFT, MISPLACED = (
 )
 
 
-def lowered(heads: list[int], labels: list[ArcPrediction]) -> dict[str, list[int]]:
-    marks = {word: label.mark for word, label in enumerate(labels, 1) if label.mark}
+def lowered(heads: list[int], labels: ArcLabels) -> dict[str, list[int]]:
+    marks, odds = (
+        {word: each for word, each in enumerate(field, 1) if each}
+        for field in (labels.marks, labels.head_log_odds)
+    )
     return {
-        "marks": deprojectivize(heads, [label.name for label in labels], marks),
-        "pointer": deprojectivize_by_scores(
-            heads, {word: label.head_log_odds for word, label in enumerate(labels, 1)}
-        ),
+        "marks": deprojectivize(heads, labels.names, marks),
+        "pointer": deprojectivize_by_scores(heads, odds),
     }
 
 
@@ -53,10 +54,11 @@ def main() -> None:
     for batch in make_batches(sentences, model):
         encoding = model.encoder([sentences[index] for index in batch])
         best = model.distribution(model.part_scores(encoding), encoding.lengths).argmax.tolist()
+        labeller = Labeller(model, encoding)
         for b, index in enumerate(batch):
             gold = read_tree(sentences[index])
             heads, words = best[b][: len(gold)], range(1, len(gold))
-            labels = list(predict_labels(model, encoding, [(b, heads[word], word) for word in words]))
+            labels = labeller.predict(torch.tensor([(b, heads[word], word) for word in words]))
             for way, final in lowered(heads, labels).items():
                 counts[way].update(fate(word, gold, heads, final) for word in nonprojective_words(gold))
                 counts[way]["attached"] += sum(final[word] == gold[word] for word in words)

@@ -11,6 +11,8 @@ SHARD_CHARACTERS = 40_000_000
 KBEST = 100_000
 WORKERS = 1_024
 DRAWN_WORDS = 5_000
+UNLABELLED_CHARACTERS = 100_000_000
+"""The most characters that a teacher parses. Training holds all its trees in memory."""
 WEIGHTS = 1_000_000_000
 """The most parameters in a network to be trained, not counting a pretrained transformer."""
 

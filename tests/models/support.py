@@ -23,7 +23,8 @@ from semiparse_models.segmenting.pieces import read_windows
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.storage.folder import DEFAULT_MODEL
 from semiparse_models.storage.serialization import load_segmenter
-from semiparse_models.training.examples import make_examples, make_vocabulary
+from semiparse_models.training.examples import make_examples
+from semiparse_models.training.vocabulary import make_vocabulary
 from semiparse_models.treebank.conll import read_conll
 
 CASES = Path(__file__).parent / "cases"
@@ -104,7 +105,7 @@ def random_model(*changes, recipe="tiny", base=SMALL):
     chosen = load_recipe(recipe, [*base, *changes])
     examples, _ = make_examples(read(toy_treebank(12)), chosen)
     torch.manual_seed(0)
-    model = untrained_model(chosen, make_vocabulary(examples))
+    model = untrained_model(chosen, make_vocabulary(examples, chosen.at_most_one))
     for scorer in filter(None, [*model.scorers.values(), model.labeller, model.pointer]):
         torch.nn.init.normal_(scorer.weight)
     return model.eval(), examples

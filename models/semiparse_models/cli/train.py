@@ -1,4 +1,4 @@
-"""`semiparse train`: trains or fine-tunes a model."""
+"""`semiparse train`: trains, fine-tunes or distils a model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from semiparse_models.cli.options import Device, Encoding
+from semiparse_models.corpus.job import Format
 from semiparse_models.errors import InputError
 from semiparse_models.recipes import BUILT_IN, SYSTEMS
 from semiparse_models.storage.folder import (
@@ -13,6 +14,7 @@ from semiparse_models.storage.folder import (
     CONFIG,
     WEIGHTS,
     find_model,
+    find_segmenter,
     read_config,
     require_files,
 )
@@ -38,6 +40,21 @@ def train(
         list[Path] | None,
         typer.Option(metavar="FILE", help="The treebank that picks the best epoch. May be repeated."),
     ] = None,
+    teacher: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|NAME", help="Learn from this model's parses of --unlabelled too."),
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The text for --teacher to parse. May be repeated."),
+    ] = None,
+    unlabelled_format: Annotated[
+        Format | None,
+        typer.Option(metavar="NAME", help="That text's format, if not text: lines, tokens or conllu."),
+    ] = None,
+    segmenter: Annotated[
+        str | None, typer.Option(metavar="DIR|NAME", help="Split that text with this model's segmenter.")
+    ] = None,
     system: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(SYSTEMS)}.")] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the treebank.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The seed of all random choices.")] = None,
@@ -58,6 +75,15 @@ def train(
         )
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
+    format = unlabelled_format or Format.text
+    if (teacher is None) != (not unlabelled):
+        raise InputError("--teacher and --unlabelled need each other")
+    if teacher is None and (unlabelled_format or segmenter is not None):
+        raise InputError("--unlabelled-format and --segmenter are for --teacher")
+    if format == Format.jsonl:
+        raise InputError("--unlabelled-format must be text, lines, tokens or conllu")
+    if segmenter is not None and not format.is_raw:
+        raise InputError("--segmenter is for --unlabelled-format text or lines")
     shortcuts = {"system": system, "epochs": epochs, "seed": seed, "loss": loss}
     overrides = [
         *(settings or []),
@@ -77,6 +103,7 @@ def train(
         chosen = load_recipe(str(recipe), overrides)
 
     from semiparse_models.training import run
+    from semiparse_models.training.distillation import Teacher
     from semiparse_models.training.fine_tuning import SourceModel
 
     run.train(
@@ -85,6 +112,9 @@ def train(
         dev or [],
         output,
         source=SourceModel(str(source), folder) if folder else None,
+        teacher=Teacher(teacher, find_model(teacher), find_segmenter(segmenter), unlabelled, format, encoding)
+        if teacher is not None and unlabelled
+        else None,
         resume=resume,
         overwrite=overwrite,
         encoding=encoding,

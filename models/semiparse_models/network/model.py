@@ -74,11 +74,19 @@ class Model(nn.Module):
 
     def label_scores(self, encoded: EncoderOutput, arcs: Tensor) -> tuple[Tensor, Tensor]:
         """Label scores (arcs, classes) and mark scores (arcs, marks + 1), for arcs in rows `[b, h, d]`."""
-        labels, marks, roots = self.labeller(encoded, arcs).split(self.label_sections, dim=1)
+        return self._split_label_scores(self.labeller(encoded, arcs), arcs[:, 1])
+
+    def all_label_scores(self, encoded: EncoderOutput, b: int) -> tuple[Tensor, Tensor]:
+        """The same for every arc [h, d] of sentence b: (N, N, classes) and (N, N, marks + 1)."""
+        scores = self.labeller.dense(encoded.words[b : b + 1, : encoded.lengths[b] + 1])[0]
+        return self._split_label_scores(scores, torch.arange(len(scores), device=self.device)[:, None])
+
+    def _split_label_scores(self, scores: Tensor, heads: Tensor) -> tuple[Tensor, Tensor]:
+        labels, marks, roots = scores.split(self.label_sections, dim=-1)
         roots = nn.functional.pad(roots, (1, 0))  # The most frequent root label has a fixed score of 0.
-        is_root = arcs[:, 1:2] == 0
+        is_root = heads[..., None] == 0
         sides = labels.masked_fill(is_root, -math.inf), roots.masked_fill(~is_root, -math.inf)
-        return torch.cat(sides, dim=1), marks
+        return torch.cat(sides, dim=-1), marks
 
     @torch.no_grad()
     def apply_temperatures(self, tree_temperature: float, label_temperature: float) -> None:

@@ -175,7 +175,13 @@ class LabelBiaffine(Scorer):
         b, h, d = arcs.unbind(1)
         heads = append_one(self.head(encoded.words))[b, h]
         dependents = append_one(self.other(encoded.words))[b, d]
-        return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
+        # Smaller than a product with the weight first, as there are more classes than features.
+        return torch.tensordot(heads[:, :, None] * dependents[:, None], self.weight, dims=([1, 2], [0, 2]))
+
+    def dense(self, words: Tensor) -> Tensor:
+        """Scores (B, h, d, classes) for all arcs."""
+        by_head = torch.tensordot(append_one(self.head(words)), self.weight, dims=1)
+        return torch.einsum("bhck,bdk->bhdc", by_head, append_one(self.other(words)))
 
 
 def part_scorer(part: str, input_size: int, recipe: Recipe) -> Scorer:

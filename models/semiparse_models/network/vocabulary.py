@@ -3,19 +3,22 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from semiparse_models.errors import InputError
 from semiparse_models.network.edit_scripts import StoredEditScript
-from semiparse_models.recipes.schema import StrictModel
+from semiparse_models.recipes.schema import LabelGroups, StrictModel
 from semiparse_models.treebank.characters import Casing
+from semiparse_models.treebank.label_groups import groups_of
 from semiparse_models.treebank.sentence import BLANK, GLOBAL_COLUMNS, LEMMA, UPOS, XPOS, Sentence
 from semiparse_models.treebank.universal import UNIVERSAL_TAGS
 
 Entry = TypeVar("Entry", bound=Hashable)
 
+ANY = ""
+"""In a combination of tags: the column was not annotated, so any value will do."""
 
 _MANY_UNKNOWN_TAGS = 5
 _ADVICE = "use a model trained with --set tags=false"
@@ -36,15 +39,35 @@ class Vocabulary(StrictModel):
     """The pseudo-projective marks. Class 0 means "not lifted", so these count from 1."""
     lowering: Literal["marks", "pointer"] = "marks"
     """How a lifted word's original head is found: by its mark, or by the pointer network."""
+    at_most_one: LabelGroups = Field(default_factory=list)
+    """The recipe's groups of labels that the training set obeys."""
     tags: list[str]
     """Class 0 is an unseen tag, so these count from 1."""
     values: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     """The classes of each column that the tagger fills."""
+    tag_combinations: list[str] = Field(default_factory=list)
+    """The values that a word may have together, joined by tabs. If there are none, it may have any."""
+    label_tags: dict[str, list[str]] = Field(default_factory=dict)
+    """The parts of speech that fit each label. Any fits a label that is not listed."""
     lemma_edits: list[StoredEditScript] = Field(default_factory=list)
     curly_lemmas: bool = False
     """Whether a lemma keeps its word's curly quotes and apostrophes."""
     dotless_i: bool = False
     """Whether the lower case of I is ı."""
+    lexicon: str = ""
+    """The digests of the training set's words, of its lemmas, and of their pairs."""
+
+    @model_validator(mode="after")
+    def _combines_known_values(self) -> Self:
+        allowed = [{*values, ANY} for values in self.values.values()]
+        for values in (each.split("\t") for each in self.tag_combinations):
+            if len(values) != len(allowed) or not all(map(set.__contains__, allowed, values)):
+                raise ValueError(f"tag_combinations has {values}, which are not values of the columns")
+        return self
+
+    @cached_property
+    def combinations(self) -> list[dict[str, str]]:
+        return [dict(zip(self.values, each.split("\t"), strict=True)) for each in self.tag_combinations]
 
     @cached_property
     def casing(self) -> Casing:
@@ -68,6 +91,11 @@ class Vocabulary(StrictModel):
     def class_ids(self) -> dict[tuple[str, bool], int]:
         """Map (label, whether the word is the root) to its class."""
         return {(label, number >= len(self.labels)): number for number, label in enumerate(self.classes)}
+
+    @cached_property
+    def class_groups(self) -> list[int]:
+        """The set of groups that each class is in. The root has one dependent, so its labels are in none."""
+        return [groups_of(label, self.at_most_one) for label in self.labels] + [0] * len(self.root_labels)
 
     @cached_property
     def mark_ids(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ from semiparse_models.network.model import Model, make_batches
 from semiparse_models.network.vocabulary import require_known_tagset
 from semiparse_models.parsing.decoding import Tree, decode
 from semiparse_models.parsing.options import Options
+from semiparse_models.parsing.tagging import Tagging
 from semiparse_models.treebank.confidence import (
     HEAD_PROBABILITY,
     LABEL_PROBABILITY,
@@ -33,20 +34,37 @@ def annotate(
     names = names or [str(number) for number in range(1, len(sentences) + 1)]
     parses: list[list[Sentence]] = [[] for _ in sentences]
     for indices in make_batches(sentences, model):
-        batch = [sentences[index] for index in indices]
-        encoded = model.encoder(batch)
-        tags = model.tagger.predict(encoded, batch) if options.tag and model.tagger else [{}] * len(indices)
-        for index, trees, columns in zip(indices, decode(model, encoded, batch, options), tags, strict=True):
-            sentence = without_scores(sentences[index])
-            # A CoNLL-U Plus file may lack some of the tagger's columns.
-            columns = {name: values for name, values in columns.items() if name in sentence.columns.names}
-            for rank, tree in enumerate(trees, 1):
-                parse = _with_tree(sentence, tree, columns)
-                parses[index].append(_with_rank(parse, tree, rank, names[index]) if options.kbest else parse)
+        for b, tree, columns in _predict(model, [sentences[index] for index in indices], options):
+            index = indices[b]
+            parse = _with_tree(without_scores(sentences[index]), tree, columns)
+            rank = len(parses[index]) + 1
+            parses[index].append(_with_rank(parse, tree, rank, names[index]) if options.kbest else parse)
     return parses
 
 
+def _predict(
+    model: Model, batch: Sequence[Sentence], options: Options
+) -> list[tuple[int, Tree, dict[str, list[str]]]]:
+    """Each tree, with the index of its sentence and the tagger's columns, if they are wanted."""
+    encoded, vocabulary = model.encoder(batch), model.vocabulary
+    # Labels must fit the tags even if those are not written, or the tree would depend on `options.tag`.
+    needs_tags = options.tag or vocabulary.label_tags
+    tagging = Tagging(model.tagger, encoded, batch) if model.tagger and needs_tags else None
+    tag_scores = tagging.label_scores(vocabulary.classes) if tagging else None
+    trees = [
+        (b, tree)
+        for b, each in enumerate(decode(model, encoded, batch, options, tag_scores))
+        for tree in each
+    ]
+    columns: list[dict[str, list[str]]] = [{}] * len(trees)
+    if tagging and options.tag:
+        columns = tagging.columns([(b, tree.labels) for b, tree in trees])
+    return [(b, tree, tags) for (b, tree), tags in zip(trees, columns, strict=True)]
+
+
 def _with_tree(sentence: Sentence, tree: Tree, tags: dict[str, list[str]]) -> Sentence:
+    # A CoNLL-U Plus file may lack some of the tagger's columns.
+    tags = {name: values for name, values in tags.items() if name in sentence.columns.names}
     heads = list(map(str, tree.heads[1:]))
     sentence = sentence.with_columns(tags | columns_for_tree(sentence, heads, tree.labels))
     if tree.head_probabilities is None:

@@ -20,6 +20,7 @@ Count = Annotated[int, Field(gt=0, le=2**63 - 1)]
 Size = Annotated[int, Field(gt=0, le=100_000)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
 Language = Annotated[str, Field(pattern=r"^[a-z]{2,3}$")]
+LabelGroups = Annotated[list[list[Word]], Field(max_length=4)]  # A head's automaton has 2^groups states.
 
 
 class StrictModel(BaseModel):
@@ -69,6 +70,7 @@ class TrainingSettings(StrictModel):
     batch_cells: Count = 16_000_000
     max_words: Count = 500
     max_train_words: Annotated[int, Field(ge=0, le=2**63 - 1)] = 0
+    unlabelled_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     checkpoint_minutes: NonNegativeFloat = 10
 
 
@@ -108,6 +110,7 @@ class Recipe(StrictModel):
     tags: bool
     save_as: Literal["float32", "float16"] = "float32"
     plain_spelling: bool = False
+    at_most_one: LabelGroups = [["nsubj", "nsubj:*", "csubj", "csubj:*", "!*:outer"], ["obj", "obj:*"]]
     hashed: HashedSettings | None = None
     transformer: TransformerSettings | None = None
     network: NetworkSettings

@@ -1,7 +1,6 @@
 """Loads the source model of fine-tuning, and extends it with new labels, tags and edit scripts."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +8,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from semiparse_models.errors import InputError
 from semiparse_models.network.model import Model, model_from_config
 from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, SegmenterSettings
@@ -33,13 +31,6 @@ class SourceModel:
         self.name, self.folder = name, folder
         self.model, self.fingerprint = load_model(folder), fingerprint(folder)
         self.segmenter, self.language = load_segmenter(folder), language_of(folder)
-
-    def check_output_folder(self, output: Path) -> None:
-        output = output.resolve()
-        if any(
-            folder.exists() and os.path.samefile(folder, self.folder) for folder in (output, *output.parents)
-        ):
-            raise InputError(f"fine-tuning never changes {self.folder}: choose an --output outside it")
 
     def score(self, dev: Sequence[Sentence], recipe: Recipe, device: torch.device) -> dict[str, Any]:
         scores = dev_scores(self.model.to(device), dev, recipe.training)

@@ -130,7 +130,7 @@ def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
 def calibrate(model: Model, examples: Sequence[Example]) -> dict[str, float]:
     """Temperature scaling (Guo et al., 2017) for trees and for labels, by grid search on held-out examples.
 
-    The temperatures are folded into the scorers' weights. The best trees and labels do not change.
+    The temperatures are folded into the scorers' weights. Neither changes its own scorer's ranking.
     """
     model.eval()
     tree_losses = dict.fromkeys(_MARGIN_TEMPERATURES if model.recipe.loss == "margin" else _TEMPERATURES, 0.0)

@@ -12,6 +12,7 @@ from semiparse_models.files.writing import atomic_write
 from semiparse_models.network.model import Model
 from semiparse_models.storage.folder import CARD, DEFAULT_MODEL, hub_name
 from semiparse_models.storage.serialization import language_of
+from semiparse_models.training.distillation import Teacher
 from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.parser_trainer import by_metric
 
@@ -20,8 +21,8 @@ logger = logging.getLogger(__name__)
 _CREDIT = "## Credit and licence"
 _CHECKSUM = re.compile(rb"\n<!-- semiparse [0-9a-f]{16} -->\n\Z")
 _LICENCE_REMINDER = (
-    "<!-- Before sharing this model, credit the treebank's annotators here, and state a licence that the "
-    "treebank's own allows. -->"
+    "<!-- Before sharing this model, credit the treebank's annotators and any other text here, and state "
+    "a licence that theirs allow. -->"
 )
 
 
@@ -31,6 +32,7 @@ def write_card(
     metrics: Sequence[Mapping[str, Any]],
     files: Sequence[Path],
     source: SourceModel | None,
+    teacher: Teacher | None,
 ) -> None:
     """Write the card from a finished run's `metrics`, unless the user has edited the existing README."""
     if (folder / CARD).exists() and not is_unedited_card(folder / CARD):
@@ -43,9 +45,11 @@ def write_card(
         "```console\n$ semiparse parse input.conllu --model THIS-FOLDER-OR-ITS-HUB-NAME\n```",
         "## Training",
         _history(model, metrics[0], files, source),
+        *([_distillation(metrics[0], teacher)] if teacher else []),
         _scores(metrics[-1]),
         _CREDIT,
-        *_inherited_credit(source),
+        *(_inherited_credit(source.folder, "the model that it was fine-tuned from") if source else []),
+        *(_inherited_credit(teacher.folder, "its teacher") if teacher else []),
         _LICENCE_REMINDER,
     ]
     body = ("\n\n".join(paragraphs) + "\n").encode("utf-8", "replace")
@@ -86,17 +90,25 @@ def _description(model: Model) -> str:
 def _history(
     model: Model, started: Mapping[str, Any], files: Sequence[Path], source: SourceModel | None
 ) -> str:
-    origin = "trained"
-    if source:
-        origin = "fine-tuned from " + (
-            "the built-in model" if source.folder == DEFAULT_MODEL else _code_span(source.name)
-        )
+    origin = f"fine-tuned from {_model_name(source)}" if source else "trained"
     names = ", ".join(_code_span(file.name) for file in files)
     return (
         f"It was {origin} with semiparse {metadata.version('semiparse')} and the `{model.recipe.loss}` "
         f"loss, on {started['sentences']:,} sentences ({started['words']:,} words) of {names}. "
         "`config.json` has the whole recipe."
     )
+
+
+def _distillation(started: Mapping[str, Any], teacher: Teacher) -> str:
+    names = ", ".join(_code_span(file.name) for file in teacher.files)
+    return (
+        f"It also learnt from {started['unlabelled_sentences']:,} sentences "
+        f"({started['unlabelled_words']:,} words) of {names}, as parsed by {_model_name(teacher)}."
+    )
+
+
+def _model_name(model: SourceModel | Teacher) -> str:
+    return "the built-in model" if model.folder == DEFAULT_MODEL else _code_span(model.name)
 
 
 def _scores(finished: Mapping[str, Any]) -> str:
@@ -111,11 +123,11 @@ def _scores(finished: Mapping[str, Any]) -> str:
     )
 
 
-def _inherited_credit(source: SourceModel | None) -> Iterator[str]:
-    if source and (card := source.folder / CARD).is_file():
+def _inherited_credit(folder: Path, model: str) -> Iterator[str]:
+    if (card := folder / CARD).is_file():
         section = card.read_text("utf-8", "replace").partition(_CREDIT)[2].partition("\n## ")[0]
         if credit := re.sub(r"<!--.*?-->", "", section, flags=re.DOTALL).strip():
-            yield "The card of the model that it was fine-tuned from says:"
+            yield f"The card of {model} says:"
             yield "\n".join(f"> {line}".rstrip() for line in credit.splitlines())
 
 

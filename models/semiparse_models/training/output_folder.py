@@ -15,7 +15,16 @@ from pathlib import Path
 
 from semiparse_models.errors import InputError
 from semiparse_models.files.writing import copy_permissions, remove_partial_files
-from semiparse_models.storage.folder import CARD, CHECKPOINT, CONFIG, ENCODER, METRICS, SEGMENTER, WEIGHTS
+from semiparse_models.storage.folder import (
+    CARD,
+    CHECKPOINT,
+    CONFIG,
+    ENCODER,
+    METRICS,
+    SEGMENTER,
+    TEACHER_PARSES,
+    WEIGHTS,
+)
 from semiparse_models.storage.serialization import is_semiparse_file
 from semiparse_models.training.model_card import is_unedited_card
 
@@ -33,8 +42,15 @@ def has_model_files(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in _MODEL_FILES)
 
 
+def check_outside(output: Path, model: Path) -> None:
+    """Raise `InputError` if the output folder is, or is inside, that of a model that training reads."""
+    output = output.resolve()
+    if any(folder.exists() and os.path.samefile(folder, model) for folder in (output, *output.parents)):
+        raise InputError(f"training reads {model}, and never changes it: choose an --output outside it")
+
+
 def remove_partial_model_files(folder: Path) -> None:
-    for name in (*_MODEL_FILES, CARD):
+    for name in (*_MODEL_FILES, CARD, TEACHER_PARSES):
         remove_partial_files(folder, name)
 
 
@@ -64,7 +80,7 @@ def check_no_foreign_files(folder: Path, keep_encoder: bool = False) -> None:
         CONFIG: has_config,
         **{
             name: is_semiparse_file(folder / name, if_damaged=has_config)
-            for name in (WEIGHTS, SEGMENTER, CHECKPOINT)
+            for name in (WEIGHTS, SEGMENTER, CHECKPOINT, TEACHER_PARSES)
         },
         METRICS: metrics.startswith(_METRICS_HEADER) if metrics else has_config and metrics is not None,
         ENCODER: has_encoder or keep_encoder,

@@ -17,6 +17,7 @@ from semiparse_models.parsing.options import Options
 from semiparse_models.recipes.schema import TrainingSettings
 from semiparse_models.storage.folder import WEIGHTS
 from semiparse_models.storage.serialization import load_weights, save_weights
+from semiparse_models.training.distillation import share_of_epoch
 from semiparse_models.training.examples import Example, make_example
 from semiparse_models.training.loss import ParserLoss, calibrate
 from semiparse_models.training.trainer import Trainer, TrainingState, plan_updates
@@ -37,8 +38,9 @@ class ParserTrainer(Trainer[Example]):
         dev: Sequence[Sentence],
         folder: Path,
         state: TrainingState,
+        distilled: Sequence[Example] = (),
     ) -> None:
-        self.model, self.examples, self.dev = model, examples, dev
+        self.model, self.examples, self.distilled, self.dev = model, examples, distilled, dev
         self.baseline_scores: dict[str, Any] = {}  # The dev scores of the initial weights, if known.
         recipe, loss = model.recipe, ParserLoss(model).to(accelerator.device)
         rates = dict.fromkeys(loss.parameters(), recipe.training.learning_rate)
@@ -47,7 +49,8 @@ class ParserTrainer(Trainer[Example]):
         super().__init__(accelerator, recipe, loss, rates, folder, state)
 
     def plan(self, epoch: int) -> list[list[Example]]:
-        recipe, examples = self.recipe, self.examples
+        recipe = self.recipe
+        examples = [*self.examples, *share_of_epoch(self.distilled, epoch, recipe)]
         if recipe.variants and recipe.variants.for_parser:
             rng, rate = random.Random(f"{recipe.seed} {epoch}"), recipe.variants.capitals
             examples = [

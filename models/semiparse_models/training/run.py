@@ -23,13 +23,15 @@ from semiparse_models.network.vocabulary import require_known_tagset, require_ta
 from semiparse_models.recipes.loading import flatten
 from semiparse_models.recipes.schema import Recipe
 from semiparse_models.segmenting.segmenter import Segmenter
-from semiparse_models.storage.folder import CHECKPOINT, CONFIG, SEGMENTER, WEIGHTS
+from semiparse_models.storage.folder import CHECKPOINT, CONFIG, SEGMENTER, TEACHER_PARSES, WEIGHTS
 from semiparse_models.storage.serialization import Config, load_config, save_config, save_weights
-from semiparse_models.training.examples import Example, make_examples, make_vocabulary
+from semiparse_models.training.distillation import Teacher
+from semiparse_models.training.examples import Example, make_examples
 from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.model_card import write_card
 from semiparse_models.training.output_folder import (
     check_no_foreign_files,
+    check_outside,
     has_model_files,
     preserve_permissions,
     remove_model_files,
@@ -40,6 +42,7 @@ from semiparse_models.training.parser_trainer import ParserTrainer
 from semiparse_models.training.segmenter_examples import learn_conventions
 from semiparse_models.training.segmenter_trainer import SegmenterTrainer
 from semiparse_models.training.trainer import Trainer, TrainingState, load_checkpoint
+from semiparse_models.training.vocabulary import make_vocabulary
 from semiparse_models.treebank.conll import require_treebank
 from semiparse_models.treebank.sentence import UPOS, Sentence
 from semiparse_models.treebank.tokens import tokens_of
@@ -57,15 +60,16 @@ def train(
     folder: Path,
     *,
     source: SourceModel | None = None,
+    teacher: Teacher | None = None,
     resume: bool = False,
     overwrite: bool = False,
     encoding: str | None = None,
     device: str | None = None,
 ) -> None:
-    """Train a model into `folder`. Nothing there changes until every input has been checked."""
+    """Train a model into `folder`. No model there changes until every input has been checked."""
     accelerator = _start_accelerator(device)
-    if source:
-        source.check_output_folder(folder)
+    for read in [*([source.folder] if source else []), *(teacher.folders if teacher else [])]:
+        check_outside(folder, read)
     with ExitStack() as stack:
         if accelerator.is_main_process:
             stack.enter_context(lock_folder(folder, "training"))
@@ -88,12 +92,22 @@ def train(
             )
         sentences, dev = (_read_treebanks(paths, encoding, recipe) for paths in (train_paths, dev_paths))
         run = _Run(
-            accelerator, resumed.recipe if resumed else recipe, source, sentences, dev, folder, resumed
+            accelerator,
+            resumed.recipe if resumed else recipe,
+            source,
+            teacher,
+            sentences,
+            dev,
+            folder,
+            resumed,
         )
+        if teacher:
+            run.distil(teacher)
         trainer = run.train()
         if accelerator.is_main_process:
             trainer.finish(source.temperatures_to_undo(trainer.recipe) if source else {})
-            write_card(folder, trainer.model, trainer.state.metrics, train_paths, source)
+            write_card(folder, trainer.model, trainer.state.metrics, train_paths, source, teacher)
+            (folder / TEACHER_PARSES).unlink(missing_ok=True)
             (folder / CHECKPOINT).unlink()
         accelerator.wait_for_everyone()
     accelerator.end_training()
@@ -107,6 +121,7 @@ class _Run:
         accelerator: Accelerator,
         recipe: Recipe,
         source: SourceModel | None,
+        teacher: Teacher | None,
         sentences: Sequence[Sentence],
         dev: Sequence[Sentence],
         folder: Path,
@@ -120,10 +135,21 @@ class _Run:
             require_known_tagset(self.dev, self.model.vocabulary)
         self.segmenter, trains_segmenter = _initial_segmenter(recipe, source, sentences, resumed)
         data = _data_digest([*sentences, *self.dev]) + (source.fingerprint if source else "")
+        data += teacher.origin if teacher else ""
         fresh = TrainingState(data, "segmenter" if trains_segmenter else "parser")
         self.checkpoint: dict[str, Tensor] | None
         self.state, self.checkpoint = load_checkpoint(folder, data) if resumed else (fresh, None)
         self.source_scores: dict[str, Any] = {}
+        self.distilled: list[Example] = []
+
+    def distil(self, teacher: Teacher) -> None:
+        """Add the teacher's parses. A run that is resumed finds them in the folder."""
+        known = [*self.sentences, *self.dev]
+        self.distilled = teacher.examples(
+            self.recipe, self.model.vocabulary, known, self.folder, self.accelerator
+        )
+        self.counts["unlabelled_sentences"] = len(self.distilled)
+        self.counts["unlabelled_words"] = sum(map(len, self.distilled))
 
     def train(self) -> ParserTrainer:
         """Train the segmenter, if that stage is still to do, and then the parser."""
@@ -150,7 +176,9 @@ class _Run:
         self.accelerator.free_memory()
 
     def _parser_trainer(self, state: TrainingState) -> ParserTrainer:
-        return ParserTrainer(self.accelerator, self.model, self.examples, self.dev, self.folder, state)
+        return ParserTrainer(
+            self.accelerator, self.model, self.examples, self.dev, self.folder, state, self.distilled
+        )
 
     def _start(self, trainer: Trainer[Any]) -> None:
         """Restore the checkpoint into the first stage's trainer, or else set up the folder for a new run."""
@@ -180,7 +208,7 @@ def _initial_model(
 ) -> Model:
     torch.manual_seed(recipe.seed)
     known = source.model.vocabulary if source else None
-    vocabulary = resumed.vocabulary if resumed else make_vocabulary(examples, known)
+    vocabulary = resumed.vocabulary if resumed else make_vocabulary(examples, recipe.at_most_one, known)
     if source:
         return source.extended_model(recipe, vocabulary)
     return untrained_model(recipe, vocabulary, resumed.spelling if resumed else None)

@@ -42,7 +42,7 @@ class TrainingState:
     """The progress of a run, which a checkpoint stores beside the weights and the optimizer's state."""
 
     data: str
-    """A digest of the training and dev sentences, and of the model that is fine-tuned."""
+    """A digest of the training, dev and distilled sentences, and of the model that is fine-tuned."""
     stage: Literal["segmenter", "parser"] = "parser"
     epoch: int = 1
     update: int = 0
@@ -76,7 +76,8 @@ def load_checkpoint(folder: Path, data: str) -> tuple[TrainingState, dict[str, T
     state = TrainingState(**{names.get(key, key): value for key, value in note["state"].items()})
     if state.data != data:
         raise InputError(
-            f"cannot resume {folder}: the run began with other training or dev sentences, or another --from"
+            f"cannot resume {folder}: the run began with other training, dev or unlabelled sentences, "
+            "or with another --from or --teacher"
         )
     return state, tensors
 

@@ -41,7 +41,7 @@ def heads_of(tokens):
 
 
 def never_lowering(system):
-    model, _ = random_model(f"system={system}")
+    model, _ = random_model(f"system={system}", "at_most_one=[]")
     with torch.no_grad():
         model.labeller.weight[-1, len(model.vocabulary.labels), -1] = 1000
     return Parser(model)

@@ -33,14 +33,14 @@ def test_a_long_sentence_is_left_blank_and_the_rest_is_parsed(command, write):
 
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])
 def test_a_sentence_that_does_not_fit_in_memory_is_skipped_alone(command, write, monkeypatch, allocate):
-    distribution = Model.distribution
+    part_scores = Model.part_scores
 
-    def greedy(self, scores, lengths):
-        if lengths.max() > 3:
+    def greedy(self, encoded):
+        if encoded.lengths.max() > 3:
             allocate(2**60)
-        return distribution(self, scores, lengths)
+        return part_scores(self, encoded)
 
-    monkeypatch.setattr(Model, "distribution", greedy)
+    monkeypatch.setattr(Model, "part_scores", greedy)
     outcome = command("parse", write(with_heads([0]) * 2 + with_heads([0] * 4) + with_heads([0])), status=3)
     assert re.search("line 5: not parsed: .*memory", outcome.err)
     assert [sentence.labels for sentence in read(outcome.out)] == [["root"], ["root"], ["_"] * 4, ["root"]]

@@ -16,9 +16,10 @@ from semiparse_models.recipes import loading
 from semiparse_models.recipes.loading import fine_tuning_recipe
 from semiparse_models.storage.folder import DEFAULT_MODEL, read_config
 from semiparse_models.storage.serialization import load_config, load_model, load_segmenter
-from semiparse_models.training.examples import make_examples, make_vocabulary
+from semiparse_models.training.examples import make_examples
 from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.trainer import Trainer
+from semiparse_models.training.vocabulary import make_vocabulary
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.tokens import raw_text, tokens_of
 from tests.models import toy_language
@@ -188,7 +189,7 @@ def test_extending_keeps_every_old_score():
     old = source.model
     recipe = fine_tuning_recipe(read_config(DEFAULT_MODEL / "config.json")["recipe"], None, [])
     new = source.extended_model(
-        recipe, make_vocabulary(make_examples(sentences, recipe)[0], old.vocabulary)
+        recipe, make_vocabulary(make_examples(sentences, recipe)[0], recipe.at_most_one, old.vocabulary)
     ).eval()
     assert {"actor", "obl:near"} == set(new.vocabulary.labels) - set(old.vocabulary.labels)
     assert "top" in new.vocabulary.root_labels

@@ -9,7 +9,7 @@ import torch
 
 from semiparse_models import Parser
 from semiparse_models.network.layers import pad
-from semiparse_models.parsing.decoding import predict_labels
+from semiparse_models.parsing.labelling import Labeller
 from semiparse_models.storage.serialization import load_config
 from semiparse_models.training.loss import calibrate, head_loss
 from semiparse_models.treebank.trees import read_tree
@@ -68,25 +68,23 @@ def test_the_odds_of_a_new_head_are_the_pointers_times_those_of_being_lifted():
     b = min(range(len(examples)), key=lambda b: len(examples[b].sentence))
     n, listed = len(examples[b].sentence), 0
     for d in range(2, n + 1):
-        (label,) = predict_labels(model, encoding, [(b, 1, d)])
+        found = Labeller(model, encoding).predict(torch.tensor([(b, 1, d)])).head_log_odds[0] or {}
         heads = model.pointer_scores(encoding)[b, :, d].double().softmax(0).tolist()
         stays = model.label_scores(encoding, torch.tensor([[b, 1, d]]))[1][0].double().softmax(0)[0].item()
         odds = {h: heads[h] * (1 - stays) / (heads[1] * stays) for h in range(n + 1) if h != d}
-        assert label.head_log_odds == pytest.approx(
-            {h: math.log(x) for h, x in odds.items() if x > 1}, abs=1e-3
-        )
-        listed += len(label.head_log_odds)
+        assert found == pytest.approx({h: math.log(x) for h, x in odds.items() if x > 1}, abs=1e-3)
+        listed += len(found)
     assert listed
 
 
 def test_calibration_changes_no_lowering():
     model, examples = random_model("loss=crf")
     encoding = model.encoder([example.sentence for example in examples])
-    arcs = [(0, 1, d) for d in range(2, len(examples[0].sentence) + 1)]
-    before = [label.head_log_odds for label in predict_labels(model, encoding, arcs)]
+    arcs = torch.tensor([(0, 1, d) for d in range(2, len(examples[0].sentence) + 1)])
+    before = Labeller(model, encoding).predict(arcs).head_log_odds
     assert any(before)
     assert calibrate(model, examples)["label_temperature"] != 1
-    assert [label.head_log_odds for label in predict_labels(model, encoding, arcs)] == before
+    assert Labeller(model, encoding).predict(arcs).head_log_odds == before
 
 
 def test_a_spanning_tree_model_lifts_nothing_and_keeps_crossing_arcs_of_partial_trees(

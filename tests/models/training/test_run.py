@@ -137,7 +137,7 @@ def test_resuming_after_a_kill_gives_the_weights_of_an_unbroken_run(command, wri
     with started(*train_arguments(treebank, broken, *changes)) as process:
         wait_until((broken / "model.safetensors").exists, process)
     other = train_arguments(write(toy_treebank(4, seed=1)), broken, *changes)
-    assert "other training or dev sentences" in command(*other, "--resume", status=1).err
+    assert "other training, dev or unlabelled sentences" in command(*other, "--resume", status=1).err
     assert "resuming after" in command(*train_arguments(treebank, broken, *changes), "--resume").err
     command(*train_arguments(treebank, whole, *changes))
     assert (broken / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()

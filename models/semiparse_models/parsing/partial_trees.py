@@ -1,5 +1,6 @@
 """Constrained decoding for `--keep-heads`: conditions on the heads and labels that the input already has."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 from semiparse import UNKNOWN, DependencyStructure, NonProjective
 from semiparse_models.network.layers import pad
 from semiparse_models.network.vocabulary import Vocabulary
+from semiparse_models.treebank.label_groups import groups_of
 from semiparse_models.treebank.pseudo_projective import projective_subset
 from semiparse_models.treebank.sentence import BLANK, Sentence
 from semiparse_models.treebank.trees import descendants, find_cycle, read_tree
@@ -18,6 +20,8 @@ class PartialTree:
 
     heads: list[int]
     labels: dict[int, str]
+    groups: dict[int, int]
+    """The set of groups of each label, less those that an earlier dependent of the same kept head is in."""
     non_roots: set[int]
     """The words whose label rules them out as the root."""
 
@@ -31,7 +35,12 @@ class PartialTree:
                 if 0 in heads:
                     raise sentence.error(f"a second root: word {heads.index(0)} is the root already", word)
                 heads[word] = 0
-        return cls(heads, labels, non_roots)
+        groups, taken = {}, defaultdict[int, int](int)
+        for word, label in labels.items():
+            groups[word] = groups_of(label, vocabulary.at_most_one) & ~taken[heads[word]]
+            if heads[word] != UNKNOWN:
+                taken[heads[word]] |= groups[word]
+        return cls(heads, labels, groups, non_roots)
 
     def possible_roots(self) -> list[int]:
         if 0 in self.heads:
