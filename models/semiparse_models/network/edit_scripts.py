@@ -56,7 +56,7 @@ class EditTable:
 
     def __init__(self, edits: Sequence[EditScript]) -> None:
         self.edits = edits
-        self._ids = {edit: index for index, edit in enumerate(edits)}
+        self.ids = {edit: index for index, edit in enumerate(edits)}
         self._by_ends: dict[str, dict[str, dict[bool, list[int]]]] = {}
         for index, edit in enumerate(edits):
             by_stem = self._by_ends.setdefault(edit.old_end, {}).setdefault(edit.old_start, {})
@@ -70,7 +70,7 @@ class EditTable:
 
     def class_id(self, source: str, target: str) -> int:
         """The class of the script from `source` to `target`, or -1 if it is not in the table."""
-        return self._ids.get(edit_between(source, target), -1)
+        return self.ids.get(edit_between(source, target), -1)
 
     def mask_inapplicable(self, scores: Tensor, words: Sequence[str]) -> Tensor:
         """Set scores (words, scripts) to -inf where the script does not apply to the word."""

@@ -31,8 +31,12 @@ def verbatim_edits(pairs: Iterable[tuple[str, str]], casing: Casing) -> list[Edi
     for word, lemma in pairs:
         edited = edit_between(casing.lower(word), casing.lower(lemma)).apply(word)
         if all(straighten_quotes(case(edited)) != straighten_quotes(lemma) for case in casings_of(casing)):
-            edits.add(EditScript(old_end=fold(casing.lower(word)), new_end=lemma, has_stem=False))
+            edits.add(_verbatim_edit(casing.lower(word), lemma))
     return sorted(edits)
+
+
+def _verbatim_edit(word: str, lemma: str) -> EditScript:
+    return EditScript(old_end=fold(word), new_end=lemma, has_stem=False)
 
 
 def extend_lexicon(lexicon: str, pairs: Iterable[tuple[str, str]]) -> str:
@@ -71,7 +75,10 @@ class Lemmatizer:
         if lemma == BLANK or (index := self.table.class_id(self._lower(word), self._lower(lemma))) < 0:
             return -1, -1
         edited = self.table.edits[index].apply(word)
-        return index, next((index for index, case in enumerate(self.casings) if case(edited) == lemma), -1)
+        casing = next((index for index, case in enumerate(self.casings) if case(edited) == lemma), -1)
+        if casing < 0 and (verbatim := self.table.ids.get(_verbatim_edit(self._lower(word), lemma))):
+            return verbatim, self.casings.index(str)
+        return index, casing
 
     def predict(self, words: Sequence[str], edit_scores: Scores, casing_scores: Scores) -> list[str]:
         lemmas = list(

@@ -175,8 +175,12 @@ class LabelBiaffine(Scorer):
         b, h, d = arcs.unbind(1)
         heads = append_one(self.head(encoded.words))[b, h]
         dependents = append_one(self.other(encoded.words))[b, d]
-        # Smaller than a product with the weight first, as there are more classes than features.
-        return torch.tensordot(heads[:, :, None] * dependents[:, None], self.weight, dims=([1, 2], [0, 2]))
+        size, classes, _ = self.weight.shape
+        if size < classes:  # Start with the product that is smaller.
+            return torch.tensordot(
+                heads[:, :, None] * dependents[:, None], self.weight, dims=([1, 2], [0, 2])
+            )
+        return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
 
     def dense(self, words: Tensor) -> Tensor:
         """Scores (B, h, d, classes) for all arcs."""

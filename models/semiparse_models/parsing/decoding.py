@@ -34,7 +34,7 @@ class Tree:
     labels: list[str]
     label_probabilities: list[float]
     regret: float
-    """What the labels lost to the constraints before any arc was lowered."""
+    """What the labels lost to the constraints, not counting words that moved after decoding."""
     score: float | None = None
     probability: float | None = None
     head_probabilities: list[float] | None = None
@@ -54,7 +54,7 @@ def decode(
         if not trees:
             raise sentence.error("the model's scores for this sentence are not finite")
         if any(tree.regret for tree in trees) and model.recipe.is_projective and not options.mbr:
-            results[b] = decoder.second_parse(b) or trees  # The kept labels may allow no valid tree.
+            results[b] = decoder.second_parse(b, trees)
     return results
 
 
@@ -70,10 +70,15 @@ class _Decoder:
         self.model, self.options, self.lengths = model, options, list(map(len, sentences))
         self.scores = {part: factors.dense() for part, factors in model.part_scores(encoded).items()}
         self.distribution = model.structure(self.scores, encoded.lengths)
-        self.kept, self.fixed_heads = [], None
+        self.kept: list[PartialTree] = []
+        self.fixed_heads = None
+        self.restored: list[set[int]] = [set() for _ in sentences]  # Kept heads that the structure lacks.
         if options.keep_heads:
             self.kept = [PartialTree.read(sentence, model.vocabulary) for sentence in sentences]
-            self.fixed_heads = pad(feasible_heads(self.kept, self.distribution), model.device)
+            feasible = feasible_heads(self.kept, self.distribution)
+            for restored, kept, heads in zip(self.restored, self.kept, feasible, strict=True):
+                restored.update(word for word, head in enumerate(kept.heads) if heads[word] != head >= 0)
+            self.fixed_heads = pad(feasible, model.device)
             self.distribution = self.distribution.condition(self.fixed_heads)
         self.labeller = Labeller(model, encoded, tag_scores, self.kept)
 
@@ -90,13 +95,14 @@ class _Decoder:
             lambda count: _candidates(distribution, self.options, count),
         )
 
-    def second_parse(self, b: int) -> list[Tree]:
+    def second_parse(self, b: int, earlier: list[Tree]) -> list[Tree]:
         """The best valid trees of one sentence. A tree's score is reduced by its labels' regret."""
         size = self.lengths[b] + 1
         scores = {
             part: each[b : b + 1, *[slice(size)] * (each.ndim - 1)] for part, each in self.scores.items()
         }
-        distribution, arc = self.model.structure(scores), self.labeller.transition_scores(b)[None]
+        distribution = self.model.structure(scores)
+        arc = self.labeller.transition_scores(b, self.restored[b])[None]
         if "arc" in scores:
             arc = arc + scores["arc"][..., None, None]
         if self.fixed_heads is not None:
@@ -110,10 +116,18 @@ class _Decoder:
             self._search_sizes(automata, _AUTOMATON_FACTORS),
             lambda count: automata.topk(count).heads if count > 1 else automata.argmax.heads[None],
         )
-        for tree in trees:
+        if not trees:  # The kept labels allow no valid tree.
+            return earlier
+        # The search ends early if few trees have very many labellings.
+        found = {tuple(tree.heads) for tree in trees}
+        missed = [tree for tree in earlier if tuple(tree.heads) not in found]
+        for tree in trees + missed:
             if tree.score is not None and math.isfinite(tree.regret):
                 tree.score -= tree.regret
-        return trees
+        missed = sorted(
+            (tree for tree in missed if tree.regret < math.inf), key=lambda tree: -(tree.score or 0)
+        )
+        return (trees + missed)[: self.options.kbest or 1]
 
     def _search_sizes(
         self, distribution: DependencyStructure | DependencyStructure[LabelledTrees], factors: Sequence[int]
@@ -157,7 +171,7 @@ class _Decoder:
         ]
         if self.kept:
             heads = [restore_heads(each, self.kept[b]) for b, each in zip(indices, heads, strict=True)]
-        trees = list(map(self._lowered, heads, self._label_trees(indices, heads)))
+        trees = list(map(self._final_tree, indices, heads, self._label_trees(indices, heads)))
         if self.options.kbest or self.options.confidence:
             scores = distribution.score(candidates)
             for tree, score in zip(trees, scores[exists].tolist(), strict=True):
@@ -183,13 +197,14 @@ class _Decoder:
         )
         return (labels.take(each.tolist()) for each in rows.split([len(each) - 1 for each in heads]))
 
-    def _lowered(self, heads: list[int], arcs: ArcLabels) -> Tree:
+    def _final_tree(self, b: int, heads: list[int], arcs: ArcLabels) -> Tree:
+        """Lower the arcs, and make the labels valid."""
         odds = {word: each for word, each in enumerate(arcs.head_log_odds, 1) if each}
-        changes, regret = valid_labels([0 if word in odds else head for word, head in enumerate(heads)], arcs)
-        if odds:
+        changes, regret = valid_labels(heads, arcs, exempt=self.restored[b].union(odds))
+        if odds or self.restored[b]:
             heads = deprojectivize_by_scores(heads, odds)
             changes, _ = valid_labels(heads, arcs)
-        elif self.model.pointer is None:
+        if self.model.pointer is None:
             heads = deprojectivize(
                 heads, arcs.names, {word: mark for word, mark in enumerate(arcs.marks, 1) if mark}
             )

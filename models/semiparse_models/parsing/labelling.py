@@ -5,7 +5,7 @@ The *regret* of a label is how far its score, with the best tags that fit it, is
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -65,27 +65,29 @@ class Labeller:
             _keep(labels, row, self._kept[b], word)
         return labels
 
-    def transition_scores(self, b: int) -> Tensor:
+    def transition_scores(self, b: int, restored: Collection[int]) -> Tensor:
         """N, N, states, states: minus the regret of an arc [h, d] of sentence b that takes h from s to t.
 
-        A state is the set of groups that the head has. An arc that may be lowered counts for no group.
+        A state is the set of groups that the head has. An arc counts for no group if its word will get a new
+        head: a word that may be lowered, or one whose kept head is `restored` after decoding.
         """
         size, device = int(self._encoded.lengths[b]) + 1, self._model.device
         label_scores, mark_scores = self._model.all_label_scores(self._encoded, b)
         words = self._starts[b] + (torch.arange(size, device=device) - 1).clamp(min=0)
         regrets = self._best_by_groups(self._regrets(label_scores, words))[0]
-        by_groups = (1 / torch.eye(self._states, device=device)).log()  # Row g allows only the set g.
-        stays = torch.ones(size, size, dtype=torch.bool, device=device)
+        states = torch.arange(self._states, device=device)
+        moves = torch.zeros(size, size, dtype=torch.bool, device=device)
         if self._pointer is not None:
             pointer = self._pointer[b, :size, :size]
-            stays = ~(pointer.amax(0) - pointer + _lifted_log_odds(mark_scores) > 0)
+            moves = pointer.amax(0) - pointer + _lifted_log_odds(mark_scores) > 0
         if self._kept:
             for word, groups in self._kept[b].groups.items():
-                regrets[1:, word] = by_groups[groups]
-            stays[:, [word for word, head in enumerate(self._kept[b].heads) if head >= 0]] = True
-        regrets = regrets.where(stays[..., None], by_groups[0])
-        s, t = torch.arange(self._states, device=device)[:, None], torch.arange(self._states, device=device)
-        return -regrets[..., s ^ t].where(s & t == s, math.inf)
+                regrets[1:, word] = torch.where(states == groups, 0, math.inf)
+            moves[:, [word for word, head in enumerate(self._kept[b].heads) if head >= 0]] = False
+            moves[:, list(restored)] = True
+        regrets[moves] = torch.where(states == 0, 0, math.inf)
+        s, t = states[:, None], states
+        return -regrets[..., s ^ t].where((s & t) == s, math.inf)
 
     def _predict(self, arcs: Tensor) -> ArcLabels:
         vocabulary = self._model.vocabulary
@@ -155,22 +157,24 @@ def _lifted_log_odds(mark_scores: Tensor) -> Tensor:
     return mark_scores[..., 1:].logsumexp(-1) - mark_scores[..., 0]
 
 
-def valid_labels(heads: Sequence[int], arcs: ArcLabels) -> tuple[dict[int, Label], float]:
+def valid_labels(
+    heads: Sequence[int], arcs: ArcLabels, exempt: Collection[int] = ()
+) -> tuple[dict[int, Label], float]:
     """The changes, by word, that leave no head with two dependents of one group, and their total regret.
 
     That regret is the least possible. If no labels are valid for some head, it is infinite, and that head's
-    dependents are left alone. So is a word whose head is given as 0.
+    dependents are left alone.
     """
     grouped: dict[int, dict[int, dict[int, Label]]] = defaultdict(dict)
     for word, alternatives in enumerate(arcs.alternatives, 1):
-        if alternatives and heads[word]:
+        if alternatives and word not in exempt:
             grouped[heads[word]][word] = alternatives
     changes: dict[int, Label] = {}
     total = 0.0
     for dependents in grouped.values():
         if len(dependents) > 1:
             regret, labels = _viterbi(dependents.values())
-            changes |= dict(zip(dependents, labels, strict=False))
+            changes |= dict(zip(dependents, labels, strict=True)) if labels else {}
             total += regret
     return changes, total
 

@@ -12,7 +12,7 @@ from semiparse_models.errors import InputError, one_line
 FORMAT_VERSION = 4
 CONFIG, WEIGHTS, SEGMENTER, ENCODER = "config.json", "model.safetensors", "segmenter.safetensors", "encoder"
 CARD, METRICS, CHECKPOINT = "README.md", "metrics.jsonl", "checkpoint.safetensors"
-TEACHER_PARSES = "teacher.safetensors"
+TEACHER_PARSES = "teacher_parses.safetensors"
 DEFAULT_MODEL = Path(__file__).parents[1] / "default_model"
 PARSING_FILES = (CONFIG, WEIGHTS, SEGMENTER, f"{ENCODER}/*")
 

@@ -6,8 +6,10 @@ import re
 import time
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -81,23 +83,22 @@ class Teacher:
             raise InputError(
                 f"the recipe reads tags, but the teacher {self.name} predicts none: set tags = false"
             )
-        shards, seen = self._shards, {tuple(sentence.words) for sentence in known}
-        annotated, examples = frozenset(self._columns).intersection(vocabulary.columns), []
-        for shard, text in zip(shards, self._parses(recipe, output, accelerator), strict=True):
-            sentences = [
-                sentence
-                for sentence in read_conll(text.split("\n"), shard.source, columns=shard.columns)
-                if not (
+        seen, examples = {tuple(sentence.words) for sentence in known}, []
+        columns = frozenset(self._columns).intersection(vocabulary.columns)
+        for shard, text in zip(self._shards, self._parses(recipe, output, accelerator), strict=True):
+            for sentence in read_conll(text.split("\n"), shard.source, columns=shard.columns):
+                if (
                     tuple(sentence.words) in seen
                     or exceeded_limit(sentence, recipe)
                     or sentence.is_blank(HEAD)
+                ):
+                    continue
+                annotated = (
+                    columns.intersection(sentence.columns.names) if sentence.columns.is_declared else columns
                 )
-            ]
-            examples += [
-                replace(make_example(each, recipe.is_projective), annotated=annotated) for each in sentences
-            ]
+                examples.append(replace(make_example(sentence, recipe.is_projective), annotated=annotated))
         if not examples:
-            raise InputError(f"{shards[0].source}: there is no new sentence for the teacher to parse")
+            raise InputError(f"{self._shards[0].source}: there is no new sentence for the teacher to parse")
         if recipe.tags:
             require_known_tagset([example.sentence for example in examples], vocabulary)
         self._check_labels(examples, vocabulary)
@@ -125,11 +126,14 @@ class Teacher:
         """The CoNLL-U of each shard. The processes share the work, and the main one saves it as it goes."""
         shards, path = self._shards, output / TEACHER_PARSES
         note = {"version": _PARSES_VERSION, "origin": self.origin}
-        parses, stored_note = load_tensors(path) if path.exists() else ({}, note)
-        parses = parses if stored_note == note else {}
+        parses = _stored_parses(path, note)
         if pending := [index for index in range(len(shards)) if str(index) not in parses]:
             networks = load_networks(self.folder, accelerator.device, self.segmenter_folder)
-            executor, saved = LocalExecutor(networks, self._job), time.monotonic()
+            executor = LocalExecutor(networks, self._job)
+            accelerator.wait_for_everyone()  # Every process has read the file before one changes it.
+            if accelerator.is_main_process:  # At once, as it shows `--resume` that a run has begun.
+                save_tensors(path, parses, note)
+            saved = time.monotonic()
             with progress_bar(f"of {len(pending):,} parts", accelerator.is_local_main_process) as bar:
                 task = bar.add_task("teacher", total=len(pending))
                 while pending:
@@ -159,6 +163,15 @@ class Teacher:
             if len(unknown) > _MOST_UNKNOWN_LABELS * len(labels):
                 raise InputError(f"{message}: train the teacher on the same treebank")
             logger.warning("%s, and only their heads are learnt", message)
+
+
+def _stored_parses(path: Path, note: dict[str, Any]) -> dict[str, Tensor]:
+    """The parses that an interrupted run with the same note saved. A damaged file only costs time."""
+    with suppress(InputError, FileNotFoundError):
+        parses, stored_note = load_tensors(path)
+        if stored_note == note:
+            return parses
+    return {}
 
 
 def _parse(executor: LocalExecutor, shard: Shard) -> Tensor:

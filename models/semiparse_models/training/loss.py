@@ -118,7 +118,10 @@ def label_targets(model: Model, examples: Sequence[Example], arcs: Tensor) -> tu
     labels = [
         class_ids.get((example.sentence.labels[word - 1], head == 0), -1) for example, head, word in chosen
     ]
-    marks = [mark_ids.get(example.marks.get(word, ""), 0) if head else -1 for example, head, word in chosen]
+    marks = [
+        -1 if not head else mark_ids.get(example.marks[word], -1) if word in example.marks else 0
+        for example, head, word in chosen
+    ]
     return torch.tensor(labels, dtype=torch.long), torch.tensor(marks, dtype=torch.long)
 
 

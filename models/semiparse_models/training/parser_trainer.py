@@ -92,6 +92,9 @@ class ParserTrainer(Trainer[Example]):
             if self.dev:
                 examples = [make_example(sentence, self.recipe.is_projective) for sentence in self.dev]
                 note |= calibrate(self.model, examples)
+                vocabulary = self.model.vocabulary
+                if vocabulary.at_most_one or vocabulary.label_tags:  # Temperatures then affect the parses.
+                    note |= dev_scores(self.model, self.dev, self.recipe.training)
             else:
                 self.model.apply_temperatures(*inherited.values())
                 note |= inherited

@@ -82,6 +82,11 @@ def train(
             _check_same_recipe(folder, config.recipe, recipe)
             if has_checkpoint:
                 resumed = config
+            elif has_weights and teacher and (folder / TEACHER_PARSES).exists():
+                raise InputError(
+                    f"the run stopped before it replaced the model in {folder}: give --overwrite again, "
+                    "and the teacher goes on where it stopped"
+                )
             elif has_weights:
                 logger.info("the run in %s has already finished", folder)
                 return

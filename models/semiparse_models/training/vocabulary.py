@@ -37,6 +37,7 @@ def make_vocabulary(
     tags = {tag for example in examples for tag in tags_of(example.sentence)}
     roots = [label for label, _ in root_labels.most_common()] or (known.root_labels if known else ["root"])
     groups = [group for group in at_most_one if not known or group in known.at_most_one]
+    known_labels = known.classes if known else []
     known = known or Vocabulary(root_label=roots[0], labels=[], marks=[], lowering="pointer", tags=[])
     all_labels = extend_unique(known.labels, sorted(labels - {BLANK})) or ["dep"]
     return Vocabulary(
@@ -47,7 +48,7 @@ def make_vocabulary(
         lowering=known.lowering,
         at_most_one=[group for group in groups if _is_obeyed(group, all_labels, examples)],
         tags=extend_unique(known.tags, sorted(tags - {BLANK})),
-        **_tagger_entries(examples, known),
+        **_tagger_entries(examples, known, known_labels),
         **_lemmatizer_entries(examples, known),
     )
 
@@ -66,7 +67,9 @@ def _is_obeyed(group: list[str], labels: Sequence[str], examples: Sequence[Examp
     return bool(members) and not broken
 
 
-def _tagger_entries(examples: Sequence[Example], known: Vocabulary) -> dict[str, Any]:
+def _tagger_entries(
+    examples: Sequence[Example], known: Vocabulary, known_labels: Sequence[str]
+) -> dict[str, Any]:
     annotated = {name for example in examples for name in example.annotated} - {LEMMA}
     names = extend_unique(known.values, sorted(annotated))
     seen = {
@@ -82,17 +85,26 @@ def _tagger_entries(examples: Sequence[Example], known: Vocabulary) -> dict[str,
     }
     if not names or (known.values and not known.tag_combinations):
         return {"values": values}
-    label_tags = defaultdict(set, {label: set(tags) for label, tags in known.label_tags.items()})
-    for label, tags in seen if known.label_tags or not known.labels else ():
-        if label != BLANK and (tag := part_of_speech(dict(zip(names, tags, strict=True)))) != ANY:
-            label_tags[label].add(tag)
     combinations = {tuple(each.get(name, ANY) for name in names) for each in known.combinations}
     combinations |= {tags for _, tags in seen}
+    pairs = {(label, part_of_speech(dict(zip(names, tags, strict=True)))) for label, tags in seen}
+    # With a new column, a part of speech may mean something else.
+    inherited = known.label_tags if names == list(known.values) else {}
+    pairs |= {(label, tag) for label in known_labels for tag in inherited.get(label, [ANY])}
     return {
         "values": values,
         "tag_combinations": sorted(map("\t".join, _most_specific(combinations))),
-        "label_tags": {label: sorted(tags) for label, tags in sorted(label_tags.items())},
+        "label_tags": _label_tags(pairs),
     }
+
+
+def _label_tags(pairs: set[tuple[str, str]]) -> dict[str, list[str]]:
+    """The tags of each label. A word without a tag may have had any, and so may a word without a label."""
+    tags_of = defaultdict(set)
+    for label, tag in pairs:
+        tags_of[label].add(tag)
+    unlabelled = tags_of.pop(BLANK, set()) - {ANY}
+    return {label: sorted(tags | unlabelled) for label, tags in sorted(tags_of.items()) if ANY not in tags}
 
 
 def _column(example: Example, name: str) -> list[str]:

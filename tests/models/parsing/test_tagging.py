@@ -127,9 +127,21 @@ def test_fine_tuning_extends_the_tables_and_adds_none_to_a_model_without_them():
     older = source.model_copy(update={"tag_combinations": [], "label_tags": {}, "lexicon": ""})
     extended = vocabulary_of(new, known=older)
     assert (extended.tag_combinations, extended.label_tags, extended.lexicon) == ([], {}, "")
-    # A new tagger does not overrule the labels of a parser that was trained without one.
-    extended = vocabulary_of(new, known=older.model_copy(update={"values": {}}))
-    assert (extended.tag_combinations, extended.label_tags) == (["Polite=Form\tINTJ\tI"], {})
+
+
+@pytest.mark.parametrize("columns", [[], ["XPOS"]])
+def test_a_new_column_restricts_no_known_label(columns):
+    examples, _ = make_examples(read(treebank(30)), load_recipe("pipeline", [f"tagger.columns={columns}"]))
+    assert vocabulary_of(treebank(1), known=make_vocabulary(examples)).label_tags == {}
+
+
+def test_missing_annotation_rules_nothing_out():
+    go, it = ("go", "go", "VERB", "_", "_", "root"), ("it", "it", "PRON", "_", "_", "obj")
+    unlabelled, untagged = (".", ".", "PUNCT", "_", "_", "_"), ("dog", "dog", "_", "_", "_", "root")
+    source = vocabulary_of(words(go, it, unlabelled))
+    assert source.label_tags == {"obj": ["PRON", "PUNCT"], "root": ["PUNCT", "VERB"]}
+    loosened = vocabulary_of(words(untagged), known=source)
+    assert vocabulary_of(words(go), known=loosened).label_tags == {"obj": ["PRON", "PUNCT"]}
 
 
 def test_a_damaged_combination_is_named(tmp_path):
@@ -180,3 +192,10 @@ def test_the_lexicon_lists_no_word():
     stored = lemmas_of_pairs().model_dump_json()
     assert "iPhone" in stored  # As an irregular form.
     assert not any(word in stored for word in ("dog", "box", "virus", "Leeds"))
+
+
+def test_every_lemma_of_the_training_set_is_a_target():
+    lemmatizer = Lemmatizer(lemmas_of_pairs())
+    for word, lemma in PAIRS:
+        edit, casing = lemmatizer.classes(word, lemma)
+        assert lemmatizer.casings[casing](lemmatizer.table.edits[edit].apply(word)) == lemma

@@ -107,6 +107,21 @@ def test_kept_heads_and_labels_count_towards_the_constraints(system):
     assert {tree[0]["misc"]["HeadProb"] for tree in found} == {"1.0000"}
 
 
+def test_a_kept_arc_that_crosses_leaves_the_list_in_order():
+    given = conllu.parse(with_heads(["_", 4, 0, 3, 3, "_"]))
+    (found,) = Parser(fond_of_arguments("biaffine")).kbest(given, 10, keep_heads=True)
+    scores = [float(tree.metadata["score"]) for tree in found]
+    assert scores == sorted(scores, reverse=True)
+    assert len(found) > 3
+    assert all(is_valid(*analysis(tree)) and tree[1]["head"] == 4 for tree in found)
+
+
+def test_a_search_that_ends_early_is_filled_from_the_first_parse(monkeypatch):
+    monkeypatch.setattr(decoding, "_AUTOMATON_FACTORS", [1])
+    model = fond_of_arguments("biaffine")
+    assert_ranked(Parser(model).kbest([WORDS], 30)[0], ranking(model))
+
+
 def test_two_subjects_in_the_input_are_kept_and_get_no_third():
     given = conllu.parse(with_heads([3, 3, 0, 3], ["nsubj", "csubj:pass", "root", "_"]))
     model = fond_of_arguments("biaffine")

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
@@ -96,9 +97,37 @@ def test_an_interrupted_teacher_goes_on_where_it_stopped(command, arguments, tmp
     assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "student")}) == 1
 
 
+def test_a_model_that_was_not_yet_replaced_is_not_taken_for_the_result(
+    command, arguments, tmp_path, monkeypatch
+):
+    command(*arguments()[:-6])
+    with monkeypatch.context() as patch:
+        patch.setattr(distillation, "_parse", Mock(side_effect=KeyboardInterrupt))
+        command(*arguments(), "--overwrite", status=130)
+    assert "give --overwrite again" in command(*arguments(), "--resume", status=1).err
+    (tmp_path / "student" / TEACHER_PARSES).write_bytes(b"damaged")
+    command(*arguments(), "--overwrite")
+    assert metrics(tmp_path / "student")[0]["unlabelled_words"] > 0
+
+
+def test_a_column_that_the_text_lacks_is_not_learnt_as_empty(command, arguments, write, monkeypatch):
+    learnt, plan = [], ParserTrainer.plan
+    monkeypatch.setattr(
+        ParserTrainer, "plan", lambda self, epoch: learnt.extend(self.distilled) or plan(self, epoch)
+    )
+    train = write(command("parse", "--text", "The dogs barked at a cat.").out, "train.conllu")
+    text = "# global.columns = ID FORM UPOS HEAD DEPREL\n1\tCats\t_\t_\t_\n"
+    command(
+        *arguments(
+            'tagger.columns=["UPOS", "FEATS"]', text=text, train=train, format="conllu", teacher="built-in"
+        )
+    )
+    assert [example.annotated for example in learnt] == [{"UPOS"}]
+
+
 def test_resuming_needs_the_same_text_and_parses_nothing_again(command, arguments, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(ParserTrainer, "finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(ParserTrainer, "finish", Mock(side_effect=KeyboardInterrupt))
         command(*arguments(), status=130)
     before = contents(tmp_path / "student")
     for other in (arguments()[:-6], arguments(text=tokens(3))):
