@@ -74,14 +74,10 @@ class Model(nn.Module):
 
     def label_scores(self, encoded: EncoderOutput, arcs: Tensor) -> tuple[Tensor, Tensor]:
         """Label scores (arcs, classes) and mark scores (arcs, marks + 1), for arcs in rows `[b, h, d]`."""
-        return self._split_label_scores(self.labeller(encoded, arcs), arcs[:, 1])
+        return self.split_label_scores(self.labeller(encoded).at(arcs), arcs[:, 1])
 
-    def all_label_scores(self, encoded: EncoderOutput, b: int) -> tuple[Tensor, Tensor]:
-        """The same for every arc [h, d] of sentence b: (N, N, classes) and (N, N, marks + 1)."""
-        scores = self.labeller.dense(encoded.words[b : b + 1, : encoded.lengths[b] + 1])[0]
-        return self._split_label_scores(scores, torch.arange(len(scores), device=self.device)[:, None])
-
-    def _split_label_scores(self, scores: Tensor, heads: Tensor) -> tuple[Tensor, Tensor]:
+    def split_label_scores(self, scores: Tensor, heads: Tensor) -> tuple[Tensor, Tensor]:
+        """Split the labeller's scores for arcs from `heads` into those of labels and those of marks."""
         labels, marks, roots = scores.split(self.label_sections, dim=-1)
         roots = nn.functional.pad(roots, (1, 0))  # The most frequent root label has a fixed score of 0.
         is_root = heads[..., None] == 0

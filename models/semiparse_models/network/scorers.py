@@ -166,15 +166,16 @@ class Triaffine(Scorer):
         return SiblingScores(heads, siblings, self.other(encoded.words) * self.scale, self.weight)
 
 
-class LabelBiaffine(Scorer):
-    def __init__(self, input_size: int, size: int, dropout: float, classes: int) -> None:
-        super().__init__(input_size, size, dropout, (size + 1, classes, size + 1))
+@dataclass
+class LabelScores:
+    heads: Tensor  # B, N, size + 1
+    dependents: Tensor  # B, N, size + 1
+    weight: Tensor  # size + 1, classes, size + 1
 
-    def forward(self, encoded: EncoderOutput, arcs: Tensor) -> Tensor:
+    def at(self, arcs: Tensor) -> Tensor:
         """Scores (arcs, classes) for the chosen arcs only, given as rows `[b, h, d]`."""
         b, h, d = arcs.unbind(1)
-        heads = append_one(self.head(encoded.words))[b, h]
-        dependents = append_one(self.other(encoded.words))[b, d]
+        heads, dependents = self.heads[b, h], self.dependents[b, d]
         size, classes, _ = self.weight.shape
         if size < classes:  # Start with the product that is smaller.
             return torch.tensordot(
@@ -182,10 +183,19 @@ class LabelBiaffine(Scorer):
             )
         return (torch.tensordot(heads, self.weight, dims=1) @ dependents[:, :, None])[:, :, 0]
 
-    def dense(self, words: Tensor) -> Tensor:
-        """Scores (B, h, d, classes) for all arcs."""
-        by_head = torch.tensordot(append_one(self.head(words)), self.weight, dims=1)
-        return torch.einsum("bhck,bdk->bhdc", by_head, append_one(self.other(words)))
+    def of_sentence(self, b: int, size: int) -> Tensor:
+        """Scores (h, d, classes) for all arcs among the first `size` positions."""
+        by_head = torch.tensordot(self.heads[b, :size], self.weight, dims=1)
+        return torch.einsum("hck,dk->hdc", by_head, self.dependents[b, :size])
+
+
+class LabelBiaffine(Scorer):
+    def __init__(self, input_size: int, size: int, dropout: float, classes: int) -> None:
+        super().__init__(input_size, size, dropout, (size + 1, classes, size + 1))
+
+    def forward(self, encoded: EncoderOutput) -> LabelScores:
+        heads, dependents = append_one(self.head(encoded.words)), append_one(self.other(encoded.words))
+        return LabelScores(heads, dependents, self.weight)
 
 
 def part_scorer(part: str, input_size: int, recipe: Recipe) -> Scorer:

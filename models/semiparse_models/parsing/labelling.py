@@ -51,10 +51,13 @@ class Labeller:
         tag_scores: Tensor | None = None,
         kept: Sequence[PartialTree] = (),
     ) -> None:
-        self._model, self._encoded, self._tag_scores, self._kept = model, encoded, tag_scores, kept
-        self._pointer = model.pointer_scores(encoded)
+        self._model, self._lengths, self._tag_scores, self._kept = model, encoded.lengths, tag_scores, kept
+        self._scores, self._pointer = model.labeller(encoded), model.pointer_scores(encoded)
         self._starts = encoded.lengths.cumsum(0) - encoded.lengths
         self._groups = encoded.lengths.new_tensor(model.vocabulary.class_groups)
+        self._members = {
+            each: (self._groups == each).nonzero()[:, 0] for each in set(model.vocabulary.class_groups)
+        }
         self._states = 2 ** len(model.vocabulary.at_most_one)
 
     def predict(self, arcs: Tensor) -> ArcLabels:
@@ -71,9 +74,10 @@ class Labeller:
         A state is the set of groups that the head has. An arc counts for no group if its word will get a new
         head: a word that may be lowered, or one whose kept head is `restored` after decoding.
         """
-        size, device = int(self._encoded.lengths[b]) + 1, self._model.device
-        label_scores, mark_scores = self._model.all_label_scores(self._encoded, b)
-        words = self._starts[b] + (torch.arange(size, device=device) - 1).clamp(min=0)
+        size, device = int(self._lengths[b]) + 1, self._model.device
+        positions, scores = torch.arange(size, device=device), self._scores.of_sentence(b, size)
+        label_scores, mark_scores = self._model.split_label_scores(scores, positions[:, None])
+        words = self._starts[b] + (positions - 1).clamp(min=0)
         regrets = self._best_by_groups(self._regrets(label_scores, words))[0]
         states = torch.arange(self._states, device=device)
         moves = torch.zeros(size, size, dtype=torch.bool, device=device)
@@ -92,7 +96,7 @@ class Labeller:
     def _predict(self, arcs: Tensor) -> ArcLabels:
         vocabulary = self._model.vocabulary
         names, marks = vocabulary.classes, [None, *vocabulary.marks]
-        label_scores, mark_scores = self._model.label_scores(self._encoded, arcs)
+        label_scores, mark_scores = self._model.split_label_scores(self._scores.at(arcs), arcs[:, 1])
         regrets = self._regrets(label_scores, self._starts[arcs[:, 0]] + arcs[:, 2] - 1)
         best, probabilities = regrets.argmin(1), label_scores.softmax(1)
         alternatives = self._alternatives(self._groups[best].nonzero()[:, 0], regrets, probabilities)
@@ -123,8 +127,11 @@ class Labeller:
 
     def _best_by_groups(self, regrets: Tensor) -> tuple[Tensor, Tensor]:
         """(..., sets of groups): the least regret of a label in exactly those groups, and its class."""
-        best = [regrets.where(self._groups == groups, math.inf).min(-1) for groups in range(self._states)]
-        least, classes = (torch.stack(each, dim=-1) for each in zip(*best, strict=True))
+        least = regrets.new_full((*regrets.shape[:-1], self._states), math.inf)
+        classes = torch.zeros_like(least, dtype=torch.long)
+        for groups, members in self._members.items():
+            least[..., groups], best = regrets.index_select(-1, members).min(-1)
+            classes[..., groups] = members[best]
         # A label that is worse than one in no group is never needed, and would fill k-best lists.
         return least.masked_fill(least > least[..., :1], math.inf), classes
 

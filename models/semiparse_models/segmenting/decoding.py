@@ -23,6 +23,7 @@ from semiparse_models.treebank.tokens import NEW_DOCUMENT, NEW_PARAGRAPH, Token,
 
 _CHUNK_PIECES = 16_000  # Enough to batch windows of similar length.
 _BATCH_PIECES = 6_000
+_EXPANDED_TOKENS = 300
 
 
 _BYTE_ORDER_MARK, _BLANK_LINE = "\ufeff", "\n\n"
@@ -128,26 +129,45 @@ class _Tokenizer:
         self._text, self._start, self._line = "", 0, 0
         self._starts_paragraph = True
 
+    def tokenize(self, windows: Sequence[Window]) -> Iterator[SegmentedToken]:
+        """Multiword tokens are expanded for several windows at once, as most windows are short."""
+        tokens: list[SegmentedToken] = []
+        positions: list[int] = []  # Of the tokens that are not URLs.
+        last_states: list[Tensor] = []
+        for window, (boundaries, states) in zip(windows, self._predict(windows), strict=True):
+            lasts = []
+            for last, segmented, is_url in self._tokens(window, boundaries.tolist()):
+                if not is_url:
+                    positions.append(len(tokens))
+                    lasts.append(last)
+                tokens.append(segmented)
+            last_states.append(states[lasts])
+            if len(tokens) >= _EXPANDED_TOKENS or window is windows[-1]:
+                yield from self._expanded(tokens, positions, torch.cat(last_states))
+                tokens, positions, last_states = [], [], []
+
     @torch.inference_mode()
-    def tokenize(self, windows: Sequence[Window]) -> list[SegmentedToken]:
-        boundaries: dict[int, Tensor] = {}
-        states: dict[int, Tensor] = {}
+    def _predict(self, windows: Sequence[Window]) -> list[tuple[Tensor, Tensor]]:
+        """For each window, the boundary and the state of each character."""
+        results: dict[int, tuple[Tensor, Tensor]] = {}
         for batch in _batches(windows):
             output = self._segmenter([windows[index] for index in batch])
             sizes = output.is_character.sum(1).tolist()
-            boundaries |= dict(zip(batch, output.best_boundaries().split(sizes), strict=True))
-            states |= dict(zip(batch, output.states.split(sizes), strict=True))
-        result = []
-        for index, window in enumerate(windows):
-            tokens = list(self._tokens(window, boundaries[index].tolist()))
-            forms = {last: segmented.token.form for last, segmented, is_url in tokens if not is_url}
-            expansions = self._segmenter.expand(states[index][list(forms)], list(forms.values()))
-            words = dict(zip(forms, expansions, strict=True))
-            for last, segmented, _ in tokens:
-                if words.get(last):
-                    segmented = segmented._replace(token=segmented.token._replace(words=words[last]))
-                result.append(segmented)
-        return result
+            by_window = zip(output.best_boundaries().split(sizes), output.states.split(sizes), strict=True)
+            results |= dict(zip(batch, by_window, strict=True))
+        return [results[index] for index in range(len(windows))]
+
+    @torch.inference_mode()
+    def _expanded(
+        self, tokens: list[SegmentedToken], positions: list[int], states: Tensor
+    ) -> list[SegmentedToken]:
+        expansions = self._segmenter.expand(states, [tokens[position].token.form for position in positions])
+        for position, words in zip(positions, expansions, strict=True):
+            if words:
+                tokens[position] = tokens[position]._replace(
+                    token=tokens[position].token._replace(words=words)
+                )
+        return tokens
 
     def _tokens(
         self, window: Window, boundaries: Sequence[int]

@@ -156,13 +156,13 @@ class Augmenter:
             (self._add_bracketed_abbreviation, 1, abbreviates),
             (self._add_final_homograph, 1, abbreviates and settings.before_numbers),
             (self._add_numbered_reference, 2, abbreviates),
-            (self._add_title_or_initials, 2, abbreviates),
+            (self._add_title_or_initials, 3, abbreviates),
             (self._add_final_capital_or_number, 4, lexicon.words),
             (self._add_citation, 2, lexicon.words),
             (self._add_prefixed_word, 2, lexicon.words and lexicon.prefixes),
             (self._add_symbol_word, 3, lexicon.symbol_words),
             (self._add_speech_tag, 2, lexicon.speech_tags),
-            (self._add_unseen_word, 3, lexicon.words),
+            (self._add_unseen_word, 4, lexicon.words),
             (self._add_emoji, 4, True),
             (self._add_unit_mark, 1, True),
             (self._vary_final_punctuation, 1, True),
@@ -219,14 +219,15 @@ class Augmenter:
         return _with_final_word(tokens, word) if word.islower() else tokens
 
     def _add_title_or_initials(self, tokens: Tokens) -> Tokens:
-        """`Prof. Name`, or `A. B. Name`."""
+        """`Prof. Name`, or `A. B. Name`, perhaps after another name."""
         rng, titles = self._rng, self._settings.before_names
         initials = [rng.choice(self._lexicon.names)[0] + "." for _ in range(rng.choice([1, 1, 2]))]
         forms = [rng.choice(titles)] if titles and rng.random() < 0.5 else initials
         added = [*map(Token, forms), Token(rng.choice(self._lexicon.names))]
         if rng.random() < 0.15:
             return added + tokens
-        return self._insert(tokens, [Token(rng.choice(self._lexicon.names))] * (rng.random() < 0.2) + added)
+        name = [Token(rng.choice(self._lexicon.names))]
+        return self._insert(tokens, rng.choice([[], [], [], name, _append(name, ",")]) + added)
 
     def _add_final_capital_or_number(self, tokens: Tokens) -> Tokens:
         """`vitamin A.` or `was 12.`, where the full stop ends the sentence."""
