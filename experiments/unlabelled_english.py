@@ -60,7 +60,7 @@ def reviews(corpora: Path) -> Iterator[str]:
 
 
 # The most words of each, as counted by spaces.
-SOURCES = {masc: 500_000, framenet: 400_000, state_union: 160_000, wordnet: 150_000, reviews: 80_000}
+SOURCES = {masc: 500_000, framenet: 1_000_000, state_union: 160_000, wordnet: 150_000, reviews: 80_000}
 
 
 def keys(text: str) -> set[tuple[str, ...]]:

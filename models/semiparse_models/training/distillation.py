@@ -129,6 +129,8 @@ class Teacher:
         parses = _stored_parses(path, note)
         if pending := [index for index in range(len(shards)) if str(index) not in parses]:
             networks = load_networks(self.folder, accelerator.device, self.segmenter_folder)
+            embedder = networks.model.encoder.embedder  # As in training, only it has mixed precision.
+            embedder.forward = accelerator.autocast()(embedder.forward)  # type: ignore[method-assign]
             executor = LocalExecutor(networks, self._job)
             accelerator.wait_for_everyone()  # Every process has read the file before one changes it.
             if accelerator.is_main_process:  # At once, as it shows `--resume` that a run has begun.

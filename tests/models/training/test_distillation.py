@@ -6,11 +6,17 @@ from collections import Counter
 from unittest.mock import Mock
 
 import pytest
+import torch
+from accelerate import Accelerator
 
 from semiparse_models import Parser, limits
 from semiparse_models.corpus import shards
+from semiparse_models.corpus.job import Format
+from semiparse_models.network.embedders import HashedEmbedder
+from semiparse_models.network.scorers import Biaffine
 from semiparse_models.recipes.loading import load_recipe
 from semiparse_models.storage.folder import TEACHER_PARSES
+from semiparse_models.storage.serialization import load_config
 from semiparse_models.training import distillation
 from semiparse_models.training.parser_trainer import ParserTrainer
 from tests.models.processes import in_two_processes
@@ -196,3 +202,22 @@ def test_what_else_is_refused(command, arguments, toy_model, tmp_path):
     (tmp_path / "student").mkdir(exist_ok=True)
     (tmp_path / "student" / TEACHER_PARSES).write_text("Mine.")
     assert f"does not delete: {TEACHER_PARSES}" in command(*arguments(), status=1).err
+
+
+def test_a_teacher_parses_in_the_runs_mixed_precision(toy_model, write, tmp_path, monkeypatch):
+    seen = {}
+
+    def record(cls):
+        def forward(self, *arguments, original=cls.forward):
+            seen[cls] = torch.is_autocast_enabled("cpu")
+            return original(self, *arguments)
+
+        monkeypatch.setattr(cls, "forward", forward)
+
+    record(HashedEmbedder)
+    record(Biaffine)
+    accelerator, config = Accelerator(cpu=True), load_config(toy_model)
+    monkeypatch.setattr(accelerator, "autocast", lambda: torch.autocast("cpu", torch.bfloat16))
+    teacher = distillation.Teacher("toy", toy_model, None, [write(tokens(3))], Format.tokens, None)
+    assert len(teacher.examples(config.recipe, config.vocabulary, [], tmp_path, accelerator)) == 3
+    assert seen == {HashedEmbedder: True, Biaffine: False}
