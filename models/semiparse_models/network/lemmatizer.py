@@ -15,7 +15,9 @@ from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.treebank.characters import Casing, fold, nfc, straighten_quotes
 from semiparse_models.treebank.sentence import BLANK
 
-_KNOWN_LEMMA_BONUS = 2.0  # Log-odds.
+# Log-odds in favour of a known lemma. A new word that needs no edit, such as a name, is common. If it needs
+# one, the network is often unsure only of the stem's end, as in `finishe` and `finish`.
+_BONUS_OVER_THE_WORD, _BONUS_OVER_AN_EDIT = 2.0, 10.0
 _DIGEST_BYTES, _DIGEST_CHARACTERS = 6, 8
 
 Scores = NDArray[np.float32]
@@ -90,7 +92,9 @@ class Lemmatizer:
             if self._has(word, ""):
                 lemmas[index] = self._best_seen(word, edit_scores[index], casing_scores[index]) or lemma
             elif not self._has("", fold(lemma)):
-                lemmas[index] = self._best_known(word, edit_scores[index], casing_scores[index]) or lemma
+                lemmas[index] = (
+                    self._best_known(word, lemma, edit_scores[index], casing_scores[index]) or lemma
+                )
         return lemmas
 
     def _best_seen(self, word: str, edits: Scores, casings: Scores) -> str | None:
@@ -103,9 +107,10 @@ class Lemmatizer:
         lemmas = (self._lemma(word, *classes) for classes in sorted(scores, key=lambda each: -scores[each]))
         return next((lemma for lemma in lemmas if self._has(word, lemma)), None)
 
-    def _best_known(self, word: str, edits: Scores, casings: Scores) -> str | None:
-        """The best lemma that was seen with any word, if it is nearly as probable as the best of all."""
-        close = np.flatnonzero(edits > edits.max() - _KNOWN_LEMMA_BONUS).tolist()
+    def _best_known(self, word: str, best: str, edits: Scores, casings: Scores) -> str | None:
+        """The best lemma that was seen with any word, if it is probable enough beside the `best` of all."""
+        bonus = _BONUS_OVER_THE_WORD if fold(best) == fold(word) else _BONUS_OVER_AN_EDIT
+        close = np.flatnonzero(edits > edits.max() - bonus).tolist()
         ranked, casing = sorted(close, key=lambda edit: -edits[edit]), int(casings.argmax())
         lemmas = (self._lemma(word, edit, casing) for edit in ranked[1:])
         return next((lemma for lemma in lemmas if self._has("", fold(lemma))), None)

@@ -180,11 +180,18 @@ def test_a_seen_word_gets_a_lemma_that_it_was_seen_with():
 
 
 @pytest.mark.parametrize(
-    ("word", "lead", "lemma"), [("viruses", 1, "virus"), ("viruses", 9, "viruse"), ("muses", 1, "muse")]
+    ("word", "by_ending", "lemma"),
+    [
+        ("viruses", {"s": 9, "es": 0}, "virus"),
+        ("viruses", {"s": 20, "es": 0}, "viruse"),
+        ("muses", {"s": 1, "es": 0}, "muse"),
+        ("saws", {"": 1, "s": 0}, "saw"),
+        ("saws", {"": 3, "s": 0}, "saws"),
+    ],
 )
-def test_an_unseen_word_prefers_a_known_lemma(word, lead, lemma):
+def test_an_unseen_word_prefers_a_known_lemma(word, by_ending, lemma):
     vocabulary = lemmas_of_pairs()
-    edits = np.array([[{"s": lead, "es": 0}.get(edit.old_end, -np.inf) for edit in vocabulary.lemma_edits]])
+    edits = np.array([[by_ending.get(edit.old_end, -np.inf) for edit in vocabulary.lemma_edits]])
     assert Lemmatizer(vocabulary).predict([word], edits, np.eye(1, 4)) == [lemma]
 
 
