@@ -6,6 +6,7 @@ from functools import lru_cache
 from os.path import commonprefix
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import BeforeValidator
 from torch import Tensor
@@ -76,6 +77,13 @@ class EditTable:
         """Set scores (words, scripts) to -inf where the script does not apply to the word."""
         applies = torch.frombuffer(bytearray().join(map(self._cached, words)), dtype=torch.bool)
         return scores.where(applies.view(scores.shape).to(scores.device), -torch.inf)
+
+    def count_applicable(self, words: Iterable[str]) -> list[int]:
+        """For each script, the number of words that it applies to."""
+        counts = np.zeros(len(self.edits), int)
+        for word in words:
+            counts += np.frombuffer(self._applicable(word), bool)
+        return counts.tolist()
 
     def _applicable(self, word: str) -> bytes:
         key, applies = fold(word), bytearray(len(self.edits))

@@ -40,6 +40,9 @@ class Conventions(StrictModel):
     """Whether a token may contain a space."""
     expansions: list[StoredEditScript] = Field(min_length=1)
     """The edit scripts from a token to its words. The first is the identity."""
+    unproductive: list[StoredEditScript] = Field(default_factory=list)
+    """The expansions that apply only to `listed_tokens`: `cannot` is two words, but `knot` is one."""
+    listed_tokens: list[str] = Field(default_factory=list)
     clitics: list[str] = Field(default_factory=list)
     """Words that are split off as tokens, and then joined to the previous one as a multiword token."""
 
@@ -79,6 +82,13 @@ class Segmenter(nn.Module):
         self.emission = nn.Linear(2 * size, 2 * len(Boundary))
         self.transition = nn.Parameter(torch.zeros(2 * len(Boundary), 2 * len(Boundary)))
         self.expansions = EditTable(conventions.expansions)
+        self._listed_tokens, unproductive = (
+            frozenset(conventions.listed_tokens),
+            set(conventions.unproductive),
+        )
+        self.is_unproductive = nn.Buffer(
+            torch.tensor([edit in unproductive for edit in conventions.expansions]), persistent=False
+        )
         self.expander = (
             nn.Linear(2 * size, len(conventions.expansions)) if conventions.expansions[1:] else None
         )
@@ -117,8 +127,13 @@ class Segmenter(nn.Module):
         """The words of each multiword token, and an empty tuple for any other token."""
         if self.expander is None or not forms:
             return [()] * len(forms)
-        best = self.expansion_scores(states, forms).argmax(1).tolist()
-        edits = self.expansions.edits
+        is_new = self.is_unproductive.new_tensor(
+            [token_key(form) not in self._listed_tokens for form in forms]
+        )
+        scores = self.expansion_scores(states, forms).masked_fill(
+            is_new[:, None] & self.is_unproductive, -torch.inf
+        )
+        best, edits = scores.argmax(1).tolist(), self.expansions.edits
         return [
             expand_token(form, edits[edit]) if edit else () for form, edit in zip(forms, best, strict=True)
         ]
@@ -176,6 +191,10 @@ def _length_mask(lengths: Tensor) -> Tensor:
 
 def _padded(rows: Tensor, is_real: Tensor) -> Tensor:
     return rows.new_zeros(*is_real.shape, *rows.shape[1:]).index_put((is_real,), rows)
+
+
+def token_key(form: str) -> str:
+    return fold(strip_invisible(form))
 
 
 def expansion_pair(token: Token) -> tuple[str, str]:

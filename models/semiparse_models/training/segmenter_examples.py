@@ -1,16 +1,17 @@
 """Turns a treebank into the segmenter's training examples, and learns its tokenization conventions."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from random import Random
+from typing import Any
 
-from semiparse_models.network.edit_scripts import EditTable, distinct_edits
+from semiparse_models.network.edit_scripts import EditScript, EditTable, distinct_edits, edit_between
 from semiparse_models.network.vocabulary import extend_unique
 from semiparse_models.segmenting.pieces import Gap, Piece, Window, pieces_of
-from semiparse_models.segmenting.segmenter import Boundary, Conventions, expansion_pair
+from semiparse_models.segmenting.segmenter import Boundary, Conventions, expansion_pair, token_key
 from semiparse_models.training.augmentation import Tokens
 from semiparse_models.treebank.characters import fold
 from semiparse_models.treebank.sentence import Sentence
@@ -19,6 +20,7 @@ from semiparse_models.treebank.tokens import Token, text_of, tokens_of
 logger = logging.getLogger(__name__)
 
 _EXAMPLE_PIECES = 64
+_MIN_PRODUCTIVITY = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def learn_conventions(sentences: Sequence[Sentence], known: Conventions | None =
     spaced = any(piece.gap for token in tokens for piece in list(pieces_of(token.form))[:-1])
     multiword = [token for token in tokens if token.words]
     if known is None:
-        return Conventions(spaced_words=spaced, expansions=distinct_edits(map(expansion_pair, multiword)))
+        edits = distinct_edits(map(expansion_pair, multiword))
+        return Conventions(spaced_words=spaced, expansions=edits, **_unproductive(tokens, edits, []))
     # A segmenter that splits off `n't` keeps doing so: a few sentences cannot teach it every edit script.
     splits_clitics = bool(known.clitics) or len(known.expansions) == 1
     edits = distinct_edits(
@@ -53,7 +56,32 @@ def learn_conventions(sentences: Sequence[Sentence], known: Conventions | None =
         spaced_words=known.spaced_words or spaced,
         expansions=extend_unique(known.expansions, edits),
         clitics=_clitics(sentences, known.clitics) if splits_clitics else [],
+        **_unproductive(tokens, known.unproductive, known.listed_tokens),
     )
+
+
+def _unproductive(tokens: set[Token], candidates: Sequence[EditScript], listed: list[str]) -> dict[str, Any]:
+    """The candidate scripts that are unlikely to split a new token, and the tokens that they do split.
+
+    A script's productivity is the share of the distinct tokens that it matches and splits, less one token.
+    """
+    splits = defaultdict(set)
+    for token in tokens:
+        if token.words:
+            splits[edit_between(*expansion_pair(token))].add(token_key(token.form))
+    table = EditTable(
+        [EditScript(), *(edit for edit in candidates if edit.has_stem and edit != EditScript())]
+    )
+    matches = table.count_applicable({token_key(token.form) for token in tokens})
+    edits = [
+        edit
+        for edit, count in zip(table.edits[1:], matches[1:], strict=True)
+        if len(splits[edit]) - 1 < _MIN_PRODUCTIVITY * count
+    ]
+    return {
+        "unproductive": edits,
+        "listed_tokens": sorted(set(listed).union(*map(splits.__getitem__, edits))),
+    }
 
 
 def _clitics(sentences: Sequence[Sentence], known: Sequence[str]) -> list[str]:
