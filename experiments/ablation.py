@@ -20,10 +20,10 @@ from semiparse_models.treebank.sentence import FEATS, UPOS, XPOS, column_of
 from semiparse_models.treebank.tokens import raw_text
 
 SEEDS = (1, 2, 3)
-TEACHER = ["tags=false", 'tagger.columns=["LEMMA", "UPOS", "XPOS", "FEATS"]', "epochs=15"]
+TEACHER = ["tags=false", "loss=crf", 'tagger.columns=["LEMMA", "UPOS", "XPOS", "FEATS"]', "epochs=15"]
 DEV_SENTENCES = 100
 AGREEMENT = ["tag_combinations", "label_tags", "lexicon"]
-MEASURES = ["LAS", "UPOS", "AllTags", "Lemmas", "unseen combinations", TWO_ARGUMENTS, ANY_ERROR]
+MEASURES = ["LAS", "UPOS", "UFeats", "Lemmas", "unseen combinations", TWO_ARGUMENTS, ANY_ERROR]
 
 
 def train(output: Path, name: str, recipe: str, settings: list[str], *options: object) -> Path:

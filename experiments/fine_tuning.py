@@ -2,8 +2,8 @@
 
     python experiments/fine_tuning.py TREEBANK.conllu
 
-For each of three seeds the sentences are shuffled. Training sentences come from the first 500, dev sentences
-from the next 100, and the rest are scored. Each cell is the mean change, with the lowest and the highest.
+For each of three seeds the sentences are shuffled. Training sentences come from the first 500, and the rest
+are scored. Each cell is the mean change, with the lowest and the highest.
 """
 
 import argparse
@@ -28,17 +28,15 @@ from semiparse_models.treebank.confidence import least_confident
 from semiparse_models.treebank.conll import read_treebank
 from semiparse_models.treebank.tokens import raw_text
 
-SEEDS, SIZES, POOL, DEV = (1, 2, 3), (10, 20, 100, 300), 500, 100
+SEEDS, SIZES, POOL = (1, 2, 3), (20, 100, 300), 500
 
 
-def fine_tuned(sentences, dev, seed: int):
+def fine_tuned(sentences, seed: int):
     recipe = fine_tuning_recipe(read_config(DEFAULT_MODEL / CONFIG)["recipe"], None, [f"seed={seed}"])
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, "train.conllu"), Path(folder, "dev.conllu")]
-        for file, its in zip(files, (sentences, dev), strict=True):
-            file.write_text("".join(map(str, its)), "utf-8")
+        (file := Path(folder, "train.conllu")).write_text("".join(map(str, sentences)), "utf-8")
         source = SourceModel("built-in", DEFAULT_MODEL)
-        train(recipe, files[:1], files[1:] if dev else [], Path(folder, "model"), source=source)
+        train(recipe, [file], [], Path(folder, "model"), source=source)
         return load_networks(Path(folder, "model"), "cpu")
 
 
@@ -66,22 +64,21 @@ def main() -> None:
     parser.add_argument("treebank", type=Path)
     sentences, built_in = read_treebank(parser.parse_args().treebank), load_networks(DEFAULT_MODEL, "cpu")
     orders = {seed: random.Random(seed).sample(range(len(sentences)), len(sentences)) for seed in SEEDS}
-    tests = {seed: [sentences[index] for index in sorted(orders[seed][POOL + DEV :])] for seed in SEEDS}
+    tests = {seed: [sentences[index] for index in sorted(orders[seed][POOL:])] for seed in SEEDS}
     before = {seed: scores(built_in, tests[seed]) for seed in SEEDS}
     print_row("built-in", list(before.values()))
 
     def change(size: int, way: str, seed: int) -> dict[str, float]:
-        shuffled = [sentences[index] for index in orders[seed]]
-        pool, dev = shuffled[:POOL], shuffled[POOL : POOL + min(size, DEV)] if way == "with --dev" else []
+        pool = [sentences[index] for index in orders[seed][:POOL]]
         chosen = (
             least_confident(parsed(built_in, pool, confidence=True), size)
             if way == "by select"
             else range(size)
         )
-        after = scores(fine_tuned([pool[index] for index in chosen], dev, seed), tests[seed])
+        after = scores(fine_tuned([pool[index] for index in chosen], seed), tests[seed])
         return {key: after[key] - before[seed][key] for key in after}
 
-    for way, size in product(("at random", "with --dev", "by select"), SIZES):
+    for way, size in product(("at random", "by select"), SIZES):
         print_row(f"{size} sentences, {way}", [change(size, way, seed) for seed in SEEDS])
 
 

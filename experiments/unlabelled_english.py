@@ -1,9 +1,9 @@
 """Write the unlabelled text of the built-in model, from the corpora of NLTK's data package.
 
-    python experiments/unlabelled_english.py nltk_data/corpora OUTPUT HELD-OUT.conllu...
+    python experiments/unlabelled_english.py nltk_data/corpora TRAIN.conllu OUTPUT HELD-OUT.conllu...
 
-Each source becomes one file. A passage is left out if it equals a held-out sentence, or shares eight
-consecutive words with one.
+Each source becomes one file, and so do the training sentences with noun phrases exchanged.
+A passage is left out if it equals a held-out sentence, or shares eight consecutive words with one.
 """
 
 import argparse
@@ -14,10 +14,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from semiparse_models.treebank.conll import read_treebank
+from semiparse_models.treebank.sentence import FEATS, HEAD, Sentence
+from semiparse_models.treebank.tokens import tokens_of
 
 OVERLAP = 8
 # The e-mails come partly from EWT's source, and the Penn Treebank has the telephone calls.
 MASC_LEFT_OUT = {"email", "telephone"}
+# Long noun phrases are rare in some of these roles. Subjects are left alone, as their verbs would disagree.
+ROLES = ["obj", "iobj", "obl", "obl:agent", "nmod", "appos"]
+MODIFIERS = ("det", "amod", "nummod", "compound", "flat", "nmod", "acl")
 
 
 def joined(tokens: str) -> str:
@@ -59,8 +64,51 @@ def reviews(corpora: Path) -> Iterator[str]:
         yield from re.findall("##(.+)", path.read_text("utf-8"))
 
 
+def noun_phrases(sentence: Sentence) -> Iterator[tuple[int, slice]]:
+    """Each noun or personal pronoun, and the span that it covers with its modifiers, if that has no gap."""
+    heads = [int(head) - 1 for head in sentence.column(HEAD)]
+
+    def below(word: int, labels: tuple[str, ...] = ("",)) -> list[int]:
+        children = (each for each, head in enumerate(heads) if head == word)
+        kept = (child for child in children if sentence.labels[child].startswith(labels))
+        return [word, *(each for child in kept for each in below(child))]
+
+    for word, (tag, features) in enumerate(zip(sentence.tags, sentence.column(FEATS), strict=True)):
+        if tag in ("NOUN", "PROPN") or "PronType=Prs" in features:
+            words = below(word, MODIFIERS)
+            if max(words) - min(words) + 1 == len(words):
+                yield word, slice(min(words), max(words) + 1)
+
+
+def recombined(train: Path) -> Iterator[str]:
+    """Subtree substitution (Shi et al., 2021), as often in each role. The teacher gets only the text."""
+    slots, phrases, rng = {role: [] for role in ROLES}, [], random.Random(0)
+    for sentence in read_treebank(train):
+        words = []  # Each with the space that follows it.
+        for token in tokens_of(sentence):
+            *firsts, last = token.words or [token.form]
+            words += [*firsts, last + " " * token.space]
+        for head, span in noun_phrases(sentence):
+            if (label := sentence.labels[head]) not in ROLES or not span.start:
+                continue
+            before, phrase, after = map("".join, (words[: span.start], words[span], words[span.stop :]))
+            if len(words) <= 20:
+                slots[label].append((before, " " * phrase.endswith(" ") + after))
+            if 3 <= span.stop - span.start <= 8:
+                phrases.append(phrase.strip())
+    for role in ROLES * 2500:
+        yield rng.choice(phrases).join(rng.choice(slots[role]))
+
+
 # The most words of each, as counted by spaces.
-SOURCES = {masc: 500_000, framenet: 1_000_000, state_union: 160_000, wordnet: 150_000, reviews: 80_000}
+SOURCES = {
+    masc: 500_000,
+    framenet: 1_000_000,
+    state_union: 160_000,
+    wordnet: 150_000,
+    reviews: 80_000,
+    recombined: 250_000,
+}
 
 
 def keys(text: str) -> set[tuple[str, ...]]:
@@ -71,6 +119,7 @@ def keys(text: str) -> set[tuple[str, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpora", type=Path)
+    parser.add_argument("train", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("held_out", type=Path, nargs="+")
     arguments = parser.parse_args()
@@ -78,7 +127,8 @@ def main() -> None:
     held_out = {key for sentence in sentences for key in keys(sentence.comment("text") or "")}
     arguments.output.mkdir(parents=True, exist_ok=True)
     for source, limit in SOURCES.items():
-        passages = list(dict.fromkeys(" ".join(passage.split()) for passage in source(arguments.corpora)))
+        given = arguments.train if source is recombined else arguments.corpora
+        passages = list(dict.fromkeys(" ".join(passage.split()) for passage in source(given)))
         random.Random(0).shuffle(passages)
         words = overlaps = 0
         with open(arguments.output / f"{source.__name__}.txt", "w", encoding="utf-8") as file:

@@ -91,6 +91,8 @@ class Lemmatizer:
                 continue
             if self._has(word, ""):
                 lemmas[index] = self._best_seen(word, edit_scores[index], casing_scores[index]) or lemma
+            elif "://" in word:  # Another case or ending would be another address.
+                lemmas[index] = word
             elif not self._has("", fold(lemma)):
                 lemmas[index] = (
                     self._best_known(word, lemma, edit_scores[index], casing_scores[index]) or lemma

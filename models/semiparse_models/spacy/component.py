@@ -27,7 +27,7 @@ from semiparse_models.storage.folder import (
     find_segmenter,
     require_files,
 )
-from semiparse_models.storage.serialization import Networks, language_of, load_networks
+from semiparse_models.storage.serialization import Networks, load_config, load_networks
 
 _SEGMENTER_FOLDER = "segmenter"  # The subfolder that holds a borrowed segmenter.
 _SAVED = (*PARSING_FILES, CARD, f"{_SEGMENTER_FOLDER}/{CONFIG}", f"{_SEGMENTER_FOLDER}/{SEGMENTER}")
@@ -119,7 +119,7 @@ class Component:
 
     def _load(self) -> Networks:
         networks = load_networks(self._folder, self._device, self._segmenter_folder)
-        language, wanted = language_of(self._folder), self._language or _MULTILINGUAL[0]
+        language, wanted = load_config(self._folder).language, self._language or _MULTILINGUAL[0]
         if language and wanted not in (language, *_MULTILINGUAL) and not {language, wanted} <= _NORWEGIAN:
             raise InputError(
                 f"the model's language is {language!r}, and the pipeline's is {wanted!r}: name a model for "

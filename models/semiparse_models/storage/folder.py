@@ -54,8 +54,7 @@ def fingerprint(folder: Path, segmenter_folder: Path | None = None) -> str:
     """A digest of every file that affects parsing, including those of a borrowed segmenter."""
     require_files(folder, CONFIG, WEIGHTS)
     files = files_of(folder, *PARSING_FILES)
-    # In stored ledgers, a model that borrows the built-in segmenter has the digest of its own files.
-    if segmenter_folder and (segmenter_folder != DEFAULT_MODEL or folder / SEGMENTER in files):
+    if segmenter_folder:
         require_files(segmenter_folder, CONFIG)
         files += files_of(segmenter_folder, CONFIG, SEGMENTER)
     return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()

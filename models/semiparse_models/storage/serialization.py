@@ -23,7 +23,6 @@ from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.storage.folder import (
     BUILT_IN_MODEL,
     CONFIG,
-    DEFAULT_MODEL,
     ENCODER,
     SEGMENTER,
     WEIGHTS,
@@ -143,11 +142,6 @@ def load_networks(
     if segmenter_folder and segmenter is None:
         raise InputError(f"{segmenter_folder} has no segmenter to borrow")
     return Networks(model, segmenter and segmenter.to(target))
-
-
-def language_of(folder: Path) -> str | None:
-    # Adding the language to the built-in model's files would change its digest in stored ledgers.
-    return "en" if folder == DEFAULT_MODEL else load_config(folder).language
 
 
 def _migrate(stored: dict[str, Any]) -> dict[str, Any]:

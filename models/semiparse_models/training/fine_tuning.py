@@ -13,7 +13,7 @@ from semiparse_models.network.vocabulary import Vocabulary
 from semiparse_models.recipes.schema import Recipe, SegmenterSettings
 from semiparse_models.segmenting.segmenter import Conventions, Segmenter
 from semiparse_models.storage.folder import ENCODER, fingerprint
-from semiparse_models.storage.serialization import language_of, load_model, load_segmenter
+from semiparse_models.storage.serialization import load_config, load_model, load_segmenter
 from semiparse_models.training.parser_trainer import describe_scores, dev_scores
 from semiparse_models.treebank.sentence import Sentence
 
@@ -30,7 +30,7 @@ class SourceModel:
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.folder = name, folder
         self.model, self.fingerprint = load_model(folder), fingerprint(folder)
-        self.segmenter, self.language = load_segmenter(folder), language_of(folder)
+        self.segmenter, self.language = load_segmenter(folder), load_config(folder).language
 
     def score(self, dev: Sequence[Sentence], recipe: Recipe, device: torch.device) -> dict[str, Any]:
         scores = dev_scores(self.model.to(device), dev, recipe.training)

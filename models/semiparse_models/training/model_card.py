@@ -11,7 +11,7 @@ from typing import Any
 from semiparse_models.files.writing import atomic_write
 from semiparse_models.network.model import Model
 from semiparse_models.storage.folder import CARD, DEFAULT_MODEL, hub_name
-from semiparse_models.storage.serialization import language_of
+from semiparse_models.storage.serialization import load_config
 from semiparse_models.training.distillation import Teacher
 from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.parser_trainer import by_metric
@@ -39,7 +39,7 @@ def write_card(
         logger.warning("%s has text of your own, so it is kept and no model card is written", folder / CARD)
         return
     paragraphs = [
-        _front_matter(model, source, language_of(folder)),
+        _front_matter(model, source, load_config(folder).language),
         "# A semiparse dependency parser",
         _description(model),
         "```console\n$ semiparse parse input.conllu --model THIS-FOLDER-OR-ITS-HUB-NAME\n```",

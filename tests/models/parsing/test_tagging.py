@@ -185,6 +185,7 @@ def test_a_seen_word_gets_a_lemma_that_it_was_seen_with():
         ("viruses", {"s": 9, "es": 0}, "virus"),
         ("viruses", {"s": 20, "es": 0}, "viruse"),
         ("muses", {"s": 1, "es": 0}, "muse"),
+        ("http://a.org/Dogs", {"s": 9, "": 0}, "http://a.org/Dogs"),
         ("saws", {"": 1, "s": 0}, "saw"),
         ("saws", {"": 3, "s": 0}, "saws"),
     ],

@@ -26,6 +26,7 @@ FILES = {
     "paragraph-separator": (2, ["Title |"]),
     "parens": (4, []),
     "quoted-speech": (4, []),
+    "rare-abbreviations": (5, ["( feat. Lena )", "remix feat. two", "a fig . |", "Fig. 2a for"]),
     "smiley": (5, []),
     "soft-hyphen": (2, ["neigh\xadbours"]),
     "speech-tag": (4, ['" Is it raining ? " Maria asked . |']),
@@ -47,6 +48,11 @@ def analysis(text):
     return [[word[key] for key in ("lemma", "upos", "xpos", "feats", "head", "deprel")] for word in sentence]
 
 
+def words_of(name):
+    sentences = parser().parse_text((CASES / f"text/{name}.txt").read_text("utf-8"))
+    return {word["form"]: word for sentence in sentences for word in sentence}
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_a_hard_file(command, name):
     sentences = read(command("parse", CASES / f"text/{name}.txt", "--format", "text").out)
@@ -60,7 +66,7 @@ def test_other_texts_of_the_same_kinds():
     misses = []
     for split in SPLITS:
         sentences = parser().parse_text(split.replace("~", "").replace(" | ", " "))
-        found = " | ".join(" ".join(word["form"] for word in each) for each in sentences)
+        found = " | ".join(" ".join(word["form"] for word in each if word["upos"]) for each in sentences)
         if found != split.replace("~", " ") and not found.startswith(KNOWN_MISSES):
             misses.append(found)
     assert (len(SPLITS), misses) == (77, [])
@@ -85,3 +91,20 @@ def test_every_column_is_filled(command):
         == "2\tchildren\tchild\tNOUN\tNNS\tNumber=Plur\t5\tnsubj\t_\tstart_char=4|end_char=12"
     )
     assert sentence.column("LEMMA") == ["the", "child", "be", "not", "sleep", "."]
+
+
+def test_a_verb_has_one_direct_object():
+    words = words_of("two-objects")
+    assert [words[form]["deprel"] for form in ("tenant", "drivers", "visitors")] == ["iobj"] * 3
+    assert [words[form]["deprel"] for form in ("refund", "bonus", "garden")] == ["obj"] * 3
+
+
+def test_lemmas_are_words_and_tags_agree():
+    words = words_of("lemmas")
+    assert [words[form]["lemma"] for form in ("Dogs", "viruses", "buses")] == ["dog", "virus", "bus"]
+    assert (words["bark"]["upos"] == "VERB") == ("Tense" in (words["bark"]["feats"] or {}))
+
+
+def test_a_word_that_only_ends_like_a_contraction_stays_whole():
+    (sentence,) = parser().parse_text("I cannot tie these vans a knot.")
+    assert " ".join(word["form"] for word in sentence) == "I cannot can not tie these vans a knot ."

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import product
 from unittest.mock import Mock
 
 import pytest
@@ -21,7 +22,7 @@ from semiparse_models.training.fine_tuning import SourceModel
 from semiparse_models.training.trainer import Trainer
 from semiparse_models.training.vocabulary import make_vocabulary
 from semiparse_models.treebank.conll import read_treebank
-from semiparse_models.treebank.tokens import raw_text, tokens_of
+from semiparse_models.treebank.tokens import Token, raw_text, sentence_from_tokens, tokens_of
 from tests.models import toy_language
 from tests.models.processes import in_two_processes
 from tests.models.support import (
@@ -31,7 +32,9 @@ from tests.models.support import (
     metrics,
     needs_treebanks,
     read,
+    run_command,
     toy_treebank,
+    train_arguments,
     without_places,
 )
 from tests.released.artefacts import STORED
@@ -61,6 +64,33 @@ BRIEFLY = [
 
 def fine_tune(source, treebank, output, *more):
     return [str(each) for each in ["train", "--from", source, "--train", treebank, "--output", output, *more]]
+
+
+@pytest.fixture(scope="module")
+def splits_contractions(tmp_path_factory):
+    """A model whose treebank has no multiword tokens, as in old releases of UD."""
+    pairs = [("wo", "n't"), ("do", "n't"), ("ca", "n't"), ("will", ""), ("", "'ll")]
+    sentences = [
+        sentence_from_tokens(
+            [
+                Token(subject, space=bool(auxiliary)),
+                *[Token(auxiliary, space=not clitic)] * bool(auxiliary),
+                *[Token(clitic)] * bool(clitic),
+                Token(verb, space=False),
+                Token("."),
+            ],
+            {},
+            "test",
+            None,
+        )
+        for subject, (auxiliary, clitic), verb in product(["We", "They", "I"], pairs, ["go", "know", "zorb"])
+    ]
+    chains = (each.with_columns({"HEAD": [*map(str, range(len(each)))]}) for each in sentences)
+    treebank = tmp_path_factory.mktemp("contractions") / "train.conllu"
+    treebank.write_text("".join(map(str, chains)))
+    folder, small = treebank.with_name("model"), toy_language.SMALL_PIPELINE
+    assert run_command(*train_arguments(treebank, folder, "epochs=8", recipe="pipeline", base=small)) == 0
+    return folder
 
 
 def relabelled(treebank):
@@ -108,12 +138,17 @@ def test_the_built_in_model_learns_new_tags_lemmas_and_tokens(command, write, tm
 
 
 @pytest.mark.usefixtures("without_checkpoints")
-def test_a_few_multiword_tokens_do_not_unteach_other_contractions(command, write, tmp_path):
-    command(*fine_tune("built-in", write(CONTRACTED * 30), tmp_path / "new", "--epochs", 3))
-    (parsed,) = read(command("parse", "--text", "They don't know I'll go.", "--model", tmp_path / "new").out)
-    assert parsed.words == ["They", "do", "n't", "know", "I", "'ll", "go", "."]
-    assert [token.form for token in tokens_of(parsed)] == ["They", "don't", "know", "I", "'ll", "go", "."]
-    assert parsed.column("MISC")[1:3] == ["start_char=5|end_char=7", "start_char=7|end_char=10"]
+def test_a_few_multiword_tokens_do_not_unteach_other_contractions(
+    command, write, splits_contractions, tmp_path
+):
+    command(*fine_tune(splits_contractions, write(CONTRACTED * 30), tmp_path / "new", "--epochs", 3))
+    first, second = read(
+        command("parse", "--text", "They don't know. I'll go.", "--model", tmp_path / "new").out
+    )
+    assert first.words == ["They", "do", "n't", "know", "."]
+    assert [token.form for token in tokens_of(first)] == ["They", "don't", "know", "."]
+    assert [token.form for token in tokens_of(second)] == ["I", "'ll", "go", "."]
+    assert first.column("MISC")[1:3] == ["start_char=5|end_char=7", "start_char=7|end_char=10"]
 
     apart = re.sub("2-3.*\n", "", CONTRACTED)
     command(*fine_tune(tmp_path / "new", write(apart * 2), tmp_path / "back", "--epochs", 1))
@@ -316,28 +351,26 @@ def test_two_processes_fine_tune(toy_model, few, tmp_path):
 
 @needs_treebanks
 @pytest.mark.usefixtures("without_checkpoints")
-def test_newer_guidelines_are_learnt_from_a_few_sentences(command, write, tmp_path):
-    sentences = read_treebank(TREEBANKS / "en_ewt_latest/dev.conllu")
+def test_other_guidelines_are_learnt_from_a_few_sentences(command, write, tmp_path):
+    sentences = read_treebank(TREEBANKS / "en_ewt/dev.conllu")
     few, gold = sentences[::8], sentences[1::4]
     # Without their spacing, they train only the parser.
     rows = (zip(each.words, each.tags, each.column("HEAD"), each.labels, strict=True) for each in few)
-    command(
-        *fine_tune("built-in", write("".join(conll(*each) for each in rows)), tmp_path / "new", "--epochs", 3)
-    )
+    command(*fine_tune("built-in", write("".join(conll(*each) for each in rows)), tmp_path / "new"))
     before, after = (
         evaluate(gold, [parses[0] for parses in annotate(load_model(folder), gold)]).percent("las")
         for folder in (DEFAULT_MODEL, tmp_path / "new")
     )
     assert after > before + 0.5
-    assert "obl:unmarked" in load_config(tmp_path / "new").vocabulary.labels
+    assert "obl:tmod" in load_config(tmp_path / "new").vocabulary.labels
 
 
 @needs_treebanks
 @pytest.mark.usefixtures("without_checkpoints")
 def test_twenty_sentences_do_no_harm_from_raw_text(command, write, tmp_path):
-    """Unlearning the cuts in contractions would cost two points."""
-    sentences = read_treebank(TREEBANKS / "en_ewt_latest/dev.conllu")
-    few = [each for each in sentences[1000:] if any(token.words for token in tokens_of(each))][:20]
+    """In this release, the words of a contraction are separate tokens."""
+    sentences = read_treebank(TREEBANKS / "en_ewt/dev.conllu")
+    few = [each for each in sentences[1000:] if "n't" in each.words][:20]
     gold, text = write("".join(map(str, sentences[:300])), "gold"), write(raw_text(sentences[:300]), "text")
     command(*fine_tune("built-in", write("".join(map(str, few))), tmp_path / "new"))
 
@@ -346,5 +379,4 @@ def test_twenty_sentences_do_no_harm_from_raw_text(command, write, tmp_path):
         return json.loads(command("evaluate", gold, parsed, "--align", "--json").out)
 
     before, after = scores("built-in"), scores(tmp_path / "new")
-    assert all(after[name]["f1"] > before[name]["f1"] - 0.3 for name in ("Words", "LAS"))
-    assert after["Tokens"]["f1"] > before["Tokens"]["f1"] + 0.5
+    assert all(after[name]["f1"] > before[name]["f1"] - 0.3 for name in ("Tokens", "Words", "LAS"))
