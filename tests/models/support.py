@@ -72,6 +72,11 @@ def read(text):
     return list(read_conll(text.split("\n"), "test"))
 
 
+def words_of(tokens):
+    """A `TokenList` without its multiword tokens and empty nodes."""
+    return tokens.filter(id=lambda number: isinstance(number, int))
+
+
 def toy_treebank(size, seed=0):
     """Sentences of a small grammar. A phrase with "about" belongs to the subject, across the verb."""
     generator = random.Random(seed)

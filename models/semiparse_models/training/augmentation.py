@@ -9,6 +9,7 @@ import string
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from random import Random
 
 from semiparse_models.recipes.schema import VariantSettings
@@ -155,6 +156,7 @@ class Augmenter:
             (self._add_abbreviation, 4, abbreviates),
             (self._add_bracketed_abbreviation, 1, abbreviates),
             (self._add_final_homograph, 1, abbreviates and settings.before_numbers),
+            (self._shorten, 2, abbreviates),
             (self._add_numbered_reference, 2, abbreviates),
             (self._add_title_or_initials, 3, abbreviates),
             (self._add_final_capital_or_number, 4, lexicon.words),
@@ -162,7 +164,7 @@ class Augmenter:
             (self._add_prefixed_word, 2, lexicon.words and lexicon.prefixes),
             (self._add_symbol_word, 3, lexicon.symbol_words),
             (self._add_speech_tag, 2, lexicon.speech_tags),
-            (self._add_unseen_word, 4, lexicon.words),
+            (self._add_unseen_word, 4 if abbreviates else 3, lexicon.words),  # Lest all be abbreviations.
             (self._add_emoji, 4, True),
             (self._add_unit_mark, 1, True),
             (self._vary_final_punctuation, 1, True),
@@ -217,6 +219,16 @@ class Augmenter:
         """`modern art.`: what is an abbreviation before a number is a word at the end of a sentence."""
         word = self._rng.choice(self._settings.before_numbers).removesuffix(".")
         return _with_final_word(tokens, word) if word.islower() else tokens
+
+    def _shorten(self, tokens: Tokens) -> Tokens:
+        """`Prices sank.`: a rare word with a full stop ends even a very short sentence."""
+        rng, (body, stop) = self._rng, _split_final_punctuation(tokens)
+        kept = list(takewhile(lambda token: token.form.isalpha(), body[: rng.randint(1, 3)]))
+        if not (kept and stop):
+            return tokens
+        if rng.random() < 0.5:
+            kept[0] = Token(self._word().form.capitalize())
+        return _with_final_word(kept + stop, min(self._word().form, self._word().form, key=len))
 
     def _add_title_or_initials(self, tokens: Tokens) -> Tokens:
         """`Prof. Name`, or `A. B. Name`, perhaps after another name."""

@@ -61,7 +61,8 @@ def test_a_round_of_the_loop_teaches_the_model_the_annotators_labels(command, tm
     assert "obl:near" in run(complete)
     assert before < 95 < evaluate(truths, sentences("completed"), "ud-nopunct").percent("las")
 
-    run(fine_tune + again)
+    # With so few words, the defaults make only ten updates, which are too few for a new label.
+    run(fine_tune.rstrip() + " --set training.update_words=50\n" + again)
     assert sum("obl:near" in each.labels for each in sentences("pool")) > 0.5 * len(sentences("pool"))
     run(choose)
     assert re.search(r"^nsubj +15 ", run(analyse), re.MULTILINE)

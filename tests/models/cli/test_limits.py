@@ -7,6 +7,7 @@ import torch
 
 from semiparse import Eisner
 from semiparse_models import InputError, Parser
+from semiparse_models.network.scorers import LabelScores
 from semiparse_models.training.parser_trainer import ParserTrainer
 from semiparse_models.treebank.conll import read_conll
 from semiparse_models.treebank.tokens import read_pretokenized
@@ -45,7 +46,8 @@ def test_an_absurd_kbest(command):
 def test_kbest_asks_for_no_more_trees_than_exist_and_labels_each_arc_once(monkeypatch):
     model, asked, labelled, topk = random_model("system=biaffine")[0], [], [], Eisner.topk
     monkeypatch.setattr(Eisner, "topk", lambda self, k: asked.append(k) or topk(self, k))
-    model.labeller.register_forward_hook(lambda _, inputs, scores: labelled.append(len(scores)))
+    at = LabelScores.at
+    monkeypatch.setattr(LabelScores, "at", lambda self, arcs: labelled.append(len(arcs)) or at(self, arcs))
     Parser(model).kbest([["the", "dog"], ["the", "old", "dog"]], 5000)
     assert (asked, labelled) == ([7], [2 * 2 + 3 * 3])
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from semiparse_models import Parser
+from tests.models.support import words_of
 
 TEXTS = [
     "The mice weren't there.\r\nWe left.",
@@ -32,7 +33,7 @@ def test_each_text_is_parsed_as_by_itself(command, write):
         ):
             assert sentence["tree_prob"] == pytest.approx(float(expected.metadata["tree_prob"]), rel=1e-2)
             assert sentence["end_char"] == expected[-1]["misc"]["end_char"]
-            for word, token in zip(sentence["words"], expected, strict=True):
+            for word, token in zip(sentence["words"], words_of(expected), strict=True):
                 assert all(
                     word[key] == token[key]
                     for key in ("id", "form", "lemma", "upos", "xpos", "head", "deprel")

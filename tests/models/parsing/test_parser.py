@@ -29,6 +29,7 @@ from tests.models.support import (
     toy_treebank,
     trees,
     with_heads,
+    words_of,
 )
 from tests.released.artefacts import STORED
 
@@ -182,7 +183,7 @@ def test_the_three_kinds_of_sentence_parse_alike_and_are_left_unchanged():
     )
     assert list(tokens) == original
     assert [token["id"] for token in from_tokens] == [token["id"] for token in tokens]
-    words = [token for token in from_tokens if isinstance(token["id"], int)]
+    words, from_text = (words_of(each) for each in (from_tokens, from_text))
     assert heads_of(words) == heads_of(from_words) == heads_of(from_text)
     assert from_text[0]["misc"]["SpaceAfter"] == "No"
     assert read(from_words.serialize())[0].words == ["ca", "n't", "work"]

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from semiparse_models import Parser
-from tests.models.support import CASES, read
+from tests.models.support import CASES, read, words_of
 
 parser = cache(Parser.load)
 
@@ -48,7 +48,7 @@ def analysis(text):
     return [[word[key] for key in ("lemma", "upos", "xpos", "feats", "head", "deprel")] for word in sentence]
 
 
-def words_of(name):
+def by_form(name):
     sentences = parser().parse_text((CASES / f"text/{name}.txt").read_text("utf-8"))
     return {word["form"]: word for sentence in sentences for word in sentence}
 
@@ -66,7 +66,7 @@ def test_other_texts_of_the_same_kinds():
     misses = []
     for split in SPLITS:
         sentences = parser().parse_text(split.replace("~", "").replace(" | ", " "))
-        found = " | ".join(" ".join(word["form"] for word in each if word["upos"]) for each in sentences)
+        found = " | ".join(" ".join(word["form"] for word in words_of(each)) for each in sentences)
         if found != split.replace("~", " ") and not found.startswith(KNOWN_MISSES):
             misses.append(found)
     assert (len(SPLITS), misses) == (77, [])
@@ -94,13 +94,13 @@ def test_every_column_is_filled(command):
 
 
 def test_a_verb_has_one_direct_object():
-    words = words_of("two-objects")
+    words = by_form("two-objects")
     assert [words[form]["deprel"] for form in ("tenant", "drivers", "visitors")] == ["iobj"] * 3
     assert [words[form]["deprel"] for form in ("refund", "bonus", "garden")] == ["obj"] * 3
 
 
 def test_lemmas_are_words_and_tags_agree():
-    words = words_of("lemmas")
+    words = by_form("lemmas")
     assert [words[form]["lemma"] for form in ("Dogs", "viruses", "buses")] == ["dog", "virus", "bus"]
     assert (words["bark"]["upos"] == "VERB") == ("Tense" in (words["bark"]["feats"] or {}))
 

@@ -16,7 +16,7 @@ from spacy.training import Example
 from semiparse_models import InputError, Parser
 from semiparse_models.network.encoder import Encoder
 from semiparse_models.spacy import noun_chunks
-from tests.models.support import CASES, toy_treebank, train_arguments
+from tests.models.support import CASES, toy_treebank, train_arguments, words_of
 from tests.released.artefacts import PIPELINE, STORED
 
 TEXTS = ["The mice weren't there. We left a note.", "", "She saw the man with a telescope."]
@@ -40,7 +40,7 @@ def rows(doc):
 def test_a_document_has_what_the_parser_finds(nlp):
     doc = nlp(TEXTS[0])
     for span, sentence in zip(doc.sents, Parser.load().parse_text(TEXTS[0]), strict=True):
-        for token, word in zip(span, sentence, strict=True):
+        for token, word in zip(span, words_of(sentence), strict=True):
             assert (token.text, token.lemma_, token.pos_, token.tag_) == tuple(
                 word[key] for key in ("form", "lemma", "upos", "xpos")
             )

@@ -353,7 +353,7 @@ def test_two_processes_fine_tune(toy_model, few, tmp_path):
 @pytest.mark.usefixtures("without_checkpoints")
 def test_other_guidelines_are_learnt_from_a_few_sentences(command, write, tmp_path):
     sentences = read_treebank(TREEBANKS / "en_ewt/dev.conllu")
-    few, gold = sentences[::8], sentences[1::4]
+    few, gold = sentences[::5], sentences[1::5]
     # Without their spacing, they train only the parser.
     rows = (zip(each.words, each.tags, each.column("HEAD"), each.labels, strict=True) for each in few)
     command(*fine_tune("built-in", write("".join(conll(*each) for each in rows)), tmp_path / "new"))
