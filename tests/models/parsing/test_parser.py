@@ -183,9 +183,8 @@ def test_the_three_kinds_of_sentence_parse_alike_and_are_left_unchanged():
     )
     assert list(tokens) == original
     assert [token["id"] for token in from_tokens] == [token["id"] for token in tokens]
-    words, from_text = (words_of(each) for each in (from_tokens, from_text))
-    assert heads_of(words) == heads_of(from_words) == heads_of(from_text)
-    assert from_text[0]["misc"]["SpaceAfter"] == "No"
+    assert heads_of(words_of(from_tokens)) == heads_of(from_words) == heads_of(words_of(from_text))
+    assert (from_text[0]["id"], from_text[0]["form"]) == ((1, "-", 2), "can't")
     assert read(from_words.serialize())[0].words == ["ca", "n't", "work"]
     distribution = parser.distribution([["ca", "n't", "work"], "Hi"])
     assert isinstance(distribution, HeadSplitEisner2O)
